@@ -1,0 +1,81 @@
+/* The driver's mapping calls. Which of them go through libc is part of what it imitates. */
+#include "driver.h"
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { READ_WRITE = PROT_READ | PROT_WRITE, NO_PAGES = MAP_PRIVATE | MAP_ANONYMOUS };
+
+/* The instruction itself, because libc's syscall() can be hooked too. */
+static long raw_syscall(long number, void *start, size_t length, long protection, long flags,
+                        long file, long offset)
+{
+    register long fourth __asm__("r10") = flags;
+    register long fifth __asm__("r8") = file;
+    register long sixth __asm__("r9") = offset;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(start), "S"(length), "d"(protection), "r"(fourth), "r"(fifth), "r"(sixth)
+                     : "rcx", "r11", "memory");
+    return number;
+}
+
+/* Open MPI up to 4.0.1 ignores MAP_FIXED. STANDIN_RAW_OVERLAY=1 makes newer stacks as deaf. It
+ * covers the mapping of new pages too, since they would take that for a release as well. */
+static bool overlay(char *start, size_t length, int protection, int flags, int file)
+{
+    const char *raw = getenv("STANDIN_RAW_OVERLAY");
+    if (raw && !strcmp(raw, "1"))
+        return raw_syscall(SYS_mmap, start, length, protection, flags | MAP_FIXED, file, 0) >= 0;
+    return mmap(start, length, protection, flags | MAP_FIXED, file, 0) != MAP_FAILED;
+}
+
+/* Inaccessible addresses, aligned to a unit. Null if there are none. */
+char *reserve_addresses(size_t length)
+{
+    size_t padded = length + UNIT - getpagesize();
+    char *mapping = mmap(NULL, padded, PROT_NONE, NO_PAGES, -1, 0);
+    if (mapping == MAP_FAILED)
+        return NULL;
+    char *start = (char *)round_up((uintptr_t)mapping, UNIT);
+    if (start > mapping)
+        munmap(mapping, start - mapping);
+    if (start + length < mapping + padded)
+        munmap(start + length, mapping + padded - (start + length));
+    return start;
+}
+
+/* Takes the place of the device file that backs some of the real driver's mappings. */
+int new_page_file(size_t length)
+{
+    int file = memfd_create("standin-cuda", MFD_CLOEXEC);
+    if (file < 0 || ftruncate(file, length))
+        abort();
+    return file;
+}
+
+bool map_pages(char *start, size_t length, int file)
+{
+    int flags = MAP_SHARED | (file == ANONYMOUS ? MAP_ANONYMOUS | MAP_POPULATE : 0);
+    return overlay(start, length, READ_WRITE, flags, file);
+}
+
+void drop_pages(char *start, size_t length)
+{
+    overlay(start, length, PROT_NONE, NO_PAGES, -1);
+}
+
+/* Storage is memory as the device sees it, so no hook on the host may hear of it. */
+char *map_storage(size_t length, int file, size_t offset)
+{
+    int flags = file == ANONYMOUS ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
+    long start = raw_syscall(SYS_mmap, NULL, length, READ_WRITE, flags, file, offset);
+    return start < 0 ? NULL : (char *)start;
+}
+
+void unmap_storage(char *storage, size_t length)
+{
+    raw_syscall(SYS_munmap, storage, length, 0, 0, 0, 0);
+}
