@@ -1,0 +1,41 @@
+"""Python's GPU frameworks on the real driver, under mpirun."""
+
+import os
+
+import pytest
+
+from harness.cuda import require_gpu
+from harness.frameworks import ELEMENTS, FRAMEWORKS, assert_pinned_lifetime_on_each_rank
+from harness.paths import PYTHON_PROGRAMS
+from harness.process import Command, run
+
+pytestmark = pytest.mark.gpu
+
+# The frameworks are too large for the tests' own virtual environment.
+PYTHON = os.environ.get("PINWATCH_GPU_PYTHON", "python3")
+
+
+def python_program(name, framework):
+    require_gpu()
+    if run(Command([PYTHON, "-c", f"import mpi4py, {framework}"])).status != 0:
+        pytest.skip(f"{PYTHON} cannot import mpi4py and {framework}; set PINWATCH_GPU_PYTHON")
+    return Command([PYTHON, PYTHON_PROGRAMS / f"gpu_{name}.py"])
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_pinned_lifetimes_are_recorded(pinwatch, openmpi, store_trace, framework):
+    recording = pinwatch.record(openmpi.launch(python_program(framework, framework)))
+    checksum = 2 * sum(2 * element for element in range(ELEMENTS))
+    assert recording.job.stdout.count(f"{framework} checksum {checksum}") == 2
+    assert_pinned_lifetime_on_each_rank(recording)
+    recording.report().assert_silent()
+    store_trace(recording, framework)
+
+
+def test_training_with_a_forking_data_loader_is_unchanged_and_silent(pinwatch, openmpi):
+    job = openmpi.launch(python_program("dataloader", "torch"))
+    untraced = run(job).expect(0)
+    recording = pinwatch.record(job)
+    assert "dataloader loss" in untraced.stdout
+    assert sorted(recording.job.stdout.split()) == sorted(untraced.stdout.split())
+    recording.report().assert_silent()
