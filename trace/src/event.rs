@@ -1,0 +1,246 @@
+//! What can happen to memory. Each event's layout is declared once, for writer and reader.
+
+use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+/// The room that a slot has for an event's own fields.
+pub(crate) const DETAIL_BYTES: usize = 40;
+
+macro_rules! stored_enums {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $code:literal,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+        #[repr(u8)]
+        pub enum $name { $($(#[$variant_doc])* $variant = $code,)* }
+    )*};
+}
+
+macro_rules! events {
+    ($($(#[$doc:meta])* $name:ident = $code:literal { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+            #[repr(C, packed)]
+            pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
+            const _: () = assert!(size_of::<$name>() <= DETAIL_BYTES);
+        )*
+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Event { $($name($name),)* }
+
+        impl Event {
+            pub(crate) fn encode(&self) -> (u16, &[u8]) {
+                match self { $(Self::$name(fields) => ($code, fields.as_bytes()),)* }
+            }
+
+            pub(crate) fn decode(code: u16, detail: &[u8]) -> Option<Self> {
+                match code {
+                    $($code => $name::try_read_from_prefix(detail).ok().map(|(fields, _)| Self::$name(fields)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+/// A call and its stack, both as ids into the catalog. Zero stands for "not known".
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    TryFromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+)]
+#[repr(C, packed)]
+pub struct Site {
+    pub call: u16,
+    pub stack: u32,
+}
+
+stored_enums! {
+    MemoryKind {
+        /// Host memory that a GPU driver allocated and pinned.
+        Pinned = 0,
+        Heap = 1,
+        Anonymous = 2,
+        /// A file or shared segment: mapping it again can bring the same pages back.
+        File = 3,
+        /// Memory that the MPI library handed out.
+        Library = 4,
+        /// Memory that moves between host and GPU when it is touched.
+        Managed = 5,
+    }
+
+    /// Who pinned the pages.
+    Pinner {
+        Network = 0,
+        GpuDriver = 1,
+    }
+
+    /// How pages left their address. This decides which caches hear of it.
+    Route {
+        Unmap = 0,
+        /// A fixed mapping laid over them.
+        Overlay = 1,
+        /// `madvise`.
+        Discard = 2,
+        /// The source of `mremap`.
+        Remap = 3,
+        /// The fixed destination of `mremap`.
+        RemapOver = 4,
+        /// `shmdt`.
+        Detach = 5,
+        /// The allocator gave them back to the kernel.
+        Heap = 6,
+        /// The file behind them was truncated or had a hole punched.
+        File = 7,
+        /// No wrapper saw it: a raw system call, usually.
+        Unseen = 8,
+        /// `MADV_DONTNEED_LOCKED`, which is newer than the caches' hooks.
+        DiscardLocked = 9,
+    }
+
+    /// Memory hooks whose notifications can be subscribed to.
+    Hooks {
+        OpenMpi = 0,
+        Ucx = 1,
+    }
+
+    /// What a transfer does with the buffer.
+    Access {
+        Read = 0,
+        Write = 1,
+        ReadWrite = 2,
+    }
+
+    /// What moves the bytes.
+    Channel {
+        Network = 0,
+        Gpu = 1,
+        File = 2,
+        /// Packing and local reductions.
+        Local = 3,
+    }
+
+    /// How samples of the old pages compare with the same addresses now.
+    Comparison {
+        NotSampled = 0,
+        Same = 1,
+        Differs = 2,
+    }
+}
+
+events! {
+    /// A block was allocated. Its `last` tally says when it ended.
+    Allocation = 1 {
+        kind: MemoryKind,
+    }
+
+    /// A block was given back to its allocator, which may keep the pages.
+    Free = 2 {
+        kind: MemoryKind,
+        /// Only what existed up to this sequence number is affected; see [`Release::cutoff`].
+        cutoff: u64,
+    }
+
+    /// Pages were pinned. Its `last` tally says when that ended.
+    Registration = 3 {
+        pinner: Pinner,
+        /// Follows the page tables, so it cannot go stale.
+        on_demand: bool,
+        /// The MPI call inside which it was made, as a catalog id, or zero.
+        mpi_call: u16,
+        /// The protection domain or GPU context.
+        domain: u64,
+        local_key: u32,
+        remote_key: u32,
+    }
+
+    Deregistration = 4 {
+        registration: u64,
+    }
+
+    /// A generation of pages ended.
+    Release = 5 {
+        route: Route,
+        /// The record's call is a GPU driver's, which released the pages on the caller's behalf.
+        by_driver: bool,
+        /// Found afterwards by a page witness, between `after` and `before`.
+        witnessed: bool,
+        /// The last sequence number given out before the call. A release is recorded once it
+        /// has succeeded, when another thread may hold the address again already.
+        cutoff: u64,
+        after: Site,
+        before: Site,
+    }
+
+    /// A registration cache was told of a release.
+    Heard = 6 {
+        hooks: Hooks,
+    }
+
+    /// One buffer of an MPI call or a GPU copy. Repeats are folded into its tallies.
+    Transfer = 7 {
+        channel: Channel,
+        access: Access,
+        /// The stack may move the bytes in place: they are contiguous and not buffered.
+        direct: bool,
+        /// It touches memory that was released under a holder, so its whole story is kept.
+        suspect: bool,
+        /// The rank within the communicator, or -1.
+        peer: i32,
+        /// The largest single message, which for a collective is less than the buffer.
+        largest_message: u64,
+        /// Which bytes of the span are touched, as a catalog id; zero if all or not known.
+        layout: u32,
+    }
+
+    /// A suspect transfer ended.
+    Completion = 8 {
+        transfer: u64,
+        error: i32,
+        comparison: Comparison,
+        /// The transfer changed the old pages.
+        wrote_old_pages: bool,
+        /// The transfer changed the pages that the program sees.
+        wrote_new_pages: bool,
+    }
+
+    /// An operation given to the network adapter. The span is the local buffer. Repeats are
+    /// folded: its `last` tally is in microseconds since the trace began.
+    WorkRequest = 9 {
+        local_key: u32,
+        /// Whether it reads or writes a peer's memory, named by the next two fields.
+        remote: bool,
+        remote_key: u32,
+        remote_address: u64,
+    }
+
+    /// A GPU driver refused to pin memory because of an older registration.
+    Refusal = 10 {
+        error: i32,
+    }
+}
+
+impl Access {
+    pub fn writes(self) -> bool {
+        self != Self::Read
+    }
+}
+
+impl Channel {
+    /// Whose registrations a transfer on this channel can go through.
+    pub fn pinner(self) -> Option<Pinner> {
+        match self {
+            Self::Network | Self::File => Some(Pinner::Network),
+            Self::Gpu => Some(Pinner::GpuDriver),
+            Self::Local => None,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The keys of the facts that a trace states about its process.
+
+pub const HOST: &str = "host";
+pub const PROGRAM: &str = "program";
+/// See [`crate::job`].
+pub const JOB: &str = "job";
+/// The rank that the launcher announced, known before MPI starts.
+pub const LAUNCHER_RANK: &str = "launcher.rank";
+/// The number of ranks that the launcher announced.
+pub const LAUNCHER_SIZE: &str = "launcher.size";
+/// Present in a process that was forked from a traced one: the parent's pid.
+pub const FORKED_FROM: &str = "forked-from";
+
+pub const MPI_LIBRARY: &str = "mpi.library";
+/// `openmpi`, `mpich`, `standard` or [`UNKNOWN_ABI`].
+pub const MPI_ABI: &str = "mpi.abi";
+pub const UNKNOWN_ABI: &str = "unknown";
+pub const RANK: &str = "mpi.rank";
+pub const WORLD_SIZE: &str = "mpi.size";
+/// Present once MPI has been finalized.
+pub const FINALIZED: &str = "mpi.finalized";
+
+/// Followed by a framework (`pml`, `mtl`, `btl`): the components that Open MPI selected.
+pub const COMPONENTS: &str = "openmpi.components.";
+pub const LEAVE_PINNED: &str = "openmpi.leave-pinned";
+/// `default`, `environment`, `command line`, `file`, `override file` or `library`.
+pub const LEAVE_PINNED_SOURCE: &str = "openmpi.leave-pinned.source";
+pub const LEAVE_PINNED_FILE: &str = "openmpi.leave-pinned.file";
+pub const LEAVE_PINNED_PIPELINE: &str = "openmpi.leave-pinned.pipeline";
+pub const UCX_VERSION: &str = "ucx.version";
+pub const LIBFABRIC_VERSION: &str = "libfabric.version";
+
+/// Present if every notification of Open MPI's memory hooks reaches the trace.
+pub const LISTENING_TO_OPEN_MPI: &str = "listening.openmpi";
+/// Present if every notification of UCX's memory hooks reaches the trace.
+pub const LISTENING_TO_UCX: &str = "listening.ucx";
+
+/// Followed by the name of an RDMA adapter that the process opened.
+pub const ADAPTER: &str = "adapter.";
+/// Present where libfabric may use a Slingshot adapter, whose registrations bypass verbs.
+pub const SLINGSHOT: &str = "slingshot";
+/// Followed by the name of an MPI, UCX, libfabric or GPU variable.
+pub const ENVIRONMENT: &str = "env.";
+/// Followed by a short name; the value tells the user what was not seen.
+pub const BLIND_SPOT: &str = "blind.";
+/// The blind spot of a process in which page witnesses do not work at all.
+pub const NO_WITNESSES: &str = "blind.witness-denied";

@@ -1,0 +1,123 @@
+//! Reads a trace file, which may have been cut short or damaged anywhere.
+
+use std::fmt;
+
+use zerocopy::FromBytes;
+
+use crate::header::{FIRST_GAUGE, GAUGES, HEADER_WORDS, MAGIC};
+use crate::slot::{self, Content, PIECE_BYTES, Piece, Words};
+use crate::{Catalog, Entry, Gauge, HEADER_BYTES, Identity, Record, SLOT_BYTES, Stop, VERSION};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum ReadError {
+    /// The process got no further than creating the file.
+    Unwritten,
+    NotATrace,
+    NewerVersion(u64),
+    DamagedHeader,
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Unwritten => write!(out, "nothing was written to it"),
+            Self::NotATrace => write!(out, "it is not a pinwatch trace"),
+            Self::NewerVersion(version) => write!(
+                out,
+                "it has format version {version}, and this pinwatch reads up to version {VERSION}: upgrade pinwatch"
+            ),
+            Self::DamagedHeader => write!(out, "its header is damaged or cut short"),
+        }
+    }
+}
+
+impl std::error::Error for ReadError {}
+
+/// What one process recorded.
+#[derive(Debug)]
+pub struct Trace {
+    pub identity: Identity,
+    pub catalog: Catalog,
+    /// In the order in which they happened.
+    pub records: Vec<Record>,
+    /// How many slots that should be there are unreadable or cut off.
+    pub damaged: u64,
+    gauges: [u64; GAUGES],
+}
+
+impl Trace {
+    pub fn parse(bytes: &[u8]) -> Result<Self, ReadError> {
+        let mut trace = Self::from_header(bytes)?;
+        let (occupied, overwriting) =
+            (trace.gauge(Gauge::Occupied), trace.gauge(Gauge::Overwriting));
+        let slots = bytes[HEADER_BYTES..].chunks_exact(SLOT_BYTES);
+        trace.damaged += occupied.saturating_sub(slots.len() as u64);
+        let mut pieces = Vec::new();
+        for (index, bytes) in slots.enumerate() {
+            let number = index as u64 + 1;
+            match Words::read_from_bytes(bytes).ok().and_then(|words| slot::decode(index, &words)) {
+                // Its checksum may be the old record's, over tallies that are partly new.
+                _ if number == overwriting => {}
+                Some(Content::Record(record)) => trace.records.push(record),
+                Some(Content::Piece(piece)) => pieces.push(piece),
+                None => trace.damaged += u64::from(number <= occupied),
+            }
+        }
+        trace.records.sort_by_key(|record| record.seq);
+        trace.assemble_catalog(pieces);
+        Ok(trace)
+    }
+
+    pub fn gauge(&self, gauge: Gauge) -> u64 {
+        self.gauges[gauge as usize]
+    }
+
+    pub fn stopped(&self) -> Option<Stop> {
+        Stop::from_gauge(self.gauge(Gauge::Stopped))
+    }
+
+    fn from_header(bytes: &[u8]) -> Result<Self, ReadError> {
+        if bytes.iter().all(|&byte| byte == 0) {
+            return Err(ReadError::Unwritten);
+        }
+        if !bytes.starts_with(&MAGIC.to_le_bytes()) {
+            return Err(ReadError::NotATrace);
+        }
+        let (words, _) =
+            <[u64; HEADER_WORDS]>::read_from_prefix(bytes).map_err(|_| ReadError::DamagedHeader)?;
+        if words[1] > VERSION {
+            return Err(ReadError::NewerVersion(words[1]));
+        }
+        let identity = Identity { pid: words[2] as u32, started: words[3] };
+        if words[..FIRST_GAUGE] != identity.encode() {
+            return Err(ReadError::DamagedHeader);
+        }
+        let gauges: [_; GAUGES] =
+            std::array::from_fn(|gauge| slot::unguard(words[FIRST_GAUGE + gauge]));
+        Ok(Self {
+            identity,
+            catalog: Catalog::default(),
+            records: Vec::new(),
+            damaged: gauges.iter().filter(|gauge| gauge.is_none()).count() as u64,
+            gauges: gauges.map(Option::unwrap_or_default),
+        })
+    }
+
+    /// An entry that lacks pieces is left out: either the damage is counted already, or the
+    /// process died while writing it and no record refers to it.
+    fn assemble_catalog(&mut self, mut pieces: Vec<Piece>) {
+        pieces.sort_by_key(|piece| (piece.seq, piece.offset));
+        for parts in pieces.chunk_by(|a, b| a.seq == b.seq) {
+            let Piece { kind, id, entry_length, .. } = parts[0];
+            if entry_length.div_ceil(PIECE_BYTES as u64) != parts.len() as u64 {
+                continue;
+            }
+            let bytes: Vec<u8> =
+                parts.iter().flat_map(|piece| piece.bytes).take(entry_length as usize).collect();
+            match Entry::decode(kind, id, &bytes) {
+                Some(entry) => self.catalog.add(entry),
+                None => self.damaged += 1,
+            }
+        }
+    }
+}

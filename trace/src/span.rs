@@ -1,0 +1,72 @@
+//! A range of addresses.
+
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Span {
+    /// Stops at the end of the address space: lengths come from faulty programs too.
+    pub const fn new(start: u64, length: u64) -> Self {
+        Self { start, end: start.saturating_add(length) }
+    }
+
+    pub const fn len(self) -> u64 {
+        self.end.saturating_sub(self.start)
+    }
+
+    pub const fn is_empty(self) -> bool {
+        self.end <= self.start
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        !self.intersection(other).is_empty()
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
+    pub fn intersection(self, other: Self) -> Self {
+        Self { start: self.start.max(other.start), end: self.end.min(other.end) }
+    }
+
+    /// The smallest span that holds both.
+    pub fn envelope(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
+    /// Every page that the span touches.
+    pub fn outer_pages(self, page: u64) -> Self {
+        let end = self.end.checked_next_multiple_of(page).unwrap_or(u64::MAX);
+        Self { start: self.start / page * page, end }
+    }
+
+    /// The pages that lie wholly inside.
+    pub fn inner_pages(self, page: u64) -> Self {
+        let start = self.start.checked_next_multiple_of(page).unwrap_or(u64::MAX);
+        Self { start, end: self.end / page * page }
+    }
+
+    /// Whether `parts` together leave no byte of the span out.
+    pub fn is_covered_by(self, parts: impl IntoIterator<Item = Self>) -> bool {
+        let mut parts: Vec<Self> = parts.into_iter().collect();
+        parts.sort_unstable();
+        let extend =
+            |reach: u64, part: &Self| if part.start <= reach { reach.max(part.end) } else { reach };
+        parts.iter().fold(self.start, extend) >= self.end
+    }
+
+    pub fn range(self) -> Range<u64> {
+        self.start..self.end
+    }
+}
+
+impl From<Range<u64>> for Span {
+    fn from(range: Range<u64>) -> Self {
+        Self { start: range.start, end: range.end }
+    }
+}
