@@ -1,0 +1,253 @@
+//! Reads the loaded objects' own tables. Unlike `dlsym`, this allocates nothing, leaves
+//! `dlerror` alone, and sees libraries that were loaded with `RTLD_LOCAL`.
+
+use std::ffi::{CStr, c_int, c_void};
+
+use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym, dl_phdr_info};
+use pinwatch_trace::Span;
+
+use crate::arch;
+
+const DT_HASH: u64 = 4;
+const DT_STRTAB: u64 = 5;
+const DT_SYMTAB: u64 = 6;
+const DT_RELA: u64 = 7;
+const DT_RELASZ: u64 = 8;
+const DT_GNU_HASH: u64 = 0x6fff_fef5;
+const DT_VERSYM: u64 = 0x6fff_fff0;
+const DT_RELACOUNT: u64 = 0x6fff_fff9;
+const STB_WEAK: u8 = 2;
+const STT_GNU_IFUNC: u8 = 10;
+const VERSION_HIDDEN: u16 = 0x8000;
+const NT_GNU_BUILD_ID: u32 = 3;
+
+/// An object that stays loaded for as long as this borrow lasts.
+pub struct Object<'a>(&'a dl_phdr_info);
+
+/// Visits the objects in load order until `visit` returns something.
+pub fn find<R>(mut visit: impl FnMut(&Object) -> Option<R>) -> Option<R> {
+    type Step<'a> = &'a mut dyn FnMut(&Object) -> bool;
+    unsafe extern "C" fn callback(info: *mut dl_phdr_info, _: usize, step: *mut c_void) -> c_int {
+        // SAFETY: `step` is the closure below, and the loader keeps `info` valid meanwhile.
+        unsafe { (*step.cast::<Step>())(&Object(&*info)).into() }
+    }
+    let mut found = None;
+    let mut step: Step = &mut |object| {
+        found = visit(object);
+        found.is_some()
+    };
+    // SAFETY: the callback gets the data that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut step).cast()) };
+    found
+}
+
+pub fn for_each(mut visit: impl FnMut(&Object)) {
+    find(|object| {
+        visit(object);
+        None::<()>
+    });
+}
+
+/// Grows whenever an object is loaded or unloaded.
+pub fn changes() -> u64 {
+    find(|object| Some(object.0.dlpi_adds + object.0.dlpi_subs)).unwrap_or(0)
+}
+
+/// Visits the objects that were loaded after this library.
+pub fn find_after_ours<R>(mut visit: impl FnMut(&Object) -> Option<R>) -> Option<R> {
+    let mut passed = false;
+    find(|object| {
+        let found = if passed { visit(object) } else { None };
+        passed |= object.is_ours();
+        found
+    })
+}
+
+/// The definition that one of our exports stands in front of.
+pub fn next(name: &str) -> Option<usize> {
+    find_after_ours(|object| object.symbol(name))
+}
+
+/// The first definition other than our exports. For a variable, that may be the executable's copy.
+pub fn first(name: &str) -> Option<usize> {
+    find(|object| object.symbol(name).filter(|_| !object.is_ours()))
+}
+
+pub fn with_object_at<R>(address: usize, mut visit: impl FnMut(&Object) -> R) -> Option<R> {
+    find(|object| object.contains(address).then(|| visit(object)))
+}
+
+impl Object<'_> {
+    /// Empty for the executable.
+    pub fn path(&self) -> &CStr {
+        // SAFETY: the loader's names end in a NUL.
+        if self.0.dlpi_name.is_null() { c"" } else { unsafe { CStr::from_ptr(self.0.dlpi_name) } }
+    }
+
+    pub fn file_name(&self) -> &[u8] {
+        self.path().to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    pub fn bias(&self) -> u64 {
+        self.0.dlpi_addr
+    }
+
+    pub fn span(&self) -> Span {
+        self.segments(libc::PT_LOAD).reduce(Span::envelope).unwrap_or_default()
+    }
+
+    pub fn contains(&self, address: usize) -> bool {
+        self.segments(libc::PT_LOAD).any(|segment| segment.range().contains(&(address as u64)))
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.contains(arch::enter as *const () as usize)
+    }
+
+    pub fn segments(&self, kind: u32) -> impl Iterator<Item = Span> {
+        // SAFETY: the loader gives the headers' address and number.
+        let headers: &[Elf64_Phdr] =
+            unsafe { std::slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) };
+        let of_kind = headers.iter().filter(move |header| header.p_type == kind);
+        of_kind.map(|header| Span::new(self.bias().wrapping_add(header.p_vaddr), header.p_memsz))
+    }
+
+    /// The bytes of `span`, if the object has them mapped.
+    pub fn bytes(&self, span: Span) -> Option<&[u8]> {
+        self.segments(libc::PT_LOAD).find(|segment| segment.contains(span))?;
+        // SAFETY: the span lies within a loaded segment.
+        Some(unsafe { std::slice::from_raw_parts(span.start as *const u8, span.len() as usize) })
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.segments(libc::PT_NOTE).find_map(|segment| {
+            let mut notes = self.bytes(segment)?;
+            loop {
+                let word = |at: usize| Some(u32::from_ne_bytes(*notes.get(at..)?.first_chunk()?));
+                let (start, length) =
+                    (12 + (word(0)? as usize).next_multiple_of(4), word(4)? as usize);
+                if word(8)? == NT_GNU_BUILD_ID && notes.get(12..start)? == b"GNU\0" {
+                    return notes.get(start..start + length);
+                }
+                notes = notes.get(start + length.next_multiple_of(4)..)?;
+            }
+        })
+    }
+
+    /// The address of the default version of a symbol that the object defines.
+    pub fn symbol(&self, name: &str) -> Option<usize> {
+        let symbols = self.symbols()?;
+        let versions = self.table::<u16>(DT_VERSYM);
+        let matches = |&index: &usize| {
+            let (symbol, symbol_name) = symbols.get(index);
+            // SAFETY: the version table has an entry for each symbol.
+            let hidden = versions
+                .is_some_and(|versions| unsafe { *versions.add(index) } & VERSION_HIDDEN != 0);
+            symbol.st_shndx != 0 && !hidden && symbol_name == name.as_bytes()
+        };
+        let (symbol, _) = symbols.get(self.candidates(name)?.find(matches)?);
+        let address = self.bias().wrapping_add(symbol.st_value) as usize;
+        if symbol.st_info & 0xf != STT_GNU_IFUNC {
+            return Some(address);
+        }
+        // SAFETY: such a symbol is a function that returns the real one.
+        Some(unsafe { std::mem::transmute::<usize, extern "C" fn() -> usize>(address)() })
+    }
+
+    /// The places that hold the address of a symbol that the object can do without.
+    pub fn weak_references(&self) -> impl Iterator<Item = (&[u8], *mut usize)> {
+        let found =
+            self.symbols().zip(self.table::<Elf64_Rela>(DT_RELA)).zip(self.dynamic(DT_RELASZ));
+        found.into_iter().flat_map(move |((symbols, table), bytes)| {
+            // SAFETY: the dynamic section gives the table's address and size.
+            let all = unsafe {
+                std::slice::from_raw_parts(table, bytes as usize / size_of::<Elf64_Rela>())
+            };
+            let without_symbol = self.dynamic(DT_RELACOUNT).unwrap_or(0) as usize;
+            all.iter().skip(without_symbol).filter_map(move |relocation| {
+                if !arch::ADDRESS_RELOCATIONS.contains(&(relocation.r_info as u32)) {
+                    return None;
+                }
+                let index = (relocation.r_info >> 32) as usize;
+                let symbol = symbols.entry(index);
+                let place = self.bias().wrapping_add(relocation.r_offset) as *mut usize;
+                (symbol.st_shndx == 0 && symbol.st_info >> 4 == STB_WEAK)
+                    .then(|| (symbols.get(index).1, place))
+            })
+        })
+    }
+
+    /// The indices of the symbols that could have this name.
+    fn candidates(&self, name: &str) -> Option<std::ops::Range<usize>> {
+        // SAFETY: both tables are walked as the loader itself walks them.
+        unsafe {
+            let Some(table) = self.table::<u32>(DT_GNU_HASH) else {
+                return Some(0..*self.table::<u32>(DT_HASH)?.add(1) as usize);
+            };
+            let [bucket_count, first_hashed, bloom_words] =
+                table.cast::<[u32; 3]>().read().map(|word| word as usize);
+            let hash = name
+                .bytes()
+                .fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+            let buckets = table.add(4 + bloom_words * 2);
+            let start = *buckets.add((hash as usize).checked_rem(bucket_count)?) as usize;
+            let chain =
+                buckets.add(bucket_count + start.checked_sub(first_hashed).filter(|_| start != 0)?);
+            Some(start..start + (0..).take_while(|&step| *chain.add(step) & 1 == 0).count() + 1)
+        }
+    }
+
+    fn symbols(&self) -> Option<Symbols<'_>> {
+        Some(Symbols {
+            table: self.table(DT_SYMTAB)?,
+            names: self.table(DT_STRTAB)?,
+            object: std::marker::PhantomData,
+        })
+    }
+
+    fn dynamic(&self, tag: u64) -> Option<u64> {
+        let section = self.segments(libc::PT_DYNAMIC).next()?;
+        // SAFETY: the dynamic segment is an array of tag and value pairs.
+        let entries = unsafe {
+            std::slice::from_raw_parts(
+                section.start as *const [u64; 2],
+                section.len() as usize / 16,
+            )
+        };
+        entries
+            .iter()
+            .take_while(|entry| entry[0] != 0)
+            .find(|entry| entry[0] == tag)
+            .map(|entry| entry[1])
+    }
+
+    /// The loader relocates these addresses in place, except in read-only dynamic sections.
+    fn table<T>(&self, tag: u64) -> Option<*const T> {
+        let address = self.dynamic(tag).filter(|&address| address != 0)?;
+        Some(if self.contains(address as usize) {
+            address
+        } else {
+            address.wrapping_add(self.bias())
+        } as *const T)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Symbols<'a> {
+    table: *const Elf64_Sym,
+    names: *const libc::c_char,
+    object: std::marker::PhantomData<&'a ()>,
+}
+
+impl<'a> Symbols<'a> {
+    fn entry(self, index: usize) -> &'a Elf64_Sym {
+        // SAFETY: indices come from the object's own hash and relocation tables.
+        unsafe { &*self.table.add(index) }
+    }
+
+    fn get(self, index: usize) -> (&'a Elf64_Sym, &'a [u8]) {
+        let symbol = self.entry(index);
+        // SAFETY: a symbol's name is an offset to a NUL-terminated string.
+        (symbol, unsafe { CStr::from_ptr(self.names.add(symbol.st_name as usize)) }.to_bytes())
+    }
+}

@@ -1,0 +1,229 @@
+//! The allocator: where large blocks come from, and when a free gives pages back. glibc does
+//! that by internal calls, which no wrapper of `munmap` or `brk` sees.
+
+use std::ffi::{c_int, c_void};
+use std::mem::transmute;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use pinwatch_trace::{MemoryKind, Route, Span};
+
+use crate::arch::PAGE;
+use crate::hook::{Import, invoke};
+use crate::recorder::{NewBlock, cutoff, smallest_tracked_block};
+use crate::thread::{Scoped, Thread};
+use crate::{elf, session};
+
+/// Smaller blocks get no allocation site: a stack would cost more than the allocation.
+const LARGE: usize = 64 << 10;
+
+type Pointer = *mut c_void;
+
+/// The next definition of an allocator function, with its type.
+macro_rules! next {
+    ($name:ident($($argument:ty),*) -> $result:ty) => {{
+        static NEXT: Import = Import::new(stringify!($name));
+        // SAFETY: libc defines all of these, with these signatures, and is loaded after us.
+        unsafe { transmute::<usize, extern "C" fn($($argument),*) -> $result>(NEXT.address().unwrap_unchecked()) }
+    }};
+}
+
+#[inline]
+fn allocate(name: &'static str, size: usize, real: impl FnOnce() -> Pointer) -> Pointer {
+    if size < LARGE { real() } else { note_allocated(name, real(), size) }
+}
+
+#[inline(never)]
+fn note_allocated(name: &'static str, block: Pointer, size: usize) -> Pointer {
+    if !block.is_null()
+        && size >= LARGE
+        && session::is_active()
+        && !Thread::current().is_in_library()
+    {
+        session::record(|recorder| {
+            let site = recorder.log.here(name);
+            recorder.allocated(
+                site,
+                NewBlock::private(MemoryKind::Heap, Span::new(block as u64, size as u64)),
+            );
+        });
+    }
+    block
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn malloc(size: usize) -> Pointer {
+    allocate("malloc", size, || next!(malloc(usize) -> Pointer)(size))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn calloc(count: usize, size: usize) -> Pointer {
+    allocate("calloc", count.wrapping_mul(size), || {
+        next!(calloc(usize, usize) -> Pointer)(count, size)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn aligned_alloc(alignment: usize, size: usize) -> Pointer {
+    allocate("aligned_alloc", size, || {
+        next!(aligned_alloc(usize, usize) -> Pointer)(alignment, size)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn memalign(alignment: usize, size: usize) -> Pointer {
+    allocate("memalign", size, || next!(memalign(usize, usize) -> Pointer)(alignment, size))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn posix_memalign(block: *mut Pointer, alignment: usize, size: usize) -> c_int {
+    let error = next!(posix_memalign(*mut Pointer, usize, usize) -> c_int)(block, alignment, size);
+    if error == 0 {
+        // SAFETY: the call has just written there.
+        note_allocated("posix_memalign", unsafe { *block }, size);
+    }
+    error
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn free(block: Pointer) {
+    let real = next!(free(Pointer) -> ());
+    // SAFETY: the program promises a live block.
+    match unsafe { Chunk::if_tracked(block) } {
+        None => real(block),
+        Some(chunk) => free_tracked(chunk, || real(block)),
+    }
+}
+
+#[inline(never)]
+fn free_tracked(chunk: Chunk, real: impl FnOnce()) {
+    // Announced first: once the call is under way, another thread may get the address.
+    let cutoff = cutoff();
+    chunk.note_freed("free", chunk.span, cutoff);
+    let _releasing = Scoped::set(&Thread::current().releasing, true);
+    watching_break("free", cutoff, real);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
+    let real = || next!(realloc(Pointer, usize) -> Pointer)(block, size);
+    // SAFETY: the program promises a live block.
+    let Some(old) = (unsafe { Chunk::if_tracked(block) }) else {
+        return allocate("realloc", size, real);
+    };
+    let (cutoff, _releasing) = (cutoff(), Scoped::set(&Thread::current().releasing, true));
+    let new = watching_break("realloc", cutoff, real);
+    if new == block {
+        // SAFETY: the block is still live.
+        let end = unsafe { Chunk::of(new) }.span.end;
+        old.note_freed("realloc", Span { start: end, ..old.span }, cutoff);
+    } else if !new.is_null() || size == 0 {
+        old.note_freed("realloc", old.span, cutoff);
+    }
+    note_allocated("realloc", new, size)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn malloc_trim(padding: usize) -> c_int {
+    watching_break("malloc_trim", cutoff(), || next!(malloc_trim(usize) -> c_int)(padding))
+}
+
+/// Runs `real`, and records the pages that the heap lost at its top meanwhile.
+pub fn watching_break<R>(name: &'static str, cutoff: u64, real: impl FnOnce() -> R) -> R {
+    unsafe extern "C" {
+        /// Where glibc, and the caches' replacements of `brk`, keep the end of the heap.
+        safe static __curbrk: AtomicUsize;
+    }
+    let before = __curbrk.load(Relaxed) as u64;
+    let result = real();
+    let after = __curbrk.load(Relaxed) as u64;
+    if after < before {
+        let lost = Span { start: after, end: before.next_multiple_of(PAGE) }.inner_pages(PAGE);
+        session::record(|recorder| recorder.released(name, Route::Heap, lost, cutoff));
+    }
+    result
+}
+
+/// A live heap block.
+#[derive(Clone, Copy)]
+struct Chunk {
+    span: Span,
+    /// glibc gave it a mapping of its own, which goes when the block does.
+    has_own_pages: bool,
+}
+
+/// How to learn a block's size: one of the values below, or the allocator's `malloc_usable_size`.
+static SIZER: AtomicUsize = AtomicUsize::new(UNDECIDED);
+const UNDECIDED: usize = 0;
+const GLIBC: usize = 1;
+/// The next `free` belongs to another tool, and who serves that is not known.
+const OPAQUE: usize = 2;
+
+#[cold]
+fn choose_sizer() -> usize {
+    let sizer = elf::find_after_ours(|object| {
+        object.symbol("free")?;
+        let glibc = object.symbol("gnu_get_libc_version").map(|_| GLIBC);
+        glibc.or_else(|| object.symbol("malloc_usable_size")).or(Some(OPAQUE))
+    });
+    *sizer.inspect(|&sizer| SIZER.store(sizer, Relaxed)).get_or_insert(OPAQUE)
+}
+
+impl Chunk {
+    /// # Safety
+    /// `block` must be null or live.
+    #[inline]
+    unsafe fn if_tracked(block: Pointer) -> Option<Self> {
+        // SAFETY: passed on to the caller.
+        let chunk =
+            (session::is_active() && !block.is_null()).then(|| unsafe { Self::of(block) })?;
+        (chunk.span.len() >= smallest_tracked_block()).then_some(chunk)
+    }
+
+    /// # Safety
+    /// `block` must be live.
+    #[inline]
+    unsafe fn of(block: Pointer) -> Self {
+        const IS_MMAPPED: u64 = 2;
+        if SIZER.load(Relaxed) != GLIBC {
+            // SAFETY: passed on to the caller.
+            return unsafe { Self::of_other_allocator(block) };
+        }
+        // SAFETY: glibc keeps a chunk's size and flags in the word before the block.
+        let header = unsafe { block.cast::<u64>().sub(1).read_unaligned() };
+        Self {
+            span: Span::new(block as u64, (header & !7).wrapping_sub(16)),
+            has_own_pages: header & IS_MMAPPED != 0,
+        }
+    }
+
+    /// # Safety
+    /// `block` must be live.
+    #[inline(never)]
+    unsafe fn of_other_allocator(block: Pointer) -> Self {
+        let start = block as u64;
+        let span = match Some(SIZER.load(Relaxed))
+            .filter(|&sizer| sizer != UNDECIDED)
+            .unwrap_or_else(choose_sizer)
+        {
+            // SAFETY: passed on to the caller.
+            GLIBC => return unsafe { Self::of(block) },
+            OPAQUE => session::record(|recorder| recorder.heap_block_at(start))
+                .flatten()
+                .unwrap_or_default(),
+            // SAFETY: this is the `malloc_usable_size` of the allocator that owns the block.
+            usable_size => {
+                Span::new(start, unsafe { invoke(usable_size, [block as usize]) } as u64)
+            }
+        };
+        Self { span, has_own_pages: false }
+    }
+
+    fn note_freed(self, name: &'static str, part: Span, cutoff: u64) {
+        session::record(|recorder| {
+            if self.has_own_pages && !part.is_empty() {
+                recorder.released(name, Route::Heap, part.outer_pages(PAGE), cutoff);
+            }
+            recorder.freed(MemoryKind::Heap, part, cutoff, |recorder| recorder.log.here(name));
+        });
+    }
+}

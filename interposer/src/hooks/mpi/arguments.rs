@@ -1,0 +1,133 @@
+//! Turns a call's buffer, count and datatype arguments into the bytes that they name.
+
+use pinwatch_trace::{Access, Channel, Span};
+
+use super::abi::Abi;
+use super::datatypes::Datatype;
+use super::shape::Shape;
+use crate::hook::Call;
+use crate::recorder::{Buffer, Buffers};
+use crate::session;
+
+pub struct Arguments<'a> {
+    pub call: &'a Call,
+    pub abi: &'a Abi,
+    pub buffers: Buffers,
+}
+
+/// One peer's share of a collective's buffer.
+pub struct Part {
+    /// In bytes, from the buffer's address.
+    pub offset: i64,
+    pub count: i64,
+    pub datatype: Datatype,
+}
+
+impl<'a> Arguments<'a> {
+    #[inline]
+    pub fn new(call: &'a Call, abi: &'a Abi) -> Self {
+        Self { call, abi, buffers: Buffers::new() }
+    }
+
+    /// Whether counts are `MPI_Count` and displacements `MPI_Aint`.
+    #[inline]
+    pub fn is_large_count(&self) -> bool {
+        self.call.name().ends_with("_c")
+    }
+
+    #[inline]
+    pub fn count(&self, index: usize) -> i64 {
+        if self.is_large_count() {
+            self.call.word(index) as i64
+        } else {
+            self.call.int(index).into()
+        }
+    }
+
+    /// Item `item` of the array that argument `index` points to.
+    ///
+    /// # Safety
+    /// The argument must be null or an array of that many counts, 64 bits `wide` or 32.
+    pub unsafe fn item(&self, index: usize, item: usize, wide: bool) -> Option<i64> {
+        let array = Some(self.call.arguments[index]).filter(|&array| array != 0)?;
+        // SAFETY: passed on to the caller.
+        Some(unsafe {
+            if wide {
+                *(array as *const i64).add(item)
+            } else {
+                (*(array as *const i32).add(item)).into()
+            }
+        })
+    }
+
+    pub fn is_in_place(&self, index: usize) -> bool {
+        self.call.arguments[index] == self.abi.in_place
+    }
+
+    /// The usual three arguments, starting at `index`: an address, a count and a datatype.
+    #[inline]
+    pub fn triple(&mut self, access: Access, index: usize) -> Option<&mut Buffer> {
+        self.elements(access, index, self.count(index + 1), index + 2)
+    }
+
+    /// `count` elements at the address in argument `address`, of the type in argument `datatype`.
+    #[inline]
+    pub fn elements(
+        &mut self,
+        access: Access,
+        address: usize,
+        count: i64,
+        datatype: usize,
+    ) -> Option<&mut Buffer> {
+        // With nothing to move, the datatype need not be valid.
+        let datatype =
+            (count > 0).then(|| Datatype::of(self.abi, self.call.arguments[datatype]))??;
+        if !datatype.is_contiguous(count) {
+            return self.parts(access, address, [Part { offset: 0, count, datatype }]);
+        }
+        let start = self.call.word(address).wrapping_add_signed(datatype.measures.first_byte);
+        self.bytes(access, Span::new(start, datatype.measures.size.wrapping_mul(count) as u64))
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, access: Access, span: Span) -> Option<&mut Buffer> {
+        (!span.is_empty()).then(|| {
+            self.buffers.try_push(Buffer::contiguous(Channel::Network, access, span)).ok()
+        })??;
+        self.buffers.last_mut()
+    }
+
+    pub fn parts(
+        &mut self,
+        access: Access,
+        address: usize,
+        parts: impl IntoIterator<Item = Part>,
+    ) -> Option<&mut Buffer> {
+        let (mut shape, mut largest_message, mut direct) = (Shape::default(), 0, true);
+        for Part { offset, count, datatype } in parts {
+            datatype.add_to(&mut shape, offset, count);
+            largest_message =
+                largest_message.max(datatype.measures.size.wrapping_mul(count) as u64);
+            direct &= datatype.is_contiguous(count);
+        }
+        if shape.is_coarse {
+            session::record(|recorder| recorder.log.note_coarse_layout());
+        }
+        let (start, end) = shape.bounds()?;
+        let span = Span::new(
+            self.call.word(address).wrapping_add_signed(start),
+            end.wrapping_sub(start) as u64,
+        );
+        let buffer = self.bytes(access, span)?;
+        (buffer.largest_message, buffer.direct, buffer.layout) =
+            (largest_message, direct && !shape.is_coarse, shape.layout());
+        Some(buffer)
+    }
+
+    /// Says that all the buffers so far do not go to the network.
+    pub fn set_channel(&mut self, channel: Channel) {
+        self.buffers
+            .iter_mut()
+            .for_each(|buffer| (buffer.channel, buffer.direct) = (channel, false));
+    }
+}

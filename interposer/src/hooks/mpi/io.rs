@@ -1,0 +1,80 @@
+//! MPI-IO. A file's handle is a pointer in every interface.
+
+use pinwatch_trace::Access::{self, Read, Write};
+use pinwatch_trace::Channel;
+
+use super::abi::Abi;
+use super::arguments::Arguments;
+use super::mpi_hooks;
+use super::transfer::{Describe, blocking, ending, nonblocking, outlasting};
+use crate::hook::Call;
+
+mpi_hooks! {
+    "File_read" ["", "_c"] => |call, abi| blocking(call, abi, read),
+    "File_read_all" ["", "_c"] => |call, abi| blocking(call, abi, read),
+    "File_read_shared" ["", "_c"] => |call, abi| blocking(call, abi, read),
+    "File_read_ordered" ["", "_c"] => |call, abi| blocking(call, abi, read),
+    "File_read_at" ["", "_c"] => |call, abi| blocking(call, abi, read_at),
+    "File_read_at_all" ["", "_c"] => |call, abi| blocking(call, abi, read_at),
+    "File_iread" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, read),
+    "File_iread_all" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, read),
+    "File_iread_shared" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, read),
+    "File_iread_at" ["", "_c"] => |call, abi| nonblocking(call, abi, 5, read_at),
+    "File_iread_at_all" ["", "_c"] => |call, abi| nonblocking(call, abi, 5, read_at),
+    "File_read_all_begin" ["", "_c"] => |call, abi| begin_split(call, abi, read),
+    "File_read_ordered_begin" ["", "_c"] => |call, abi| begin_split(call, abi, read),
+    "File_read_at_all_begin" ["", "_c"] => |call, abi| begin_split(call, abi, read_at),
+    "File_read_all_end" [""] => end_split,
+    "File_read_ordered_end" [""] => end_split,
+    "File_read_at_all_end" [""] => end_split,
+
+    "File_write" ["", "_c"] => |call, abi| blocking(call, abi, write),
+    "File_write_all" ["", "_c"] => |call, abi| blocking(call, abi, write),
+    "File_write_shared" ["", "_c"] => |call, abi| blocking(call, abi, write),
+    "File_write_ordered" ["", "_c"] => |call, abi| blocking(call, abi, write),
+    "File_write_at" ["", "_c"] => |call, abi| blocking(call, abi, write_at),
+    "File_write_at_all" ["", "_c"] => |call, abi| blocking(call, abi, write_at),
+    "File_iwrite" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, write),
+    "File_iwrite_all" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, write),
+    "File_iwrite_shared" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, write),
+    "File_iwrite_at" ["", "_c"] => |call, abi| nonblocking(call, abi, 5, write_at),
+    "File_iwrite_at_all" ["", "_c"] => |call, abi| nonblocking(call, abi, 5, write_at),
+    "File_write_all_begin" ["", "_c"] => |call, abi| begin_split(call, abi, write),
+    "File_write_ordered_begin" ["", "_c"] => |call, abi| begin_split(call, abi, write),
+    "File_write_at_all_begin" ["", "_c"] => |call, abi| begin_split(call, abi, write_at),
+    "File_write_all_end" [""] => end_split,
+    "File_write_ordered_end" [""] => end_split,
+    "File_write_at_all_end" [""] => end_split,
+}
+
+fn buffer(arguments: &mut Arguments, access: Access, index: usize) -> Option<()> {
+    arguments.triple(access, index)?;
+    arguments.set_channel(Channel::File);
+    Some(())
+}
+
+fn read(arguments: &mut Arguments) -> Option<()> {
+    buffer(arguments, Write, 1)
+}
+
+fn read_at(arguments: &mut Arguments) -> Option<()> {
+    buffer(arguments, Write, 2)
+}
+
+fn write(arguments: &mut Arguments) -> Option<()> {
+    buffer(arguments, Read, 1)
+}
+
+fn write_at(arguments: &mut Arguments) -> Option<()> {
+    buffer(arguments, Read, 2)
+}
+
+fn begin_split(call: &Call, abi: &Abi, describe: Describe) -> usize {
+    outlasting(call, abi, describe, |recorder, tickets| {
+        recorder.owned_started(call.arguments[0], 0, tickets)
+    })
+}
+
+fn end_split(call: &mut Call, _: &Abi) -> usize {
+    ending(call, call.arguments[0], |_| true)
+}

@@ -1,0 +1,77 @@
+//! The start and end of MPI, when the stack that it chose is looked at.
+
+use std::ffi::CStr;
+
+use pinwatch_trace::facts;
+
+use super::abi::{Abi, Family};
+use super::queries::Communicator;
+use super::{listeners, mpi_hooks, open_mpi};
+use crate::hook::{Call, invoke};
+use crate::{elf, modules, session, sys};
+
+mpi_hooks! {
+    "Init" [""] => init,
+    "Init_thread" [""] => init,
+    "Finalize" [""] => finalize,
+    "Session_init" [""] => connect,
+    // With sessions, a library may choose its transports only here.
+    "Comm_create_from_group" [""] => connect,
+    "Session_finalize" [""] => finalize,
+}
+
+pub fn state(key: &str, value: impl ToString) {
+    session::record(|recorder| recorder.log.fact(key, &value.to_string()));
+}
+
+fn init(call: &mut Call, abi: &Abi) -> usize {
+    let result = connect(call, abi);
+    if let Some(world) =
+        (result as i32 == 0).then(|| Communicator::of(abi, abi.comm_world)).flatten()
+    {
+        state(facts::RANK, world.rank);
+        state(facts::WORLD_SIZE, world.size);
+    }
+    result
+}
+
+fn connect(call: &mut Call, abi: &Abi) -> usize {
+    let result = call.forward();
+    if result as i32 == 0 {
+        sys::preserving_errno(|| {
+            modules::refresh();
+            listeners::subscribe();
+            describe_network_layers();
+            if abi.family == Family::OpenMpi {
+                open_mpi::describe();
+            }
+        });
+    }
+    result
+}
+
+fn finalize(call: &mut Call, _: &Abi) -> usize {
+    // A transport that connects lazily may have turned the cache on since the start.
+    open_mpi::state_leave_pinned();
+    let result = call.forward();
+    state(facts::FINALIZED, "");
+    result
+}
+
+fn describe_network_layers() {
+    if let Some(version) = elf::next("ucp_get_version_string") {
+        // SAFETY: the function takes nothing and returns a static string.
+        state(
+            facts::UCX_VERSION,
+            unsafe { CStr::from_ptr(invoke(version, []) as _) }.to_string_lossy(),
+        );
+    }
+    if let Some(version) = elf::next("fi_version") {
+        // SAFETY: the function takes nothing and returns an integer.
+        let version = unsafe { invoke(version, []) } as u32;
+        state(facts::LIBFABRIC_VERSION, format_args!("{}.{}", version >> 16, version & 0xffff));
+        if std::path::Path::new("/sys/class/cxi").exists() {
+            state(facts::SLINGSHOT, "");
+        }
+    }
+}

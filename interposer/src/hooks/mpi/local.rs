@@ -1,0 +1,98 @@
+//! Calls that take or give memory without communicating.
+
+use pinwatch_trace::Access::{self, Read, ReadWrite, Write};
+use pinwatch_trace::{Channel, MemoryKind, Span};
+
+use super::abi::Abi;
+use super::arguments::Arguments;
+use super::mpi_hooks;
+use super::transfer::{Describe, blocking, ending, outlasting};
+use crate::arch::PAGE;
+use crate::hook::Call;
+use crate::recorder::{NewBlock, cutoff};
+use crate::session;
+
+/// Stands for the process as the owner of an attached buffer. No handle has this value.
+const PROCESS: usize = usize::MAX;
+
+mpi_hooks! {
+    "Alloc_mem" [""] => allocate,
+    "Free_mem" [""] => free,
+    "Pack" ["", "_c"] => |call, abi| blocking(call, abi, |a| packing(a, (Read, 0), (Write, 3), a.is_large_count())),
+    "Unpack" ["", "_c"] => |call, abi| blocking(call, abi, |a| packing(a, (Write, 3), (Read, 0), a.is_large_count())),
+    "Pack_external" ["", "_c"] => |call, abi| blocking(call, abi, |a| packing(a, (Read, 1), (Write, 4), true)),
+    "Unpack_external" ["", "_c"] => |call, abi| blocking(call, abi, |a| packing(a, (Write, 4), (Read, 1), true)),
+    "Reduce_local" ["", "_c"] => |call, abi| blocking(call, abi, reduce),
+    "Buffer_attach" ["", "_c"] => |call, abi| attach(call, abi, PROCESS, |a| attached(a, 0)),
+    "Comm_attach_buffer" ["", "_c"] => |call, abi| attach(call, abi, owner(call, abi), |a| attached(a, 1)),
+    "Session_attach_buffer" ["", "_c"] => |call, abi| attach(call, abi, owner(call, abi), |a| attached(a, 1)),
+    "Buffer_detach" ["", "_c"] => |call, _| ending(call, PROCESS, |_| true),
+    "Comm_detach_buffer" ["", "_c"] => |call, abi| ending(call, owner(call, abi), |_| true),
+    "Session_detach_buffer" ["", "_c"] => |call, abi| ending(call, owner(call, abi), |_| true),
+}
+
+fn allocate(call: &mut Call, _: &Abi) -> usize {
+    let result = call.forward();
+    if result as i32 == 0 {
+        // SAFETY: the call has just written the address there.
+        let span = Span::new(unsafe { call.pointee(2) }.unwrap_or(0), call.word(0));
+        session::record(|recorder| {
+            let site = recorder.log.here(call.name());
+            recorder.allocated(site, NewBlock::private(MemoryKind::Library, span));
+        });
+    }
+    result
+}
+
+fn free(call: &mut Call, _: &Abi) -> usize {
+    session::record(|recorder| {
+        let (span, kind) = recorder.block_at(call.word(0), |kind| kind == MemoryKind::Library)?;
+        recorder.freed(kind, span, cutoff(), |recorder| recorder.log.here(call.name()));
+        Some(())
+    });
+    call.forward()
+}
+
+/// `packed` is followed by its size and a pointer to the position, both 64 bits `wide` or 32.
+/// What is left of it from that position on is taken as used.
+fn packing(
+    arguments: &mut Arguments,
+    typed: (Access, usize),
+    packed: (Access, usize),
+    wide: bool,
+) -> Option<()> {
+    let (call, (access, at)) = (arguments.call, packed);
+    let size = if wide { call.word(at + 1) as i64 } else { call.int(at + 1).into() };
+    // SAFETY: the position is one integer of that width.
+    let position = unsafe { arguments.item(at + 2, 0, wide) }
+        .filter(|position| (0..=size).contains(position))?;
+    arguments.triple(typed.0, typed.1)?;
+    arguments.bytes(
+        access,
+        Span::new(call.word(at).wrapping_add_signed(position), (size - position) as u64),
+    );
+    arguments.set_channel(Channel::Local);
+    Some(())
+}
+
+fn reduce(arguments: &mut Arguments) -> Option<()> {
+    arguments.elements(Read, 0, arguments.count(2), 3);
+    arguments.elements(ReadWrite, 1, arguments.count(2), 3);
+    arguments.set_channel(Channel::Local);
+    Some(())
+}
+
+fn owner(call: &Call, abi: &Abi) -> usize {
+    abi.handle(call.arguments[0])
+}
+
+fn attached(arguments: &mut Arguments, address: usize) -> Option<()> {
+    // `MPI_BUFFER_AUTOMATIC` is a small number, positive or negative.
+    let start = Some(arguments.call.word(address)).filter(|&start| start as i64 >= PAGE as i64)?;
+    let length = arguments.count(address + 1).try_into().ok()?;
+    arguments.bytes(ReadWrite, Span::new(start, length)).map(|buffer| buffer.direct = false)
+}
+
+fn attach(call: &Call, abi: &Abi, owner: usize, describe: Describe) -> usize {
+    outlasting(call, abi, describe, |recorder, tickets| recorder.owned_started(owner, 0, tickets))
+}

@@ -1,0 +1,186 @@
+//! libibverbs: registrations, and the work requests that use their keys.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use once_cell::race::OnceBool;
+use pinwatch_trace::{Pinner, Span, WorkRequest, facts};
+
+use crate::hook::{self, Binding, Call, Hook, exported};
+use crate::recorder::{NewHolder, Posted, cutoff, has_stale_keys};
+use crate::session;
+use crate::thread::{Scoped, Thread};
+
+const ACCESS_ON_DEMAND: i32 = 64;
+const REREG_CHANGE_TRANSLATION: i32 = 1;
+const SEND_INLINE: u32 = 8;
+/// Write, write with immediate data, and read.
+const REMOTE_OPCODES: [u32; 3] = [0, 1, 4];
+const NO_SUCH_CALL: usize = libc::ENOSYS as usize;
+
+pub static BINDINGS: &[&Binding] = &[
+    exported!("ibv_reg_mr", "ibv_reg_mr", 0, |call| register(call, call.int(3))),
+    exported!("ibv_reg_mr_iova", "ibv_reg_mr", 0, |call| register(call, call.int(4))),
+    exported!("ibv_reg_mr_iova2", "ibv_reg_mr", 0, |call| register(call, call.int(4))),
+    exported!("ibv_rereg_mr", "ibv_rereg_mr", NO_SUCH_CALL, register_again),
+    exported!("ibv_dereg_mr", "ibv_dereg_mr", NO_SUCH_CALL, deregister),
+];
+
+static POST_SEND: Hook =
+    Hook { symbol: "post_send", name: "ibv_post_send", run: post_send, if_missing: NO_SUCH_CALL };
+
+// The leading fields of libibverbs' public structures, whose layout is part of its ABI.
+
+#[repr(C)]
+struct Device {
+    operations: [usize; 2],
+    types: [i32; 2],
+    name: [c_char; 64],
+}
+
+#[repr(C)]
+struct Context {
+    device: *const Device,
+    earlier_operations: [usize; 25],
+    post_send: AtomicUsize,
+}
+
+#[repr(C)]
+struct Region {
+    context: *const Context,
+    domain: u64,
+    address: u64,
+    length: u64,
+    handle: u32,
+    local_key: u32,
+    remote_key: u32,
+}
+
+#[repr(C)]
+struct Segment {
+    address: u64,
+    length: u32,
+    local_key: u32,
+}
+
+#[repr(C)]
+struct SendRequest {
+    id: u64,
+    next: *const SendRequest,
+    segments: *const Segment,
+    segment_count: i32,
+    opcode: u32,
+    flags: u32,
+    immediate: u32,
+    remote_address: u64,
+    remote_key: u32,
+}
+
+fn register(call: &Call, access: i32) -> usize {
+    let registering = &Thread::current().registering;
+    if registering.get() || !session::is_active() {
+        return call.forward();
+    }
+    let _registering = Scoped::set(registering, true);
+    let region = call.forward();
+    // SAFETY: the call returns a `struct ibv_mr` or null.
+    unsafe { note_registered(call, region, access) };
+    region
+}
+
+fn register_again(call: &mut Call) -> usize {
+    let result = call.forward();
+    if result as i32 == 0 && call.int(1) & REREG_CHANGE_TRANSLATION != 0 {
+        // SAFETY: the first argument is the `struct ibv_mr`, which the call has just updated.
+        unsafe { note_registered(call, call.arguments[0], call.int(5)) };
+    }
+    result
+}
+
+/// # Safety
+/// `handle` must be null or point to a live `struct ibv_mr`.
+unsafe fn note_registered(call: &Call, handle: usize, access: i32) {
+    // SAFETY: passed on to the caller.
+    let Some(region) = (unsafe { (handle as *const Region).as_ref() }) else { return };
+    // SAFETY: a region's context, and that context's device, outlive the region.
+    let (context, adapter) =
+        unsafe { (&*region.context, CStr::from_ptr((*(*region.context).device).name.as_ptr())) };
+    let &Region { domain, local_key, remote_key, .. } = region;
+    let (span, on_demand) =
+        (Span::new(region.address, region.length), access & ACCESS_ON_DEMAND != 0);
+    let recorded = session::record(|recorder| {
+        recorder.log.fact(&[facts::ADAPTER, &adapter.to_string_lossy()].concat(), "");
+        let site = recorder.log.here(call.name());
+        recorder.registered(
+            site,
+            NewHolder {
+                handle,
+                span,
+                pinner: Pinner::Network,
+                on_demand,
+                domain,
+                local_key,
+                remote_key,
+            },
+        );
+    });
+    // `ibv_post_send` is an inline call through this table.
+    let post_send = context.post_send.load(Relaxed);
+    if recorded.is_some() && post_send != 0 && watches_work_requests() {
+        context.post_send.store(hook::wrap(&POST_SEND, post_send), Relaxed);
+    }
+}
+
+fn watches_work_requests() -> bool {
+    static WANTED: OnceBool = OnceBool::new();
+    WANTED
+        .get_or_init(|| std::env::var_os("PINWATCH_WORK_REQUESTS").is_none_or(|value| value != "0"))
+}
+
+fn deregister(call: &mut Call) -> usize {
+    let (cutoff, result) = (cutoff(), call.forward());
+    if result as i32 == 0 {
+        session::record(|recorder| {
+            recorder.deregistered(Pinner::Network, call.arguments[0], cutoff, |log| {
+                log.here(call.name())
+            });
+        });
+    }
+    result
+}
+
+/// Recorded first: the damage may be done, and the job dead, before the call returns.
+fn post_send(call: &mut Call) -> usize {
+    // SAFETY: the second argument is a list of requests, each with its array of segments.
+    let requests = std::iter::successors(
+        unsafe { (call.arguments[1] as *const SendRequest).as_ref() },
+        |request| unsafe { request.next.as_ref() },
+    );
+    for request in
+        requests.filter(|request| request.flags & SEND_INLINE == 0 && request.segment_count > 0)
+    {
+        let remote = REMOTE_OPCODES.contains(&request.opcode);
+        let (remote_key, mut remote_address) =
+            if remote { (request.remote_key, request.remote_address) } else { (0, 0) };
+        // SAFETY: as above.
+        for segment in
+            unsafe { std::slice::from_raw_parts(request.segments, request.segment_count as usize) }
+        {
+            let span = Span::new(segment.address, segment.length.into());
+            let posted = Posted {
+                span,
+                request: WorkRequest {
+                    local_key: segment.local_key,
+                    remote,
+                    remote_key,
+                    remote_address,
+                },
+            };
+            if has_stale_keys() || posted.may_prove_peer_stale() {
+                session::record(|recorder| recorder.posted(call.name(), &posted));
+            }
+            remote_address = remote_address.wrapping_add(span.len());
+        }
+    }
+    call.forward()
+}

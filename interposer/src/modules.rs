@@ -1,0 +1,89 @@
+//! Tells the recorder which objects are loaded.
+//!
+//! Asking the loader from inside an allocator could deadlock against a `dlclose`, so the list
+//! is read only from hooks that are safe, and the others use it as it is.
+
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use pinwatch_trace::{Module, Span};
+
+use crate::elf::{self, Object};
+use crate::{session, sys};
+
+/// The value of [`elf::changes`] that the recorder knows.
+static KNOWN: AtomicU64 = AtomicU64::new(0);
+static ASKED: AtomicBool = AtomicBool::new(false);
+
+pub struct Loaded {
+    pub module: Module,
+    pub is_ours: bool,
+    /// `.eh_frame_hdr` and `.eh_frame`.
+    pub unwind_tables: Option<(Span, Span)>,
+}
+
+/// For when a stack has led into code that is not on the list.
+pub fn ask_for_refresh() {
+    ASKED.store(true, Relaxed);
+}
+
+#[inline]
+pub fn refresh_if_asked() {
+    if ASKED.load(Relaxed) {
+        refresh();
+    }
+}
+
+#[cold]
+pub fn refresh() {
+    ASKED.store(false, Relaxed);
+    if !session::is_active() {
+        return;
+    }
+    let changes = elf::changes();
+    if changes == KNOWN.load(Relaxed) {
+        return;
+    }
+    let mut loaded = Vec::new();
+    sys::preserving_errno(|| elf::for_each(|object| loaded.push(describe(object))));
+    session::record(|recorder| {
+        // Another thread may have brought a newer list meanwhile.
+        if KNOWN.fetch_max(changes, Relaxed) < changes {
+            recorder.modules_changed(loaded);
+        }
+    });
+}
+
+pub fn forget() {
+    KNOWN.store(0, Relaxed);
+}
+
+fn describe(object: &Object) -> Loaded {
+    let name = Path::new(std::ffi::OsStr::from_bytes(object.path().to_bytes()));
+    let path = if name.as_os_str().is_empty() {
+        std::env::current_exe()
+    } else {
+        std::path::absolute(name)
+    };
+    let module = Module {
+        span: object.span(),
+        bias: object.bias(),
+        build_id: object.build_id().unwrap_or_default().to_vec(),
+        path: path.unwrap_or_else(|_| name.into()).into_os_string().into_vec(),
+    };
+    Loaded { module, is_ours: object.is_ours(), unwind_tables: unwind_tables(object) }
+}
+
+fn unwind_tables(object: &Object) -> Option<(Span, Span)> {
+    const RELATIVE_32_BITS: u8 = 0x1b;
+    let index = object.segments(libc::PT_GNU_EH_FRAME).next()?;
+    let &[1, RELATIVE_32_BITS, _, _, a, b, c, d] = object.bytes(index)?.first_chunk()? else {
+        return None;
+    };
+    let start = (index.start + 4).wrapping_add_signed(i32::from_ne_bytes([a, b, c, d]).into());
+    // The table's length is not stored in memory, but it cannot pass the end of its segment.
+    let segment =
+        object.segments(libc::PT_LOAD).find(|segment| segment.range().contains(&start))?;
+    Some((index, Span { start, end: segment.end }))
+}

@@ -1,0 +1,187 @@
+//! Captures call stacks, and gives each distinct one an id.
+
+use framehop::{
+    ExplicitModuleSectionInfo, FrameAddress, MustNotAllocateDuringUnwind, Unwinder as _,
+};
+use pinwatch_trace::{Entry, Frame, Module, Span};
+use rustc_hash::FxHashMap;
+
+use crate::arch::{self, PAGE, UnwindCache, Unwinder};
+use crate::modules::{self, Loaded};
+use crate::sys;
+use crate::thread::Thread;
+
+const MAX_FRAMES: usize = 48;
+/// Recursion makes new stacks without end. Past this many, a new one keeps its inner frames only.
+const MAX_DEEP_STACKS: usize = 20_000;
+const SHALLOW_FRAMES: usize = 3;
+
+pub struct Stacks {
+    unwinder: Unwinder<&'static [u8], MustNotAllocateDuringUnwind>,
+    cache: UnwindCache<MustNotAllocateDuringUnwind>,
+    /// What is loaded now, by address.
+    loaded: Vec<(Span, u16)>,
+    ours: Span,
+    module_ids: FxHashMap<Module, u16>,
+    ids: FxHashMap<&'static [Frame], u32>,
+    /// By id less one; `None` once it is in the trace. Most stacks never get there.
+    unwritten: Vec<Option<&'static [Frame]>>,
+    scratch: Vec<Frame>,
+}
+
+impl Stacks {
+    pub fn new() -> Self {
+        Self {
+            unwinder: Unwinder::new(),
+            cache: UnwindCache::new_in(),
+            loaded: Vec::new(),
+            ours: Span::default(),
+            module_ids: FxHashMap::default(),
+            ids: FxHashMap::default(),
+            unwritten: Vec::new(),
+            scratch: Vec::new(),
+        }
+    }
+
+    /// Returns the entries for modules that are new, and the spans of those that are gone.
+    pub fn set_modules(&mut self, now: Vec<Loaded>) -> (Vec<Entry>, Vec<Span>) {
+        let (before, mut entries) = (std::mem::take(&mut self.loaded), Vec::new());
+        let mut arrived = Vec::new();
+        for Loaded { module, is_ours, unwind_tables } in now {
+            let next_id =
+                u16::try_from(self.module_ids.len() + 1).ok().filter(|&id| id != Frame::SCRIPT);
+            let id = match (self.module_ids.get(&module), next_id) {
+                (Some(&id), _) => id,
+                (None, Some(id)) => {
+                    self.module_ids.insert(module.clone(), id);
+                    entries.push(Entry::Module(id, module.clone()));
+                    id
+                }
+                (None, None) => continue,
+            };
+            if is_ours {
+                self.ours = module.span;
+            }
+            self.loaded.push((module.span, id));
+            if before.binary_search(&(module.span, id)).is_err() {
+                arrived.push(unwind_module(&module, unwind_tables));
+            }
+        }
+        self.loaded.sort_unstable();
+        let gone: Vec<Span> = before
+            .iter()
+            .filter(|old| self.loaded.binary_search(old).is_err())
+            .map(|&(span, _)| span)
+            .collect();
+        gone.iter().for_each(|span| self.unwinder.remove_module(span.start));
+        arrived.into_iter().for_each(|module| self.unwinder.add_module(module));
+        (entries, gone)
+    }
+
+    /// The id of the calling thread's stack, without this library's frames.
+    #[inline(never)]
+    pub fn capture(&mut self) -> u32 {
+        let (ip, mut registers) = arch::registers();
+        let mut read = stack_reader(registers.sp());
+        let mut at = FrameAddress::from_instruction_pointer(ip);
+        self.scratch.clear();
+        for _ in 0..2 * MAX_FRAMES {
+            let caller = self.unwinder.unwind_frame(at, &mut registers, &mut self.cache, &mut read);
+            let Some(caller) = caller.ok().flatten().and_then(FrameAddress::from_return_address)
+            else {
+                break;
+            };
+            at = caller;
+            if self.ours.range().contains(&at.address()) {
+                continue;
+            }
+            let frame = self.frame(at.address());
+            self.scratch.push(frame);
+            if frame.module() == 0 || self.scratch.len() == MAX_FRAMES {
+                break;
+            }
+        }
+        self.intern()
+    }
+
+    /// The id of a stack of one frame.
+    pub fn call_site(&mut self, return_address: u64) -> u32 {
+        let frame = self.frame(return_address);
+        self.scratch.clear();
+        self.scratch.push(frame);
+        self.intern()
+    }
+
+    /// What the trace still lacks before a record may refer to this stack.
+    pub fn take_unwritten(&mut self, id: u32) -> Option<Entry> {
+        let frames = self.unwritten.get_mut((id as usize).checked_sub(1)?)?.take()?;
+        Some(Entry::Stack(id, frames.to_vec()))
+    }
+
+    fn frame(&self, address: u64) -> Frame {
+        let after = self.loaded.partition_point(|(span, _)| span.start <= address);
+        let module =
+            self.loaded[..after].last().filter(|(span, _)| address < span.end).map(|&(_, id)| id);
+        if module.is_none() {
+            modules::ask_for_refresh();
+        }
+        Frame::new(module.unwrap_or(0), address)
+    }
+
+    fn intern(&mut self) -> u32 {
+        if self.ids.len() >= MAX_DEEP_STACKS && !self.ids.contains_key(&self.scratch[..]) {
+            self.scratch.truncate(SHALLOW_FRAMES);
+        }
+        if let Some(&id) = self.ids.get(&self.scratch[..]) {
+            return id;
+        }
+        let frames: &'static [Frame] = self.scratch.clone().leak();
+        self.unwritten.push(Some(frames));
+        self.ids.insert(frames, self.unwritten.len() as u32);
+        self.unwritten.len() as u32
+    }
+}
+
+fn unwind_module(module: &Module, tables: Option<(Span, Span)>) -> framehop::Module<&'static [u8]> {
+    // SAFETY: the tables are mapped while the module is. They are read only for an address on a
+    // live stack, and a module with a frame on a live stack is loaded.
+    let bytes = |span: Span| unsafe {
+        std::slice::from_raw_parts(span.start as *const u8, span.len() as usize)
+    };
+    let in_file =
+        |span: Span| span.start.wrapping_sub(module.bias)..span.end.wrapping_sub(module.bias);
+    let sections = ExplicitModuleSectionInfo {
+        eh_frame_hdr_svma: tables.map(|(index, _)| in_file(index)),
+        eh_frame_hdr: tables.map(|(index, _)| bytes(index)),
+        eh_frame_svma: tables.map(|(_, table)| in_file(table)),
+        eh_frame: tables.map(|(_, table)| bytes(table)),
+        ..Default::default()
+    };
+    framehop::Module::new(String::new(), module.span.range(), module.bias, sections)
+}
+
+/// Reads words of the stack above `sp`. Code without unwind tables can point anywhere, so the
+/// kernel is asked about each page before its first use.
+fn stack_reader(sp: u64) -> impl FnMut(u64) -> Result<u64, ()> {
+    let known = &Thread::current().readable_stack;
+    let mut readable = Span::new(sp, 8).outer_pages(PAGE);
+    if readable.overlaps(known.get()) {
+        readable = readable.envelope(known.get());
+    }
+    move |address| {
+        let word = Span::new(address, 8);
+        if !readable.contains(word) {
+            let pages = word.outer_pages(PAGE);
+            if address < sp || !sys::is_readable(address) || !sys::is_readable(word.end - 1) {
+                return Err(());
+            }
+            // Only a run of pages without a gap is remembered, and a large frame makes a gap.
+            if pages.start <= readable.end {
+                readable.end = pages.end;
+                known.set(readable);
+            }
+        }
+        // SAFETY: the page was readable just now, or belongs to the stack that we are running on.
+        Ok(unsafe { (address as *const u64).read_unaligned() })
+    }
+}
