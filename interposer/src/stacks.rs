@@ -1,9 +1,12 @@
 //! Captures call stacks, and gives each distinct one an id.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use framehop::{
     ExplicitModuleSectionInfo, FrameAddress, MustNotAllocateDuringUnwind, Unwinder as _,
 };
-use pinwatch_trace::{Entry, Frame, Module, Span};
+use pinwatch_trace::{Entry, Frame, Module, Span, facts};
 use rustc_hash::FxHashMap;
 
 use crate::arch::{self, PAGE, UnwindCache, Unwinder};
@@ -55,6 +58,7 @@ impl Stacks {
                 (None, Some(id)) => {
                     self.module_ids.insert(module.clone(), id);
                     entries.push(Entry::Module(id, module.clone()));
+                    entries.extend(stamp(id, &module));
                     id
                 }
                 (None, None) => continue,
@@ -140,6 +144,13 @@ impl Stacks {
         self.ids.insert(frames, self.unwritten.len() as u32);
         self.unwritten.len() as u32
     }
+}
+
+/// Without a build id, only this tells the analyzer that the file is still the one that ran.
+fn stamp(id: u16, module: &Module) -> Option<Entry> {
+    let path = module.build_id.is_empty().then(|| OsStr::from_bytes(&module.path))?;
+    let stamp = facts::module_stamp(&std::fs::metadata(path).ok()?);
+    Some(Entry::Fact(format!("{}{id}", facts::MODULE_STAMP), stamp))
 }
 
 fn unwind_module(module: &Module, tables: Option<(Span, Span)>) -> framehop::Module<&'static [u8]> {

@@ -11,6 +11,17 @@ pub const LAUNCHER_SIZE: &str = "launcher.size";
 /// Present in a process that was forked from a traced one: the parent's pid.
 pub const FORKED_FROM: &str = "forked-from";
 
+/// Followed by the id of a module that has no build id: its file's [`module_stamp`].
+pub const MODULE_STAMP: &str = "module.stamp.";
+/// Followed by the path of a script: when it was last written, in nanoseconds since the epoch.
+pub const SCRIPT_MODIFIED: &str = "script.modified.";
+
+/// A file's size and time of last change.
+pub fn module_stamp(file: &std::fs::Metadata) -> String {
+    use std::os::unix::fs::MetadataExt;
+    format!("{} {}.{:09}", file.size(), file.mtime(), file.mtime_nsec())
+}
+
 pub const MPI_LIBRARY: &str = "mpi.library";
 /// `openmpi`, `mpich`, `standard` or [`UNKNOWN_ABI`].
 pub const MPI_ABI: &str = "mpi.abi";

@@ -1,0 +1,103 @@
+//! Turns the raw stacks of a trace into functions, files and lines, and finds the user's own frame.
+
+mod api;
+mod binary;
+mod files;
+mod location;
+mod names;
+mod origin;
+mod search;
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use dashmap::{DashMap, DashSet};
+use pinwatch_trace::{Catalog, Frame, facts};
+
+use binary::Binary;
+pub use location::Location;
+use origin::Origin;
+use search::Identity;
+
+const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
+
+#[derive(Clone, Debug, Default)]
+pub struct Stack {
+    /// Innermost first, with inlined calls expanded.
+    pub frames: Vec<Location>,
+    /// The user's own frame.
+    pub site: Option<Location>,
+    /// The name that the user called, where the stack shows it. It does not show the hooked
+    /// function itself, so this is `None` if the user called that directly.
+    pub api: Option<String>,
+}
+
+/// Reads each binary once, however many ranks loaded it.
+pub struct Symbols {
+    directories: Vec<PathBuf>,
+    binaries: DashMap<Identity, Arc<OnceLock<Arc<Binary>>>>,
+    notes: DashSet<String>,
+}
+
+impl Symbols {
+    /// `extra_dirs` may hold copies of the job's binaries, or their separate debug files.
+    pub fn new(extra_dirs: &[PathBuf]) -> Self {
+        let directories = [extra_dirs, &[SYSTEM_DEBUG_DIRECTORY.into()]].concat();
+        Self { directories, binaries: DashMap::new(), notes: DashSet::new() }
+    }
+
+    pub fn stack(&self, catalog: &Catalog, stack_id: u32) -> Stack {
+        let (mut frames, mut shortcomings) = (Vec::new(), Vec::new());
+        for &frame in catalog.stacks.get(&stack_id).into_iter().flatten() {
+            let (locations, binary) = self.locate(catalog, frame);
+            frames.extend(locations);
+            shortcomings.resize(frames.len(), binary.and_then(|binary| binary.shortcoming.clone()));
+        }
+        let origins = origin::of_each(&frames);
+        let site = origin::site(&frames, &origins);
+        for index in site.map_or(0..0, |site| 0..site + 1) {
+            if origins[index] == Origin::Own || Some(index) == site {
+                shortcomings[index].take().map(|note| self.notes.insert(note));
+            }
+        }
+        let in_runtime = origins.iter().take_while(|&&origin| origin == Origin::Runtime).count();
+        let api = frames[..in_runtime]
+            .iter()
+            .rev()
+            .find_map(|frame| api::public_name(frame.function.as_deref()?));
+        Stack { site: site.map(|site| frames[site].clone()), api, frames }
+    }
+
+    /// The text of the line, unless the file has changed since the code was made from it.
+    pub fn source_line(&self, location: &Location) -> Option<String> {
+        files::source_line(location.file.as_ref()?.as_ref(), location.line?, location.built?)
+    }
+
+    /// Why the stacks asked for so far lack lines that the user would look for.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes: Vec<String> = self.notes.iter().map(|note| note.clone()).collect();
+        notes.sort();
+        notes
+    }
+
+    fn locate(&self, catalog: &Catalog, frame: Frame) -> (Vec<Location>, Option<Arc<Binary>>) {
+        if frame.module() == Frame::SCRIPT {
+            return (Location::in_script(catalog, frame).into_iter().collect(), None);
+        }
+        // The call itself lies just before the address that it returns to.
+        let address = frame.address().wrapping_sub(1);
+        let Some(module) = catalog.modules.get(&frame.module()) else {
+            let offset = Some(format!("{address:#x}"));
+            return (vec![Location { offset, ..Location::default() }], None);
+        };
+        let stamp = catalog.fact(&format!("{}{}", facts::MODULE_STAMP, frame.module()));
+        let binary = self.binary(Identity::new(module, stamp));
+        (binary.locate(address.wrapping_sub(module.bias)), Some(binary))
+    }
+
+    fn binary(&self, identity: Identity) -> Arc<Binary> {
+        // The map's lock is not held while the files are searched for.
+        let cell = self.binaries.entry(identity.clone()).or_default().clone();
+        cell.get_or_init(|| Arc::new(Binary::open(&identity, &self.directories))).clone()
+    }
+}

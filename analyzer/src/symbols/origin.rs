@@ -1,0 +1,135 @@
+//! Tells the user's code from the libraries under it.
+
+use super::api::starts_with_word;
+use super::location::{Location, file_name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// Does what it is asked: the language's runtime, MPI, the network, CUDA.
+    Runtime,
+    Interpreter,
+    /// Installed software, which is the place to show only if the user's own is not on the stack.
+    Package,
+    Own,
+}
+
+/// File names, up to `.so` or a version. A star stands for any ending.
+const RUNTIME_LIBRARIES: &str = "\
+    ld ld-linux* linux-vdso libc libm libdl librt libpthread libgcc_s libstdc++ libc++ libc++abi \
+    libgfortran libgomp libomp libiomp5 libifcore* libflang* libnvf libnvomp libnvc libffi libnuma \
+    libasan libtsan libjemalloc libtcmalloc* libmimalloc libtbbmalloc* libhugetlbfs libpinwatch \
+    libmpi libmpi_* libmpich* libmpifort* libmpicxx libmpigf libmpl libopen-pal libopen-rte \
+    libopen-orte libmca_* mca_* libpmix libpmi libpmi2 libhwloc libevent* libhcoll libucc* \
+    libucp libucs libuct libucm libuct_* libucm_* libucs_* libucx_* libfabric libpsm* libcxi \
+    libibverbs librdmacm libmlx4 libmlx5 libefa librxe libxpmem libgdrapi \
+    libcuda libcudart libnvidia-* libnccl";
+/// Verbs and libfabric providers.
+const RUNTIME_PLUGINS: [&str; 2] = ["-rdmav", "-fi.so"];
+const RUNTIME_SOURCES: [&str; 7] = [
+    "/usr/include/",
+    "/include/c++/",
+    "/lib/gcc/",
+    "/lib/clang/",
+    "/sysroot/usr/include/",
+    "/include/cuda_runtime",
+    "/include/crt/",
+];
+const PACKAGE_SOURCES: [&str; 4] =
+    ["/include/thrust/", "/include/cccl/", "/include/cuda/", "/include/cub/"];
+const PACKAGE_DIRECTORIES: [&str; 2] = ["/site-packages/", "/dist-packages/"];
+const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/lib", "/usr/bin/", "/lib/", "/lib64/"];
+/// How the inner functions of nvcc's static runtime begin.
+const STATIC_RUNTIME: [&str; 4] = ["libcudart_static_", "__cudart", "cudart::", "__cuda"];
+
+pub fn of_each(frames: &[Location]) -> Vec<Origin> {
+    let mut origins: Vec<Origin> = frames.iter().map(of).collect();
+    // A static CUDA runtime is part of its caller's file. Its frames have no lines, and end at
+    // the function that was called.
+    let entry = frames.iter().zip(&origins).position(|(frame, &origin)| {
+        let is_entry = frame.function.as_ref().is_some_and(|name| starts_with_word(name, "cuda"));
+        is_entry || (origin != Origin::Runtime && (frame.line.is_some() || frame.module.is_none()))
+    });
+    if let Some(entry) = entry.filter(|&entry| frames[entry].file.is_none()) {
+        origins[..=entry].fill(Origin::Runtime);
+    }
+    origins
+}
+
+/// The index of the user's own frame.
+pub fn site(frames: &[Location], origins: &[Origin]) -> Option<usize> {
+    let from = |origin| (0..frames.len()).filter(move |&index| origins[index] == origin);
+    (from(Origin::Own).find(|&index| frames[index].line.is_some()))
+        .or_else(|| from(Origin::Own).next())
+        .or_else(|| from(Origin::Package).find(|&index| frames[index].module.is_none()))
+        .or_else(|| from(Origin::Package).next())
+}
+
+fn of(frame: &Location) -> Origin {
+    let file = frame.file.as_deref().unwrap_or_default();
+    let function = frame.function.as_deref().unwrap_or_default();
+    let Some(module) = &frame.module else {
+        return of_script(file);
+    };
+    let name = file_name(module);
+    if is_interpreter(module) {
+        Origin::Interpreter
+    } else if is_runtime_library(name)
+        || contains_any(file, &RUNTIME_SOURCES)
+        || (file.is_empty() && is_linked_in(function))
+    {
+        Origin::Runtime
+    } else if contains_any(module, &PACKAGE_DIRECTORIES)
+        || contains_any(file, &PACKAGE_SOURCES)
+        || SYSTEM_DIRECTORIES.iter().any(|directory| module.starts_with(directory))
+    {
+        Origin::Package
+    } else {
+        Origin::Own
+    }
+}
+
+fn of_script(file: &str) -> Origin {
+    if file.is_empty() {
+        Origin::Runtime
+    } else if contains_any(file, &PACKAGE_DIRECTORIES) {
+        Origin::Package
+    } else if file.starts_with("<frozen ")
+        || contains_any(file, &["/lib/python3", "/lib64/python3"])
+    {
+        Origin::Interpreter
+    } else {
+        Origin::Own
+    }
+}
+
+fn is_interpreter(module: &str) -> bool {
+    let version = file_name(module).trim_start_matches("lib").strip_prefix("python");
+    version.is_some_and(|version| version.is_empty() || version.starts_with(['2', '3']))
+        || module.contains("/lib-dynload/")
+}
+
+fn is_runtime_library(name: &str) -> bool {
+    let Some((stem, _)) = name.split_once(".so") else {
+        return false;
+    };
+    // Old glibc has `libc-2.17.so`, and wheels carry copies such as `libcudart-d0da41ae.so.11`.
+    let unversioned = stem.split_once('-').map_or(stem, |(start, _)| start);
+    contains_any(name, &RUNTIME_PLUGINS)
+        || RUNTIME_LIBRARIES.split(' ').any(|known| match known.strip_suffix('*') {
+            Some(start) => stem.starts_with(start),
+            None => stem == known || unversioned == known,
+        })
+}
+
+/// Runtime code that ends up in the user's own file.
+fn is_linked_in(function: &str) -> bool {
+    function == "_start"
+        || ["std::", "__gnu_cxx::", "operator new", "operator delete", "_gfortran_"]
+            .iter()
+            .chain(&STATIC_RUNTIME)
+            .any(|start| function.starts_with(start))
+}
+
+fn contains_any(text: &str, parts: &[&str]) -> bool {
+    parts.iter().any(|part| text.contains(part))
+}
