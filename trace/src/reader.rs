@@ -51,7 +51,8 @@ impl Trace {
         let (occupied, overwriting) =
             (trace.gauge(Gauge::Occupied), trace.gauge(Gauge::Overwriting));
         let slots = bytes[HEADER_BYTES..].chunks_exact(SLOT_BYTES);
-        trace.damaged += occupied.saturating_sub(slots.len() as u64);
+        let ends_mid_slot = u64::from(!slots.remainder().is_empty());
+        trace.damaged += occupied.saturating_sub(slots.len() as u64).max(ends_mid_slot);
         let mut pieces = Vec::new();
         for (index, bytes) in slots.enumerate() {
             let number = index as u64 + 1;
@@ -77,7 +78,8 @@ impl Trace {
     }
 
     fn from_header(bytes: &[u8]) -> Result<Self, ReadError> {
-        if bytes.iter().all(|&byte| byte == 0) {
+        // The magic number is the last part of the header to be written.
+        if bytes.iter().take(8).chain(bytes.iter().skip(HEADER_BYTES)).all(|&byte| byte == 0) {
             return Err(ReadError::Unwritten);
         }
         if !bytes.starts_with(&MAGIC.to_le_bytes()) {

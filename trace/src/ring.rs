@@ -105,7 +105,7 @@ impl<M: Memory> Ring<M> {
 
     #[inline]
     pub fn add_tally(&self, slot: Slot, tally: Tally, amount: u64) {
-        self.set_tally(slot, tally, self.tally(slot, tally) + amount);
+        self.set_tally(slot, tally, self.tally(slot, tally).saturating_add(amount));
     }
 
     pub fn gauge(&self, gauge: Gauge) -> u64 {

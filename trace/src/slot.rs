@@ -163,21 +163,26 @@ fn slot_checksum(index: usize, words: &Words) -> u32 {
     checksum(words[0] >> 32 << 32 | index as u64, &words[1..sealed])
 }
 
+const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// Never zero, so zeroed space is not valid.
 pub(crate) fn checksum(seed: u64, words: &[u64]) -> u32 {
-    let mix =
-        |state: u64, word: &u64| (state ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    // Both halves of the product count, or a flip of one word's top bit could cancel another flip.
+    let mix = |state: u64, word: &u64| {
+        let product = u128::from(state ^ word) * u128::from(MULTIPLIER);
+        product as u64 ^ (product >> 64) as u64
+    };
     let state = mix(words.iter().fold(mix(1, &seed), mix), &0);
     ((state ^ state >> 32) as u32).max(1)
 }
 
 const GUARDED_MAX: u64 = (1 << 48) - 1;
 
-/// Packs a value of 48 bits, saturating, with 16 bits of parity.
+/// Packs a value of 48 bits, saturating, with 16 bits that check it.
 #[inline]
 pub(crate) fn guard(value: u64) -> u64 {
     let value = value.min(GUARDED_MAX);
-    value | (value ^ value >> 16 ^ value >> 32 ^ 0xa5a5) << 48
+    value | (value.wrapping_mul(MULTIPLIER) ^ 0xa5a5 << 48) & !GUARDED_MAX
 }
 
 #[inline]

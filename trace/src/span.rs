@@ -41,6 +41,9 @@ impl Span {
 
     /// Every page that the span touches.
     pub fn outer_pages(self, page: u64) -> Self {
+        if self.is_empty() {
+            return Self::default();
+        }
         let end = self.end.checked_next_multiple_of(page).unwrap_or(u64::MAX);
         Self { start: self.start / page * page, end }
     }
