@@ -52,7 +52,7 @@ fn parse_within_caps(bytes: Vec<u8>) -> Option<Trace> {
         ALLOWANCE.set(20 * bytes.len() + 4096);
         let parsed = Trace::parse(&bytes);
         ALLOWANCE.set(usize::MAX);
-        sender.send(parsed.ok())
+        sender.send(parsed.ok()).unwrap();
     });
     receiver.recv_timeout(PATIENCE).expect("the reader panicked or hung")
 }
