@@ -210,8 +210,8 @@ impl Chunk {
             OPAQUE => session::record(|recorder| recorder.heap_block_at(start))
                 .flatten()
                 .unwrap_or_default(),
-            // SAFETY: this is the `malloc_usable_size` of the allocator that owns the block.
             usable_size => {
+                // SAFETY: this is the `malloc_usable_size` of the allocator that owns the block.
                 Span::new(start, unsafe { invoke(usable_size, [block as usize]) } as u64)
             }
         };

@@ -42,7 +42,9 @@ hidden! {
 
 /// Done early, since the first call may come from an allocator that holds its lock.
 pub fn resolve() {
-    BINDINGS.iter().for_each(|binding| drop(binding.real()));
+    for binding in BINDINGS {
+        binding.real();
+    }
 }
 
 fn watched(call: &Call, run: fn(&Call, u64) -> usize) -> usize {

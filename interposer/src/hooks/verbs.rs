@@ -162,9 +162,11 @@ fn post_send(call: &mut Call) -> usize {
         let remote = REMOTE_OPCODES.contains(&request.opcode);
         let (remote_key, mut remote_address) =
             if remote { (request.remote_key, request.remote_address) } else { (0, 0) };
-        // SAFETY: as above.
         for segment in
-            unsafe { std::slice::from_raw_parts(request.segments, request.segment_count as usize) }
+            // SAFETY: as above.
+            unsafe {
+                std::slice::from_raw_parts(request.segments, request.segment_count as usize)
+            }
         {
             let span = Span::new(segment.address, segment.length.into());
             let posted = Posted {

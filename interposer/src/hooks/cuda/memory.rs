@@ -98,8 +98,8 @@ fn map(call: &mut Call) -> usize {
         // Larger than `CUmemAllocationProp`, whose third field is the location's type.
         let mut properties = [0u32; 32];
         let arguments = [sys::address_of_mut(&mut properties), call.arguments[3]];
-        // SAFETY: the function takes that structure, and the handle that was just mapped.
         if finished.error == 0
+        // SAFETY: the function takes that structure, and the handle that was just mapped.
             && unsafe { HANDLE_PROPERTIES.succeeds(arguments) }
             && is_host(properties[2])
         {

@@ -166,11 +166,6 @@ impl Abi {
         is_gone
     }
 
-    #[inline]
-    pub fn handle_bytes(&self) -> usize {
-        if self.family == Family::Mpich { 4 } else { 8 }
-    }
-
     /// A handle that was passed as an argument.
     #[inline]
     pub fn handle(&self, argument: usize) -> usize {

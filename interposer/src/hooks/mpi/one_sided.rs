@@ -167,8 +167,8 @@ fn allocate(call: &mut Call, abi: &Abi) -> usize {
 }
 
 fn free(call: &mut Call, abi: &Abi) -> usize {
-    // SAFETY: the argument points to a window.
     let window =
+    // SAFETY: the argument points to a window.
         if call.arguments[0] == 0 { 0 } else { unsafe { abi.handle_at(call.arguments[0], 0) } };
     let (cutoff, result) = (cutoff(), ending(call, window, |_| true));
     if result as i32 == 0 && window != 0 {

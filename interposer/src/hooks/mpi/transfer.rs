@@ -61,8 +61,8 @@ pub fn receiving(call: &mut Call, abi: &Abi, status: usize, describe: Describe) 
 /// The use lasts until the request in argument `request` completes.
 pub fn nonblocking(call: &mut Call, abi: &Abi, request: usize, describe: Describe) -> usize {
     let place = call.arguments[request];
-    // SAFETY: the call has succeeded, so it has written a request there.
     outlasting(call, abi, describe, |recorder, tickets| {
+        // SAFETY: the call has succeeded, so it has written a request there.
         recorder.request_started(unsafe { abi.handle_at(place, 0) }, tickets)
     })
 }
