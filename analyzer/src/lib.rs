@@ -1,1 +1,24 @@
+//! Judges the traces that `libpinwatch.so` records, and starts jobs under that library.
+//!
+//! The way of a trace: [`runs`] finds its files, [`model`] replays each, [`rules`] put their
+//! questions to the replay, [`analysis`] joins the answers into a [`report`], and [`output`]
+//! formats that. The command line is the stable interface; this crate's items are not.
+
+pub mod analysis;
+pub mod caches;
+pub mod commands;
+mod coverage;
+mod cures;
+pub mod finding;
+mod jobs;
+mod launch;
+pub mod model;
+pub mod output;
+mod peers;
+pub mod report;
+pub mod rules;
+pub mod runs;
+mod setup;
+mod summary;
 pub mod symbols;
+mod words;

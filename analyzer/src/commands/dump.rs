@@ -1,0 +1,139 @@
+//! `pinwatch dump`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use pinwatch_trace::{Record, Trace};
+use rayon::prelude::*;
+use serde_json::{Value, json};
+
+use super::analyze::Traces;
+use crate::finding::Address;
+use crate::jobs::{self, Member};
+use crate::output::event_fields;
+use crate::report::Status;
+use crate::runs;
+use crate::symbols::Symbols;
+use crate::words::printable;
+
+#[derive(clap::Args)]
+pub struct Dump {
+    #[command(flatten)]
+    traces: Traces,
+    /// Only this rank's events
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
+    /// Only the events that touch this hexadecimal address
+    #[arg(long, value_name = "A", value_parser = |text: &str| Address::try_from(text.to_owned()))]
+    address: Option<Address>,
+    /// JSON gives one object on each line
+    #[arg(long, value_enum, default_value = "text", ignore_case = true)]
+    format: Format,
+    /// Also look for programs, libraries and their debug files in DIR
+    #[arg(long, value_name = "DIR")]
+    symbols: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Dump {
+    pub fn execute(self) -> Result<Status> {
+        let selection = self.traces.find()?;
+        let read: Vec<_> = selection
+            .files
+            .par_iter()
+            .map(|path| Ok((path, Member::of(&runs::read(path)?))))
+            .collect();
+        let errors: Vec<String> = read
+            .iter()
+            .filter_map(|it: &Result<_>| Some(format!("{:#}", it.as_ref().err()?)))
+            .collect();
+        let (paths, members): (Vec<_>, Vec<_>) =
+            read.iter().flatten().map(|(path, member)| (*path, member)).unzip();
+        if let Some(error) = errors.first().filter(|_| members.is_empty()) {
+            return Err(selection.unreadable(error));
+        }
+        let is_wanted = |member: &Member| self.rank.is_none_or(|rank| rank == member.rank);
+        if let Some(rank) = self.rank.filter(|_| !members.iter().any(|member| is_wanted(member))) {
+            anyhow::bail!("{} has no trace of rank {rank}", selection.directory.display());
+        }
+        errors.iter().chain(&selection.notes).for_each(|problem| tracing::warn!("{problem}"));
+
+        let symbols = Symbols::new(&self.symbols);
+        let mut is_whole = errors.is_empty() && !members.is_empty();
+        super::print(|out| {
+            for job in jobs::group(&members) {
+                for &index in job.members.iter().filter(|&&index| is_wanted(members[index])) {
+                    let trace = runs::read(paths[index]).map_err(io::Error::other)?;
+                    if trace.damaged > 0 {
+                        tracing::warn!("{} is damaged or cut short", paths[index].display());
+                        is_whole = false;
+                    }
+                    self.write(out, &job.name, members[index], &trace, &symbols)?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(if is_whole { Status::Passed } else { Status::Incomplete })
+    }
+
+    fn write(
+        &self,
+        out: &mut dyn Write,
+        job: &str,
+        member: &Member,
+        trace: &Trace,
+        symbols: &Symbols,
+    ) -> io::Result<()> {
+        let Member { rank, pid, host, .. } = member;
+        if self.format == Format::Text {
+            writeln!(
+                out,
+                "{}",
+                printable(&format!("job {job}, rank {rank}, pid {pid} on {host}"))
+            )?;
+        }
+        let is_wanted =
+            |record: &&Record| self.address.is_none_or(|it| record.span.range().contains(&it.0));
+        for record in trace.records.iter().filter(is_wanted) {
+            let (kind, mut fields) = event_fields::of(&trace.catalog, record);
+            let (call, stack) = (
+                trace.catalog.call(record.site.call),
+                symbols.stack(&trace.catalog, record.site.stack),
+            );
+            let (seq, address, length) = (record.seq, record.span.start, record.span.len());
+            if self.format == Format::Json {
+                let common = json!({
+                    "job": job, "rank": rank, "pid": pid, "thread": record.thread, "seq": seq,
+                    "time": Some(record.time).filter(|&time| time != 0), "event": kind, "call": call,
+                    "api": stack.api.as_deref().unwrap_or(call), "address": Address(address),
+                    "length": length, "site": stack.site, "stack": stack.frames,
+                });
+                fields.extend(common.as_object().cloned().unwrap_or_default());
+                writeln!(out, "{}", Value::Object(fields))?;
+                continue;
+            }
+            let details: String = fields
+                .iter()
+                .filter_map(|(name, value)| match value {
+                    Value::Null | Value::Bool(false) => None,
+                    Value::Bool(true) => Some(format!(" {name}")),
+                    Value::String(text) => Some(format!(" {name}={text}")),
+                    Value::Array(items) => Some(format!(" {name}=[{}]", items.len())),
+                    other => Some(format!(" {name}={other}")),
+                })
+                .collect();
+            let site = stack.site.map_or(String::new(), |site| format!("  in {site}"));
+            let call = stack.api.as_deref().unwrap_or(call);
+            let line =
+                format!("{seq:>8}  {kind:<14} {address:#014x} {length:>10}  {call}{details}{site}");
+            writeln!(out, "{}", printable(&line))?;
+        }
+        Ok(())
+    }
+}

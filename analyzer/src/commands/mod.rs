@@ -1,0 +1,75 @@
+//! The command line, a file for each command.
+
+mod analyze;
+mod dump;
+mod explain;
+mod log;
+mod record;
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::launch::library;
+use crate::report::Status;
+
+const STATUSES: &str = "\
+Exit status:
+  0  nothing at or above --fail-on
+  1  findings
+  2  bad usage, or no readable trace
+  3  no findings, but the trace is incomplete
+  4  the job itself failed (run only; record exits as the job does)";
+
+/// Finds stale registrations of pinned memory, and other buffer hazards, in MPI and CUDA jobs
+#[derive(Parser)]
+#[command(name = "pinwatch", version, after_help = STATUSES)]
+enum Command {
+    /// Record a job, then report on standard error
+    Run(record::Run),
+    /// Record a job: around mpirun, or once per rank
+    Record(record::Record),
+    /// Report the hazards in a recorded trace
+    Analyze(analyze::Analyze),
+    /// List the recorded events, or the history of one address
+    Dump(dump::Dump),
+    /// Explain a rule, or mpi_leave_pinned
+    Explain(explain::Explain),
+    /// Print the path of libpinwatch.so, for LD_PRELOAD
+    Lib,
+}
+
+pub fn main() -> ExitCode {
+    log::install();
+    let outcome = match Command::parse() {
+        Command::Run(run) => run.execute(),
+        Command::Record(record) => Err(record.execute()),
+        Command::Analyze(analyze) => analyze.execute(),
+        Command::Dump(dump) => dump.execute(),
+        Command::Explain(explain) => explain.execute(),
+        Command::Lib => print_library(),
+    };
+    let status = outcome.unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        Status::Unusable
+    });
+    ExitCode::from(status as u8)
+}
+
+fn print_library() -> Result<Status> {
+    let library = library::unpack(None)?;
+    print(|out| out.write_all(&[library.as_os_str().as_bytes(), b"\n"].concat()))?;
+    Ok(Status::Passed)
+}
+
+/// Writes to standard output. A reader that stops early, as `head` does, is no error.
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}

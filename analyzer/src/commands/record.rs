@@ -1,0 +1,74 @@
+//! `pinwatch record` and `pinwatch run`.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+
+use anyhow::Result;
+
+use super::analyze::{Reporting, Stream};
+use crate::launch::Job;
+use crate::report::{Report, Status};
+use crate::runs::Selection;
+
+#[derive(clap::Args)]
+pub struct Record {
+    /// Keep the traces in a new run-* directory under DIR [default: pinwatch-trace]
+    #[arg(short = 'o', long = "dir", value_name = "DIR")]
+    directory: Option<PathBuf>,
+    /// The job, such as `mpirun -n 2 ./app`
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    reporting: Reporting,
+    #[command(flatten)]
+    record: Record,
+}
+
+impl Record {
+    /// Returns only if the job could not be started.
+    pub fn execute(self) -> anyhow::Error {
+        self.prepare().exec()
+    }
+
+    fn prepare(&self) -> Job {
+        Job::prepare(&self.command, self.directory.as_deref(), &[])
+    }
+}
+
+impl Run {
+    pub fn execute(self) -> Result<Status> {
+        self.reporting.check()?;
+        let mut job = self.record.prepare();
+        let status = job.wait()?;
+        let analyze = |run: PathBuf| {
+            let mut report = self.reporting.analyze(&Selection::find(&run, false)?)?;
+            let here = std::env::current_dir().unwrap_or_default();
+            report.notes.push(format!(
+                "the trace is in {}",
+                run.strip_prefix(here).unwrap_or(&run).display()
+            ));
+            anyhow::Ok(report)
+        };
+        let report = job.run.and_then(|run| analyze(run).map_err(|error| format!("{error:#}")));
+        let report =
+            Report { job_failure: failure(status), ..report.unwrap_or_else(Report::of_nothing) };
+        self.reporting.deliver(&report, Stream::Error)
+    }
+}
+
+fn failure(status: ExitStatus) -> Option<String> {
+    match (status.code(), status.signal()) {
+        (Some(0), _) => None,
+        (_, Some(signal)) => {
+            let name = signal_hook::low_level::signal_name(signal).unwrap_or("unnamed");
+            Some(format!("the job was ended by signal {signal} ({name})"))
+        }
+        (code, None) => Some(format!("the job failed with exit status {}", code.unwrap_or(-1))),
+    }
+}

@@ -1,0 +1,144 @@
+//! One hazard, with its story and its cures. Every output format is made from this.
+
+use serde::{Deserialize, Serialize};
+
+use crate::symbols::Location;
+
+/// A finding lists no more addresses and further uses than this.
+const MAX_LISTED: usize = 32;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// This run was unharmed, but another stack or a longer run would not be.
+    #[default]
+    Latent,
+    /// One link of the chain could not be observed.
+    Likely,
+    /// The trace shows the faulty use.
+    Confirmed,
+}
+
+impl Level {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Latent => "latent",
+            Self::Likely => "likely",
+            Self::Confirmed => "confirmed",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub rule: String,
+    pub level: Level,
+    pub job: String,
+    pub ranks: Vec<u32>,
+    pub count: u64,
+    pub message: String,
+    /// What the trace shows.
+    pub evidence: String,
+    /// What it does not show, unless the finding is confirmed.
+    pub missing_link: Option<String>,
+    pub cause: String,
+    /// Whether the program or a library is to blame.
+    pub fault: String,
+    pub fixes: Vec<String>,
+    /// The variables among the fixes, each as `NAME=VALUE`.
+    pub settings: Vec<String>,
+    pub addresses: Vec<Address>,
+    /// The story of one occurrence, in order.
+    pub events: Vec<Step>,
+    /// Other lines whose calls met the same hazard.
+    pub other_uses: Vec<Location>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub role: String,
+    /// The call that pinwatch saw.
+    pub call: String,
+    /// The name under which the user made it.
+    pub api: String,
+    pub address: Address,
+    pub length: u64,
+    /// What happened, in a few words.
+    pub label: String,
+    /// The user's own frame.
+    pub site: Option<Location>,
+    /// The text of that line.
+    pub source: Option<String>,
+    pub stack: Vec<Location>,
+    /// For a release that only a witness saw: the calls before and after it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub between: Vec<Step>,
+}
+
+/// Written in hexadecimal, since JSON's numbers are too short for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Address(pub u64);
+
+impl From<Address> for String {
+    fn from(address: Address) -> Self {
+        format!("{:#x}", address.0)
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let digits = text.trim().to_ascii_lowercase();
+        let number = u64::from_str_radix(digits.trim_start_matches("0x"), 16);
+        number.map(Self).map_err(|_| format!("{text:?} is not a hexadecimal address"))
+    }
+}
+
+impl Step {
+    /// The same for the same line, in whichever process and at whatever address.
+    pub fn identity(&self) -> String {
+        let place = match self.site.as_ref().or(self.stack.first()) {
+            Some(Location { file: Some(file), line: Some(line), .. }) => format!("{file}:{line}"),
+            Some(Location { module, offset, .. }) => format!("{module:?}+{offset:?}"),
+            None => self.between.iter().map(Self::identity).collect::<Vec<_>>().join(" "),
+        };
+        format!("{} {place}", self.api)
+    }
+}
+
+impl Finding {
+    /// Adds another occurrence of the same cause. The best proven one tells the story.
+    pub fn absorb(&mut self, mut other: Self) {
+        if other.level > self.level {
+            std::mem::swap(self, &mut other);
+        }
+        self.count = self.count.saturating_add(other.count);
+        for rank in other.ranks {
+            if let Err(place) = self.ranks.binary_search(&rank) {
+                self.ranks.insert(place, rank);
+            }
+        }
+        extend_listed(&mut self.addresses, other.addresses);
+        let line = |site: &Location| {
+            (site.file.clone(), site.line, site.line.is_none().then(|| site.offset.clone()))
+        };
+        let told = self.events.last().and_then(|step| step.site.as_ref()).map(line);
+        for site in
+            other.events.pop().and_then(|step| step.site).into_iter().chain(other.other_uses)
+        {
+            let is_new = told != Some(line(&site))
+                && !self.other_uses.iter().any(|known| line(known) == line(&site));
+            extend_listed(&mut self.other_uses, is_new.then_some(site));
+        }
+    }
+}
+
+fn extend_listed<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {
+    for item in items {
+        if list.len() < MAX_LISTED && !list.contains(&item) {
+            list.push(item);
+        }
+    }
+}

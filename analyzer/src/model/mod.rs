@@ -1,0 +1,42 @@
+//! Replays a trace, and works out which uses reached pages that had ended.
+//!
+//! An address is not memory. Each range has a generation of pages, which ends when they are
+//! released. A [`Holder`] is tied to the generation that it began in, and a [`Use`] that reaches an
+//! ended generation through a holder is what the rules judge.
+
+mod holder;
+mod live;
+mod replay;
+mod usage;
+
+use pinwatch_trace::{Record, Trace};
+use rustc_hash::FxHashSet;
+
+pub use self::holder::Holder;
+pub use self::usage::Use;
+
+pub const PAGE: u64 = 4096;
+
+/// All that the rules may ask about one process.
+#[derive(Default)]
+pub struct History<'t> {
+    /// The uses that met a holder whose memory was released or freed.
+    pub uses: Vec<Use<'t>>,
+    /// Registrations with a GPU driver that outlived their memory.
+    pub dangling: Vec<Holder<'t>>,
+    /// Network registrations of buffers in transfer, each with whether it outlasted the transfer.
+    /// One for each call stack and outcome.
+    pub buffer_registrations: Vec<(&'t Record, bool)>,
+    /// The first network registration of any kind.
+    pub first_registration: Option<&'t Record>,
+    /// The local keys that were seen in work requests.
+    pub posted_keys: FxHashSet<u32>,
+    /// So many things overlapped that the replay was given up.
+    pub is_cut_short: bool,
+}
+
+impl<'t> History<'t> {
+    pub fn of(trace: &'t Trace) -> Self {
+        replay::Replay::run(trace)
+    }
+}

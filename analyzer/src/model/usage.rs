@@ -1,0 +1,80 @@
+//! One use of an address whose memory had ended under a holder.
+
+use pinwatch_trace::{
+    Comparison, Completion, Event, MemoryKind, Record, Route, Run, Span, Transfer,
+};
+
+use super::Holder;
+
+#[derive(Debug)]
+pub struct Use<'t> {
+    /// A transfer, a refused registration, or a work request that no transfer explains.
+    pub record: &'t Record,
+    /// The block that held the address at the time.
+    pub allocation: Option<&'t Record>,
+    /// The registrations over it whose memory had ended, oldest first.
+    pub stale: Vec<Holder<'t>>,
+    /// The same for buffers that had been transferred before.
+    pub earlier_buffers: Vec<Holder<'t>>,
+    /// The registrations over it that hold today's pages, also those made during the use.
+    pub fresh: Vec<&'t Record>,
+    /// The work requests that named part of it meanwhile.
+    pub work_requests: Vec<&'t Record>,
+    pub completion: Option<&'t Record>,
+    /// Which of its bytes it touches, if not all.
+    pub(super) layout: Option<&'t [Run]>,
+}
+
+impl Use<'_> {
+    pub fn transfer(&self) -> Option<Transfer> {
+        if let Event::Transfer(transfer) = self.record.event { Some(transfer) } else { None }
+    }
+
+    pub fn outcome(&self) -> Option<Completion> {
+        if let Event::Completion(outcome) = self.completion?.event { Some(outcome) } else { None }
+    }
+
+    /// How many bytes a receive really got.
+    pub fn received(&self) -> Option<u64> {
+        self.record.tallies.received.checked_sub(1)
+    }
+
+    /// The size by which a stack chooses between copying the message and moving it in place.
+    pub fn message_bytes(&self) -> u64 {
+        let room = self.transfer().map_or(self.record.span.len(), |it| it.largest_message);
+        self.received().map_or(room, |received| received.min(room))
+    }
+
+    /// From the first byte that it touches to the last.
+    pub fn span(&self) -> Span {
+        match (self.received(), self.layout) {
+            (Some(bytes), None) => {
+                self.record.span.intersection(Span::new(self.record.span.start, bytes))
+            }
+            _ => self.record.span,
+        }
+    }
+
+    pub fn touches(&self, span: Span) -> bool {
+        let (part, origin) = (self.span().intersection(span), self.record.span.start);
+        !part.is_empty()
+            && self.layout.is_none_or(|runs| {
+                runs.iter().any(|run| run.touches(Span::new(part.start - origin, part.len())))
+            })
+    }
+
+    /// Whether the released pages may be back, as when the same file is mapped again.
+    pub fn may_have_the_same_pages(&self, route: Route) -> bool {
+        let is_file = |block: &Record| matches!(block.event, Event::Allocation(it) if it.kind == MemoryKind::File);
+        matches!(
+            route,
+            Route::Unmap | Route::Overlay | Route::Detach | Route::Remap | Route::RemapOver
+        ) && self.allocation.is_none_or(is_file)
+            && self.outcome().is_some_and(|outcome| outcome.comparison == Comparison::Same)
+    }
+
+    /// How many times this happened.
+    pub fn count(&self) -> u64 {
+        self.record.tallies.weight + self.record.tallies.started.saturating_sub(1)
+    }
+}

@@ -1,0 +1,78 @@
+//! The lines that say what ran and what was found, for the formats that people read.
+
+use std::collections::BTreeSet;
+
+use crate::finding::Level;
+use crate::report::{CacheState, Process, Report};
+use crate::words::{self, counted};
+
+/// A heading for each job, and what is known of its processes. What all share is said once.
+pub fn jobs(report: &Report) -> Vec<(String, Vec<String>)> {
+    report.processes.chunk_by(|a, b| a.job == b.job).map(job).collect()
+}
+
+fn job(processes: &[Process]) -> (String, Vec<String>) {
+    let distinct = |of: fn(&Process) -> &str| processes.iter().map(of).collect::<BTreeSet<_>>();
+    let heading = format!(
+        "job {}: {} of {} on {}",
+        processes[0].job,
+        counted(processes.len() as u64, "process"),
+        words::list_at_most(3, distinct(|it| it.program.rsplit('/').next().unwrap_or_default())),
+        words::list_at_most(3, distinct(|it| &it.host)),
+    );
+    let mut lines: Vec<(String, Vec<u32>)> = Vec::new();
+    for process in processes {
+        for line in describe(process) {
+            match lines.iter_mut().find(|(known, _)| *known == line) {
+                Some((_, ranks)) => ranks.push(process.rank),
+                None => lines.push((line, vec![process.rank])),
+            }
+        }
+    }
+    let qualify = |(line, ranks): (String, Vec<u32>)| match ranks.len() == processes.len() {
+        true => line,
+        false => format!("{line} [{}]", words::ranks(&ranks)),
+    };
+    (heading, lines.into_iter().map(qualify).collect())
+}
+
+fn describe(process: &Process) -> impl Iterator<Item = String> {
+    let cache = match process.cache {
+        CacheState::None => "none",
+        CacheState::Off => "off",
+        CacheState::On => "on",
+    };
+    let stack = process.mpi.as_ref().zip(process.transport.as_ref());
+    let lines = [
+        stack
+            .map(|(mpi, transport)| format!("{mpi} over {transport}; registration cache: {cache}")),
+        process
+            .leave_pinned
+            .as_ref()
+            .map(|it| format!("mpi_leave_pinned = {}, from {}", it.value, it.source)),
+        (!process.finished && process.forked_from.is_none()).then(|| {
+            "did not reach its end: it was killed, crashed or is still running".to_owned()
+        }),
+    ];
+    lines
+        .into_iter()
+        .flatten()
+        .chain(process.blind_spots.iter().map(|spot| format!("blind spot: {spot}")))
+}
+
+/// The last line of a report. It never calls an incomplete trace clean.
+pub fn verdict(report: &Report) -> String {
+    let at = |level: Level| {
+        let count = report.findings.iter().filter(|finding| finding.level == level).count();
+        (count > 0).then(|| format!("{count} {}", level.name()))
+    };
+    let levels: Vec<_> =
+        [Level::Confirmed, Level::Likely, Level::Latent].into_iter().filter_map(at).collect();
+    let found = match report.findings.len() as u64 {
+        0 => "no findings".to_owned(),
+        count => format!("{} ({})", counted(count, "finding"), levels.join(", ")),
+    };
+    let stack = report.judged_as.as_ref().map_or(String::new(), |it| format!(", judged as {it}"));
+    let caveat = if report.complete { "" } else { ", but the trace is incomplete" };
+    format!("{found}{stack}{caveat}")
+}

@@ -1,0 +1,145 @@
+//! A report for a terminal, in the manner of a compiler's errors.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::Path;
+
+use annotate_snippets::{AnnotationKind, Element, Group, Level as Severity, Renderer, Snippet};
+
+use super::overview;
+use crate::finding::{Finding, Level, Step};
+use crate::report::Report;
+use crate::symbols::Location;
+use crate::words::{self, printable};
+
+const WIDTH: usize = 100;
+/// How many callers of the user's own frame are shown.
+const CALLERS: usize = 2;
+
+pub fn write(out: &mut dyn Write, report: &Report, colour: bool) -> io::Result<()> {
+    let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+    let has_several_jobs = report.processes.iter().any(|it| it.job != report.processes[0].job);
+    for finding in &report.findings {
+        writeln!(out, "{}\n", renderer.render(&groups(finding, has_several_jobs)))?;
+    }
+    for (heading, lines) in overview::jobs(report) {
+        writeln!(out, "{}", printable(&heading))?;
+        lines.iter().try_for_each(|line| paragraph(out, "  ", line))?;
+    }
+    report.notes.iter().try_for_each(|note| paragraph(out, "note: ", note))?;
+    report.incomplete.iter().try_for_each(|gap| paragraph(out, "incomplete: ", gap))?;
+    writeln!(out, "pinwatch: {}", printable(&overview::verdict(report)))?;
+    report.job_failure.iter().try_for_each(|failure| writeln!(out, "pinwatch: {failure}"))
+}
+
+fn paragraph(out: &mut dyn Write, lead: &str, text: &str) -> io::Result<()> {
+    let indent = " ".repeat(lead.len().max(4));
+    writeln!(
+        out,
+        "{}",
+        textwrap::fill(
+            &printable(text),
+            wrapping(WIDTH).initial_indent(lead).subsequent_indent(&indent)
+        )
+    )
+}
+
+/// Paths and settings stay whole, so that they can be copied.
+fn wrapping(width: usize) -> textwrap::Options<'static> {
+    textwrap::Options::new(width)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+}
+
+fn remark(severity: Severity<'static>, name: &'static str, text: &str) -> Element<'static> {
+    let text = textwrap::fill(&printable(text), wrapping(WIDTH - name.len() - 8));
+    severity.with_name(name).message(text).into()
+}
+
+fn groups(finding: &Finding, name_job: bool) -> Vec<Group<'static>> {
+    let severity = if finding.level == Level::Latent { Severity::WARNING } else { Severity::ERROR };
+    let title = severity
+        .with_name(finding.level.name())
+        .primary_title(printable(&finding.message).into_owned());
+    let job = if name_job { format!(" of job {}", finding.job) } else { String::new() };
+    let extent = format!(
+        "{} in {}{job}",
+        words::counted(finding.count, "time"),
+        words::ranks(&finding.ranks)
+    );
+    let mut groups =
+        vec![title.id(finding.rule.clone()).element(remark(Severity::NOTE, "seen", &extent))];
+    groups.extend((1..).zip(&finding.events).map(|(number, step)| step_group(number, step)));
+
+    let others = finding.other_uses.iter().map(place);
+    let others = (!finding.other_uses.is_empty()).then(|| words::list_at_most(4, others));
+    let remarks = [
+        ("also at", others.as_ref()),
+        ("evidence", Some(&finding.evidence)),
+        ("not seen", finding.missing_link.as_ref()),
+        ("cause", Some(&finding.cause)),
+        ("fault", Some(&finding.fault)),
+    ];
+    let remarks =
+        remarks.into_iter().filter_map(|(name, text)| Some(remark(Severity::NOTE, name, text?)));
+    let fixes = finding.fixes.iter().map(|fix| remark(Severity::HELP, "cure", fix));
+    let more = remark(Severity::HELP, "more", &format!("pinwatch explain {}", finding.rule));
+    let last = groups.pop().expect("the title is there");
+    groups.push(last.elements(remarks.chain(fixes).chain([more])));
+    groups
+}
+
+fn step_group(number: usize, step: &Step) -> Group<'static> {
+    let title = Severity::NOTE
+        .with_name(format!("step {number}"))
+        .secondary_title(printable(&step.label).into_owned());
+    let between = step.between.iter().filter_map(|bound| show(bound, Some(&bound.label)));
+    title.elements(show(step, None).into_iter().chain(between))
+}
+
+/// The step's source line if that is at hand, and otherwise its place.
+fn show(step: &Step, label: Option<&str>) -> Option<Element<'static>> {
+    let site = step.site.as_ref().or(step.stack.first())?;
+    let callers = step.stack.iter().skip_while(|frame| *frame != site).skip(1);
+    let callers = callers
+        .take_while(|frame| frame.line.is_some() && site.function.as_deref() != Some("main"));
+    let mut from = String::new();
+    for caller in callers.take(CALLERS) {
+        let file =
+            Path::new(caller.file.as_deref().unwrap_or_default()).file_name().unwrap_or_default();
+        from += &format!(", from {}:{}", file.display(), caller.line.unwrap_or(0));
+        if caller.function.as_deref() == Some("main") {
+            break;
+        }
+    }
+    let lead = label.map_or(String::new(), |label| format!("{label}, "));
+    let (Some(source), Some(file), Some(line)) = (&step.source, &site.file, site.line) else {
+        return Some(remark(Severity::NOTE, "at", &format!("{lead}{}{from}", place(site))));
+    };
+    let source = printable(&source.replace('\t', "    ")).into_owned();
+    let label = format!("{lead}in {}{from}", site.function.as_deref().unwrap_or("?"));
+    let annotation = AnnotationKind::Primary
+        .span(call_in(&source, &step.api))
+        .label(printable(&label).into_owned());
+    let path = printable(&relative(file)).into_owned();
+    Some(Snippet::source(source).line_start(line as usize).path(path).annotation(annotation).into())
+}
+
+/// The name of the call within its line, or else all of the line.
+fn call_in(source: &str, api: &str) -> Range<usize> {
+    let code = source.len() - source.trim_start().len()
+        ..source.trim_end().len().max(source.len() - source.trim_start().len());
+    let found = source.to_ascii_lowercase().find(&api.to_ascii_lowercase());
+    found.map_or(code, |start| start..start + api.len())
+}
+
+fn place(site: &Location) -> String {
+    Location { file: site.file.as_deref().map(relative), ..site.clone() }.to_string()
+}
+
+fn relative(file: &str) -> String {
+    let inside = std::env::current_dir()
+        .ok()
+        .and_then(|here| Some(Path::new(file).strip_prefix(here).ok()?.to_str()?.to_owned()));
+    inside.unwrap_or_else(|| file.to_owned())
+}

@@ -1,0 +1,85 @@
+//! The result of an analysis.
+
+use serde::{Deserialize, Serialize};
+
+use crate::finding::{Finding, Level};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub schema: u32,
+    pub complete: bool,
+    /// Each reason why the trace cannot vouch for the whole run.
+    pub incomplete: Vec<String>,
+    pub notes: Vec<String>,
+    /// The stack that `--as` named.
+    pub judged_as: Option<String>,
+    /// How the job failed, where `run` saw that.
+    pub job_failure: Option<String>,
+    pub processes: Vec<Process>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Process {
+    pub job: String,
+    pub rank: u32,
+    pub host: String,
+    pub pid: u32,
+    pub program: String,
+    /// The pid of the traced process that forked this one, whose rank it is listed under.
+    pub forked_from: Option<u32>,
+    pub mpi: Option<String>,
+    pub transport: Option<String>,
+    pub cache: CacheState,
+    pub leave_pinned: Option<LeavePinned>,
+    /// Whether it got to the end of MPI or of the program.
+    pub finished: bool,
+    pub blind_spots: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CacheState {
+    /// Nothing was registered with a network.
+    #[default]
+    None,
+    Off,
+    On,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeavePinned {
+    pub value: i32,
+    pub source: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Passed = 0,
+    Findings = 1,
+    Unusable = 2,
+    Incomplete = 3,
+    JobFailed = 4,
+}
+
+impl Report {
+    /// The report on a job of which there is no trace.
+    pub fn of_nothing(reason: String) -> Self {
+        Self { schema: SCHEMA, incomplete: vec![reason], ..Self::default() }
+    }
+
+    pub fn status(&self, fail_on: Option<Level>) -> Status {
+        let fails = |finding: &Finding| fail_on.is_some_and(|level| finding.level >= level);
+        if self.job_failure.is_some() {
+            Status::JobFailed
+        } else if self.findings.iter().any(fails) {
+            Status::Findings
+        } else if self.complete {
+            Status::Passed
+        } else {
+            Status::Incomplete
+        }
+    }
+}

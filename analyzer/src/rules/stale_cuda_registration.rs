@@ -1,0 +1,155 @@
+//! Memory that was released while the GPU driver still had it registered.
+
+use pinwatch_trace::{Event, Gauge, Pinner, Span};
+
+use super::{Candidate, Context, Rule};
+use crate::finding::{Finding, Level};
+use crate::model::{Holder, Use};
+
+pub static RULE: Rule = Rule {
+    name: "stale-cuda-registration",
+    summary: "Memory was released while it was still registered with CUDA.",
+    explanation: "\
+cudaHostRegister pins the pages that are at an address now. The driver does not hear of free or
+munmap, so when new memory gets that address, a copy still goes to the old pages and reports
+success. Registering the new memory fails with error 712.
+
+## Example
+
+    buffer = mmap(...);
+    cudaHostRegister(buffer, bytes, 0);
+    munmap(buffer, bytes);                   // still registered
+    buffer = mmap(...);                      // the same address, other pages
+    cudaMemcpy(device, buffer, bytes, ...);  // copies the old bytes
+
+## Cure
+
+Call cudaHostUnregister, with the address that was registered, before the memory is released.
+
+## Levels
+
+- confirmed: a copy began inside the stale registration, or the driver refused a new one.
+- likely: the same for an upload of up to 24 KiB, which the driver may take from the new pages.
+- latent: the address was not used again, but the program went on copying.
+
+## Blind spots
+
+A kernel that reads the memory in place is not seen. Neither is a registration that was never
+used again and whose pages were released around libc.
+",
+    check,
+};
+
+/// On an idle stream, the driver copies a plain upload of up to this size through the CPU.
+const INLINE_UPLOAD_BYTES: u64 = 24 << 10;
+
+fn check(context: &Context) -> Vec<Candidate> {
+    let used = context
+        .history
+        .uses
+        .iter()
+        .filter_map(|usage| usage.stale.iter().find_map(|holder| used(context, usage, holder)));
+    // A registration that was used is told as that.
+    let is_used = |holder: &&Holder| {
+        let uses = &context.history.uses;
+        let later = &uses[uses.partition_point(|usage| usage.record.seq < holder.record.seq)..];
+        later
+            .iter()
+            .take(1024)
+            .any(|usage| usage.stale.iter().any(|it| it.record.seq == holder.record.seq))
+    };
+    let unused = context.history.dangling.iter().filter(|holder| !is_used(holder));
+    used.chain(unused.filter_map(|holder| left_behind(context, holder))).collect()
+}
+
+fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate> {
+    holder.registration().filter(|registration| registration.pinner == Pinner::GpuDriver)?;
+    let span = usage.record.span;
+    let released = holder.release_of(span);
+    if let Event::Refusal(refusal) = usage.record.event {
+        let story =
+            context.stale_story(holder, released.map(|it| it.0).or(holder.free)?, Some(usage));
+        let finding = Finding {
+            level: Level::Confirmed,
+            message: format!(
+                "{} failed, because the memory that had this address is still registered",
+                story.api("use")
+            ),
+            evidence: format!("the driver returned error {}", { refusal.error }),
+            ..story
+        };
+        return Some(blame(finding, holder));
+    }
+    // The driver goes by a copy's first byte.
+    let ((record, release), transfer) = (released?, usage.transfer()?);
+    if !holder.record.span.contains(Span::new(span.start, 1))
+        || usage.may_have_the_same_pages(release.route)
+    {
+        return None;
+    }
+    let story = context.stale_story(holder, record, Some(usage));
+    let error = usage.outcome().map_or(0, |outcome| outcome.error);
+    let is_plain = !context.trace.catalog.call(usage.record.site.call).contains(['2', '3']);
+    let may_be_inline =
+        error == 0 && is_plain && !transfer.access.writes() && span.len() <= INLINE_UPLOAD_BYTES;
+    let finding = Finding {
+        level: if may_be_inline { Level::Likely } else { Level::Confirmed },
+        message: format!(
+            "{} went through a stale CUDA registration, to pages that had been released",
+            story.api("use")
+        ),
+        evidence: match error {
+            0 => {
+                "the copy began inside the old registration, and the driver reported success".into()
+            }
+            _ => {
+                format!("the copy began inside the old registration, and failed with error {error}")
+            }
+        },
+        missing_link: may_be_inline.then(|| {
+            "the driver takes so small an upload from the new pages if its stream is idle".into()
+        }),
+        ..story
+    };
+    Some(blame(finding, holder))
+}
+
+/// Frees during teardown are harmless, so the program must have gone on copying.
+fn left_behind(context: &Context, holder: &Holder) -> Option<Candidate> {
+    let release = holder.releases.first().copied().or(holder.free)?;
+    (release.seq..holder.ended()).contains(&context.trace.gauge(Gauge::LastGpuCopy)).then(|| {
+        let story = context.stale_story(holder, release, None);
+        let finding = Finding {
+            level: Level::Latent,
+            message: format!(
+                "{} released memory that is still registered with CUDA",
+                story.api("release")
+            ),
+            evidence: "the registration was never ended, and the program went on copying".into(),
+            missing_link: Some("no copy used this address again, so this run was unharmed".into()),
+            ..story
+        };
+        blame(finding, holder)
+    })
+}
+
+fn blame(finding: Finding, holder: &Holder) -> Candidate {
+    let (release, registration) = (finding.api("release"), finding.api("registration"));
+    let cause = format!(
+        "the driver does not hear of {release}, so it kept the pages that {registration} had pinned"
+    );
+    let (fault, fix) = if holder.registration().is_some_and(|it| it.mpi_call != 0) {
+        (
+            format!(
+                "the MPI library's: it registered the program's buffer with CUDA inside {registration}, and missed its release"
+            ),
+            "allocate the buffer once and keep it, or take it from cudaHostAlloc, which MPI need not register and nobody need cudaHostUnregister",
+        )
+    } else {
+        (
+            "the program's: memory must be unregistered before it is released".to_owned(),
+            "call cudaHostUnregister, with the address that was registered, before releasing the memory",
+        )
+    };
+    Candidate::new(Finding { cause, fault, fixes: vec![fix.into()], ..finding }, "release")
+}

@@ -1,0 +1,314 @@
+//! A transfer through a network registration whose pages were released.
+
+use pinwatch_trace::{Comparison, Event, Record, Release, Route, Span, facts};
+
+use super::{Candidate, Context, Rule};
+use crate::caches::{Cache, Family};
+use crate::finding::{Finding, Level};
+use crate::model::{Holder, PAGE, Use};
+use crate::peers::{Question, RemoteAccess};
+use crate::report::CacheState;
+use crate::{cures, setup, words};
+
+pub static RULE: Rule = Rule {
+    name: "stale-registration",
+    summary: "A transfer went through a network registration whose pages had been released.",
+    explanation: "\
+An RDMA adapter moves bytes to and from pages that were registered with it. That is slow to set
+up, so MPI libraries cache registrations by address, and rely on hooks to hear when memory is
+released. If a release escapes the hooks and the address comes back, the next transfer moves the
+old pages: a send delivers old data, and a receive leaves its buffer unwritten. No call fails.
+
+## Example
+
+    cudaHostAlloc(&halo, bytes, 0);
+    MPI_Send(halo, ...);              // registered, and the registration is kept
+    cudaFreeHost(halo);               // the cache may not hear this
+    cudaHostAlloc(&halo, bytes, 0);   // the same address, other pages
+    MPI_Send(halo, ...);              // sends the old pages
+
+## Cure
+
+Allocate the buffer once, at its largest size. Or take it from posix_memalign, pin it with
+cudaHostRegister, and call cudaHostUnregister before free, which every cache hears.
+
+With no rebuild, turn the cache off. The finding names the setting for your stack:
+OMPI_MCA_mpi_leave_pinned=0, UCX_RCACHE_ENABLE=n or FI_MR_CACHE_MAX_COUNT=0.
+
+## Levels
+
+- confirmed: a work request carried the stale key, or a receive was seen to miss its buffer.
+- likely: the registration outlived its pages and the transfer, and the message was too large to
+  be copied, but the adapter's work was hidden. Also every finding that `--as` adds.
+- latent: no cache held the buffer in this run, but more than 12 KiB were transferred, released by
+  a CUDA call or around libc, and transferred again. `analyze --as STACK` judges it for a stack.
+
+## Blind spots
+
+A release that bypasses libc is noticed by sampling the first and last page of a buffer, so one
+that spares both, or after which they hold the same bytes, is missed.
+",
+    check,
+};
+
+/// Below this, no stack is taken to be at risk.
+const LATENT_BYTES: u64 = 12 << 10;
+
+fn check(context: &Context) -> Vec<Candidate> {
+    let slingshot =
+        context.trace.catalog.fact(facts::SLINGSHOT).filter(|_| context.cache == CacheState::On);
+    let unobserved = slingshot.map(|_| setup::cache_of(&context.trace.catalog, Family::Libfabric));
+    let judge = |usage: &Use| {
+        let observed = usage.stale.iter().filter_map(|holder| observed(context, usage, holder));
+        let observed = observed.max_by_key(|it| {
+            (it.finding.level, it.question.as_ref().map(|it| it.stands_unanswered))
+        });
+        let imagined = match context.assumed.or(unobserved.as_ref()) {
+            Some(cache) => on_another_stack(context, usage, cache),
+            None => latent(context, usage).filter(|_| observed.is_none()),
+        };
+        observed.into_iter().chain(imagined)
+    };
+    context.history.uses.iter().flat_map(judge).collect()
+}
+
+/// The use met a real registration whose pages were gone.
+fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate> {
+    let (catalog, registration) = (&context.trace.catalog, holder.registration()?);
+    let (record, release) = holder.release_of(usage.span())?;
+    if registration.pinner != pinwatch_trace::Pinner::Network
+        || usage.may_have_the_same_pages(release.route)
+    {
+        return None;
+    }
+    let cache = setup::cache_behind(catalog, holder.record);
+    let tell = |level, evidence: String, missing_link: Option<&str>| {
+        let story = context.stale_story(holder, record, Some(usage));
+        let blamed = match &cache {
+            Some(cache) => blame_cache(story, release, cache, Some(context)),
+            None => blame_owner(story),
+        };
+        let message = format!(
+            "{} went through a stale registration, to pages that had been released",
+            blamed.api("use")
+        );
+        let missing_link = missing_link.map(String::from);
+        Candidate::new(Finding { level, message, evidence, missing_link, ..blamed }, "release")
+    };
+    let has_key = |work: &Record| matches!(work.event, Event::WorkRequest(it) if it.local_key == registration.local_key);
+    if usage
+        .work_requests
+        .iter()
+        .any(|work| has_key(work) && holder.release_of(work.span).is_some())
+    {
+        let key = registration.local_key;
+        return Some(tell(
+            Level::Confirmed,
+            format!("the adapter was given the stale registration's key, {key:#x}"),
+            None,
+        ));
+    }
+
+    // A cache deregisters lazily, inside the very call that would have used the registration.
+    let (transfer, cache) = (usage.transfer()?, cache.as_ref()?);
+    let finished = usage.completion.map_or(u64::MAX, |completion| completion.seq);
+    if holder.ended() < finished || !usage.touches(record.span) {
+        return None;
+    }
+    let is_heard = match setup::listened_hooks(catalog, cache.family) {
+        Some(hooks) => holder.heard.contains(&hooks),
+        None => false,
+    };
+    let is_in_place = transfer.direct && usage.message_bytes() > cache.copy_threshold();
+    let mut is_likely = is_in_place && !is_heard && !is_superseded(usage, holder);
+    match usage.outcome() {
+        Some(outcome) if transfer.access.writes() => {
+            let missed_buffer =
+                outcome.comparison == Comparison::Differs && usage.received().is_some();
+            if outcome.wrote_new_pages && !outcome.wrote_old_pages {
+                is_likely = false;
+            } else if is_likely && (outcome.wrote_old_pages || missed_buffer) {
+                let evidence = "a page witness shows that the message went to the old pages, not to the buffer";
+                return Some(tell(Level::Confirmed, evidence.into(), None));
+            }
+        }
+        Some(_) => {}
+        // The job died before the cache could act on what it may have heard.
+        None => {
+            is_likely &= !cache.hears.contains(&release.route)
+                || setup::listened_hooks(catalog, cache.family).is_some()
+        }
+    }
+    let evidence = format!(
+        "the registration outlived its pages, nothing replaced it, and {} are too many to be copied",
+        words::bytes(usage.message_bytes())
+    );
+    let missing_link = "no work request was seen for this transfer, so it may have gone another way, such as shared memory";
+    let Span { start, end } = usage.record.span;
+    let until = usage.completion.map_or(u64::MAX, |completion| completion.time);
+    let question = Question {
+        access: RemoteAccess {
+            key: registration.remote_key,
+            addresses: (start, end),
+            times: (usage.record.time, until),
+        },
+        is_plausible: is_likely,
+        is_key_visible: context.history.posted_keys.contains(&{ registration.local_key }),
+        has_ended: usage.completion.is_some(),
+        stands_unanswered: is_likely,
+    };
+    Some(Candidate {
+        question: Some(question),
+        ..tell(Level::Likely, evidence, Some(missing_link))
+    })
+}
+
+/// Whether newer registrations with the same adapter cover the buffer.
+fn is_superseded(usage: &Use, holder: &Holder) -> bool {
+    let domain = |record: &Record| match record.event {
+        Event::Registration(registration) => Some((registration.pinner, registration.domain)),
+        _ => None,
+    };
+    let newer = usage.fresh.iter().filter(|fresh| domain(fresh) == domain(holder.record));
+    usage.span().inner_pages(PAGE).is_covered_by(newer.map(|fresh| fresh.span))
+}
+
+/// The release under an earlier buffer, if both that and this use are `larger` than a size.
+fn reuse<'t>(usage: &Use, buffer: &Holder<'t>, larger: u64) -> Option<(&'t Record, Release)> {
+    let (record, release) = buffer.release_of(usage.span())?;
+    let was_large =
+        matches!(buffer.record.event, Event::Transfer(it) if it.largest_message > larger);
+    let is_large = usage.transfer()?.direct && usage.message_bytes() > larger;
+    (was_large
+        && is_large
+        && usage.touches(record.span)
+        && !usage.may_have_the_same_pages(release.route))
+    .then_some((record, release))
+}
+
+/// Judges the use as if `cache` had registered every buffer.
+fn on_another_stack(context: &Context, usage: &Use, cache: &Cache) -> Option<Candidate> {
+    usage.earlier_buffers.iter().find_map(|buffer| {
+        let (record, release) = reuse(usage, buffer, cache.copy_threshold())?;
+        let is_heard = buffer.release_events().any(|(_, release)| cache.hears.contains(&release.route));
+        // A buffer that outgrows the registration gets a new one.
+        if is_heard || !buffer.record.span.outer_pages(PAGE).contains(usage.span()) {
+            return None;
+        }
+        let story = blame_cache(context.stale_story(buffer, record, Some(usage)), release, cache, None);
+        let finding = Finding {
+            level: Level::Likely,
+            message: format!("on {}, {} would go through a stale registration", cache.title, story.api("use")),
+            evidence: "the buffer fits inside an earlier one whose pages were released, and neither is small enough to be copied".into(),
+            missing_link: Some(format!("no registration by {} was observed: this rests on what its hooks are known to hear", cache.title)),
+            ..story
+        };
+        Some(Candidate::new(finding, "release"))
+    })
+}
+
+fn latent(context: &Context, usage: &Use) -> Option<Candidate> {
+    let unregistered =
+        |buffer: &&Holder| !buffer.was_registered && context.cache != CacheState::Off;
+    usage.earlier_buffers.iter().rev().filter(unregistered).find_map(|buffer| {
+        let (record, release) = reuse(usage, buffer, LATENT_BYTES)?;
+        let is_unhooked = matches!(release.route, Route::Unseen | Route::File | Route::RemapOver | Route::DiscardLocked);
+        if !is_unhooked && !release.by_driver {
+            return None;
+        }
+        let story = context.stale_story(buffer, record, Some(usage));
+        let deaf: Vec<&str> = Cache::names()
+            .filter(|name| Cache::named(name).is_some_and(|cache| buffer.release_events().all(|(_, it)| !cache.hears.contains(&it.route))))
+            .collect();
+        let who = match deaf.len() {
+            0 => "the known caches hear that, but another driver version or size may go another way".to_owned(),
+            _ if is_unhooked => "no cache that relies on hooks hears that".to_owned(),
+            _ => format!("these stacks do not hear that: {}", deaf.join(", ")),
+        };
+        let finding = Finding {
+            level: Level::Latent,
+            message: format!(
+                "{} reused an address whose pages {} had released; `--as STACK` tells whether a stack would move the old ones",
+                story.api("use"),
+                story.api("release")
+            ),
+            evidence: "the address was transferred before and after its pages were released".into(),
+            missing_link: Some("no registration cache held this buffer, so this run was unharmed".into()),
+            cause: format!("{}; {who}", how_released(&story, release)),
+            fault: "the program's calls are legal; a cache that misses the release would be at fault".into(),
+            fixes: [code_cures(release), vec![format!("judge this trace for your cluster: pinwatch analyze DIR --as {}", deaf.first().unwrap_or(&"ucx"))]].concat(),
+            ..story
+        };
+        Some(Candidate::new(finding, "release"))
+    })
+}
+
+fn how_released(story: &Finding, release: Release) -> String {
+    let how = match release.route {
+        Route::Unmap => "by unmapping them",
+        Route::Overlay => "by laying a fixed mapping over them",
+        Route::Discard => "by discarding them with madvise",
+        Route::DiscardLocked => "with MADV_DONTNEED_LOCKED",
+        Route::Remap => "by moving them with mremap",
+        Route::RemapOver => "by moving other pages over them with mremap",
+        Route::Detach => "by detaching their segment",
+        Route::Heap => "by giving heap memory back to the kernel",
+        Route::File => "by cutting them out of their file, which unmaps nothing",
+        Route::Unseen => "by a route that bypasses libc, such as a raw system call",
+    };
+    format!("{} released the pages {how}", story.api("release"))
+}
+
+/// `observed` is the process, if it really ran with that cache.
+fn blame_cache(
+    story: Finding,
+    release: Release,
+    cache: &Cache,
+    observed: Option<&Context>,
+) -> Finding {
+    let (how, title) = (how_released(&story, release), &cache.title);
+    let (cause, fault) = if cache.hears.contains(&release.route) {
+        (
+            format!(
+                "{how}. The hooks of {title} should hear that, yet its cache kept the registration"
+            ),
+            "a library's: the hooks were displaced by another library's, or a component promised to forward releases and did not",
+        )
+    } else {
+        (
+            format!(
+                "{how}. The hooks of {title} do not hear that, so its cache keeps the registration"
+            ),
+            "a library's: the program's calls are legal, and the cache assumes that it hears of every release",
+        )
+    };
+    let cure = cures::turn_off(cache, observed.map(|context| &context.trace.catalog));
+    let fixes = [vec![cure.advice], code_cures(release)].concat();
+    Finding { cause, fault: fault.into(), fixes, settings: cure.settings, ..story }
+}
+
+/// For a registration that no cache made.
+fn blame_owner(story: Finding) -> Finding {
+    Finding {
+        cause: format!("{} released the pages while they were still registered", story.api("release")),
+        fault: "the program's, or that of the library that registered the memory: no cache of MPI's was involved".into(),
+        fixes: vec!["deregister the memory (ibv_dereg_mr, ncclCommDeregister) before releasing it".into()],
+        ..story
+    }
+}
+
+fn code_cures(release: Release) -> Vec<String> {
+    let other = match release.route {
+        _ if release.by_driver => {
+            "or take it from posix_memalign, pin it with cudaHostRegister, and call cudaHostUnregister before free"
+        }
+        Route::File => {
+            "or unmap the buffer before its file loses the pages, and map it again afterwards"
+        }
+        Route::Unmap | Route::Heap => "or remove the other library that hooks memory calls",
+        _ => "or release it with libc's munmap or free, which caches hear",
+    };
+    vec![format!(
+        "in the code: allocate the buffer once, at its largest size, and keep it; {other}"
+    )]
+}

@@ -1,0 +1,104 @@
+//! Turns records into the steps of a finding.
+
+use pinwatch_trace::{Event, Record, Site, Span};
+
+use super::Context;
+use crate::finding::{Address, Finding, Step};
+use crate::model::{Holder, Use};
+use crate::words;
+
+impl Context<'_> {
+    /// Labelled as "CALL `verb` SIZE at ADDRESS".
+    pub(super) fn step(&self, role: &str, verb: &str, record: &Record) -> Step {
+        let (span, mut step) = (record.span, self.step_at(role, record.site, record.span));
+        let what = format!("{} at {:#x}", words::bytes(span.len()), span.start);
+        step.label = format!("{} {verb} {what}", step.api);
+        if let Event::Release(release) = record.event
+            && release.witnessed
+            && step.stack.is_empty()
+        {
+            step.label = format!("something {verb} {what} without passing through libc");
+            step.between = [("after", release.after), ("before", release.before)]
+                .map(|(role, site)| {
+                    let step = self.step_at(role, site, span);
+                    Step { label: format!("{role} this {}", step.api), ..step }
+                })
+                .into();
+        }
+        step
+    }
+
+    pub(super) fn step_at(&self, role: &str, site: Site, span: Span) -> Step {
+        let stack = self.symbols.stack(&self.trace.catalog, site.stack);
+        let call = self.trace.catalog.call(site.call).to_owned();
+        Step {
+            role: role.to_owned(),
+            api: stack.api.unwrap_or_else(|| call.clone()),
+            call,
+            address: Address(span.start),
+            length: span.len(),
+            source: stack.site.as_ref().and_then(|site| self.symbols.source_line(site)),
+            site: stack.site,
+            stack: stack.frames,
+            ..Step::default()
+        }
+    }
+
+    /// The call that made a holder: an MPI call, if the library registered the memory for it.
+    pub(super) fn holder_step(&self, holder: &Holder) -> Step {
+        let Some(registration) = holder.registration() else {
+            return self.step("first-use", "transferred", holder.record);
+        };
+        let mut step = self.step("registration", "registered", holder.record);
+        if registration.mpi_call != 0 {
+            step.api = self.trace.catalog.call(registration.mpi_call).to_owned();
+            let size = words::bytes(step.length);
+            step.label = format!("inside {}, the library registered {size} of it", step.api);
+        }
+        step
+    }
+
+    /// Allocated, held, released, allocated again and used, as far as each is known.
+    pub(super) fn stale_story(
+        &self,
+        holder: &Holder,
+        release: &Record,
+        usage: Option<&Use>,
+    ) -> Finding {
+        let verb = if matches!(release.event, Event::Free(_)) { "freed" } else { "released" };
+        let is_new = |block: &&Record| holder.allocation.is_none_or(|old| old.seq != block.seq);
+        let steps = [
+            holder.allocation.map(|block| self.step("allocation", "allocated", block)),
+            Some(self.holder_step(holder)),
+            Some(self.step("release", verb, release)),
+            usage.and_then(|usage| usage.allocation).filter(is_new).map(|block| {
+                let step = self.step("reallocation", "allocated", block);
+                Step { label: format!("{}: the address came back", step.label), ..step }
+            }),
+            usage.map(|usage| self.step("use", verb_of(usage), usage.record)),
+        ];
+        Finding {
+            count: usage.map_or(1, Use::count),
+            addresses: vec![Address(usage.map_or(holder.record, |usage| usage.record).span.start)],
+            events: steps.into_iter().flatten().collect(),
+            ..Finding::default()
+        }
+    }
+}
+
+fn verb_of(usage: &Use) -> &'static str {
+    match usage.record.event {
+        Event::Transfer(transfer) if transfer.access.writes() => "was to write",
+        Event::Transfer(_) => "was to read",
+        Event::Refusal(_) => "was refused for",
+        _ => "gave the adapter",
+    }
+}
+
+impl Finding {
+    /// The name under which the user made the call of a step.
+    pub(super) fn api(&self, role: &str) -> &str {
+        let step = self.events.iter().find(|step| step.role == role && step.call != "unknown");
+        step.map_or("an unseen call", |step| &step.api)
+    }
+}

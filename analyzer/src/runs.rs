@@ -1,0 +1,116 @@
+//! Finds the trace files under a directory, and tells one run's from another's.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, bail, ensure};
+use pinwatch_trace::{EXTENSION, MAX_TRACE_BYTES, ReadError, Trace};
+
+use crate::launch::{MARKER, started_at};
+
+/// Deep enough for the directories of several hosts, copied side by side.
+const MAX_DEPTH: usize = 3;
+
+#[derive(Debug, Default)]
+pub struct Selection {
+    pub directory: PathBuf,
+    pub files: Vec<PathBuf>,
+    /// Whether `record` or `run` made it, so that having no files means that nothing was traced.
+    pub is_marked: bool,
+    pub notes: Vec<String>,
+}
+
+#[derive(Default)]
+struct Run {
+    started: Option<SystemTime>,
+    files: Vec<PathBuf>,
+}
+
+/// By the name of the run's directory. A bare preload's files belong to the run with no name.
+type Runs = BTreeMap<OsString, Run>;
+
+impl Selection {
+    /// The newest run under `path`, or `all` of them. `path` may also be one trace file.
+    pub fn find(path: &Path, all: bool) -> Result<Self> {
+        let mut selection = Self { directory: path.to_owned(), ..Self::default() };
+        if path.is_file() {
+            selection.files.push(path.to_owned());
+            return Ok(selection);
+        }
+        let mut runs = Runs::new();
+        search(path, 0, &mut runs, &mut selection.notes)
+            .with_context(|| format!("cannot read the trace directory {}", path.display()))?;
+        let mut runs: Vec<_> = runs.into_iter().collect();
+        runs.sort_by_key(|(_, run)| run.started);
+        let Some(earlier) = runs.len().checked_sub(1) else {
+            bail!(
+                "{} holds no pinwatch trace (no *.{EXTENSION} file); make one with `pinwatch record -o DIR -- COMMAND`",
+                path.display()
+            );
+        };
+        if !all && earlier > 0 {
+            let names: Vec<_> = runs.drain(..earlier).rev().map(|(name, _)| name).collect();
+            selection.notes.push(left_out(&names));
+        }
+        selection.is_marked = runs.iter().any(|(name, _)| !name.is_empty());
+        selection.files = runs.into_iter().flat_map(|(_, run)| run.files).collect();
+        selection.files.sort();
+        Ok(selection)
+    }
+
+    /// The error for a selection none of whose files is a trace that can be read.
+    pub fn unreadable(&self, problem: &str) -> anyhow::Error {
+        anyhow::anyhow!("no readable trace in {}: {problem}", self.directory.display())
+    }
+}
+
+fn left_out(names: &[OsString]) -> String {
+    let names = names.iter().map(|name| match name.is_empty() {
+        true => "the files of a bare preload".to_owned(),
+        false => name.to_string_lossy().into_owned(),
+    });
+    format!(
+        "only the newest run was read; --all-runs adds {}",
+        crate::words::list_at_most(3, names)
+    )
+}
+
+fn search(directory: &Path, depth: usize, runs: &mut Runs, notes: &mut Vec<String>) -> Result<()> {
+    let started = started_at(directory);
+    let name = started
+        .map_or(OsString::new(), |_| directory.file_name().unwrap_or(MARKER.as_ref()).into());
+    for entry in fs::read_dir(directory)? {
+        let (path, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?;
+        if kind.is_dir() {
+            if depth < MAX_DEPTH
+                && started.is_none()
+                && let Err(error) = search(&path, depth + 1, runs, notes)
+            {
+                notes.push(format!("{} was not searched: {error}", path.display()));
+            }
+        } else if path.extension() == Some(EXTENSION.as_ref()) {
+            let run = runs.entry(name.clone()).or_default();
+            let written = || fs::metadata(&path).and_then(|file| file.modified()).ok();
+            run.started = run.started.max(started.or_else(written));
+            run.files.push(path);
+        }
+    }
+    if started.is_some() {
+        let run = runs.entry(name).or_default();
+        run.started = run.started.max(started);
+    }
+    Ok(())
+}
+
+pub fn read(path: &Path) -> Result<Trace> {
+    let read = || {
+        let file = fs::metadata(path)?;
+        ensure!(file.is_file(), ReadError::NotATrace);
+        ensure!(file.len() <= MAX_TRACE_BYTES, "it is larger than any trace");
+        Ok(Trace::parse(&fs::read(path)?)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
