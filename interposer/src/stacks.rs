@@ -1,5 +1,7 @@
 //! Captures call stacks, and gives each distinct one an id.
 
+mod python;
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -13,6 +15,7 @@ use crate::arch::{self, PAGE, UnwindCache, Unwinder};
 use crate::modules::{self, Loaded};
 use crate::sys;
 use crate::thread::Thread;
+use python::Python;
 
 const MAX_FRAMES: usize = 48;
 /// Recursion makes new stacks without end. Past this many, a new one keeps its inner frames only.
@@ -25,6 +28,8 @@ pub struct Stacks {
     /// What is loaded now, by address.
     loaded: Vec<(Span, u16)>,
     ours: Span,
+    python: Python,
+    interpreter: Span,
     module_ids: FxHashMap<Module, u16>,
     ids: FxHashMap<&'static [Frame], u32>,
     /// By id less one; `None` once it is in the trace. Most stacks never get there.
@@ -39,6 +44,8 @@ impl Stacks {
             cache: UnwindCache::new_in(),
             loaded: Vec::new(),
             ours: Span::default(),
+            python: Python::new(),
+            interpreter: Span::default(),
             module_ids: FxHashMap::default(),
             ids: FxHashMap::default(),
             unwritten: Vec::new(),
@@ -59,12 +66,17 @@ impl Stacks {
                     self.module_ids.insert(module.clone(), id);
                     entries.push(Entry::Module(id, module.clone()));
                     entries.extend(stamp(id, &module));
+                    entries.extend(self.python.fact(&module));
                     id
                 }
                 (None, None) => continue,
             };
             if is_ours {
                 self.ours = module.span;
+            }
+            if self.python.interpreter_address().is_some_and(|at| module.span.range().contains(&at))
+            {
+                self.interpreter = module.span;
             }
             self.loaded.push((module.span, id));
             if before.binary_search(&(module.span, id)).is_err() {
@@ -82,13 +94,16 @@ impl Stacks {
         (entries, gone)
     }
 
-    /// The id of the calling thread's stack, without this library's frames.
+    /// The id of the calling thread's stack, without this library's frames. Where it runs
+    /// Python, the script's lines take the place of the interpreter and all that called it.
     #[inline(never)]
     pub fn capture(&mut self) -> u32 {
         let (ip, mut registers) = arch::registers();
         let mut read = stack_reader(registers.sp());
         let mut at = FrameAddress::from_instruction_pointer(ip);
         self.scratch.clear();
+        self.python.capture(&mut self.scratch);
+        let script_frames = self.scratch.len();
         for _ in 0..2 * MAX_FRAMES {
             let caller = self.unwinder.unwind_frame(at, &mut registers, &mut self.cache, &mut read);
             let Some(caller) = caller.ok().flatten().and_then(FrameAddress::from_return_address)
@@ -99,27 +114,33 @@ impl Stacks {
             if self.ours.range().contains(&at.address()) {
                 continue;
             }
+            if script_frames > 0 && self.interpreter.range().contains(&at.address()) {
+                break;
+            }
             let frame = self.frame(at.address());
             self.scratch.push(frame);
-            if frame.module() == 0 || self.scratch.len() == MAX_FRAMES {
+            if frame.module() == 0 || self.scratch.len() == script_frames + MAX_FRAMES {
                 break;
             }
         }
+        self.scratch.rotate_left(script_frames);
         self.intern()
     }
 
-    /// The id of a stack of one frame.
+    /// The id of a stack of one native frame, and the lines of a script that led to it.
     pub fn call_site(&mut self, return_address: u64) -> u32 {
         let frame = self.frame(return_address);
         self.scratch.clear();
         self.scratch.push(frame);
+        self.python.capture(&mut self.scratch);
         self.intern()
     }
 
     /// What the trace still lacks before a record may refer to this stack.
     pub fn take_unwritten(&mut self, id: u32) -> Option<Entry> {
-        let frames = self.unwritten.get_mut((id as usize).checked_sub(1)?)?.take()?;
-        Some(Entry::Stack(id, frames.to_vec()))
+        let frames = self.unwritten.get_mut((id as usize).checked_sub(1)?)?;
+        let line = (*frames)?.iter().find_map(|&frame| self.python.take_unwritten(frame));
+        line.or_else(|| Some(Entry::Stack(id, frames.take()?.to_vec())))
     }
 
     fn frame(&self, address: u64) -> Frame {
@@ -134,7 +155,9 @@ impl Stacks {
 
     fn intern(&mut self) -> u32 {
         if self.ids.len() >= MAX_DEEP_STACKS && !self.ids.contains_key(&self.scratch[..]) {
-            self.scratch.truncate(SHALLOW_FRAMES);
+            let native = self.scratch.partition_point(|frame| frame.module() != Frame::SCRIPT);
+            self.scratch.truncate(native + SHALLOW_FRAMES);
+            self.scratch.drain(native.min(SHALLOW_FRAMES)..native);
         }
         if let Some(&id) = self.ids.get(&self.scratch[..]) {
             return id;

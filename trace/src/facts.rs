@@ -13,8 +13,8 @@ pub const FORKED_FROM: &str = "forked-from";
 
 /// Followed by the id of a module that has no build id: its file's [`module_stamp`].
 pub const MODULE_STAMP: &str = "module.stamp.";
-/// Followed by the path of a script: when it was last written, in nanoseconds since the epoch.
-pub const SCRIPT_MODIFIED: &str = "script.modified.";
+/// In nanoseconds since the epoch: a script that was written later may not be the one that ran.
+pub const SCRIPTS_READ: &str = "scripts.read";
 
 /// A file's size and time of last change.
 pub fn module_stamp(file: &std::fs::Metadata) -> String {

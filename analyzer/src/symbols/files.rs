@@ -17,7 +17,8 @@ pub fn open_regular(path: &Path) -> Option<File> {
     file.metadata().ok()?.is_file().then_some(file)
 }
 
-pub fn source_line(path: &Path, number: u32, built: SystemTime) -> Option<String> {
+/// The text of a source file that has not changed since `built`.
+pub fn source(path: &Path, built: SystemTime) -> Option<String> {
     // A relative path would find whichever file has that name where the analyzer runs.
     let file = open_regular(Some(path).filter(|path| path.is_absolute())?)?;
     let metadata = file.metadata().ok()?;
@@ -26,7 +27,10 @@ pub fn source_line(path: &Path, number: u32, built: SystemTime) -> Option<String
     }
     let mut bytes = Vec::new();
     file.take(metadata.len()).read_to_end(&mut bytes).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
+    (!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub fn line(text: &str, number: u32) -> Option<String> {
     let line = text.trim_start_matches('\u{feff}').lines().nth(number.checked_sub(1)? as usize)?;
-    (line.len() <= MAX_LINE_BYTES && !text.contains('\0')).then(|| line.to_owned())
+    (line.len() <= MAX_LINE_BYTES).then(|| line.to_owned())
 }

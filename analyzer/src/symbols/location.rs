@@ -25,8 +25,8 @@ pub struct Location {
 impl Location {
     pub(super) fn in_script(catalog: &Catalog, frame: Frame) -> Option<Self> {
         let script = catalog.script_frames.get(&frame.address().try_into().ok()?)?;
-        let modified = catalog.fact(&[facts::SCRIPT_MODIFIED, &script.file].concat());
-        let since_epoch = modified.and_then(|text| text.parse().ok()).map(Duration::from_nanos);
+        let read = catalog.fact(facts::SCRIPTS_READ);
+        let since_epoch = read.and_then(|text| text.parse().ok()).map(Duration::from_nanos);
         Some(Self {
             function: Some(script.function.clone()),
             file: Some(script.file.clone()),

@@ -70,7 +70,11 @@ impl Symbols {
 
     /// The text of the line, unless the file has changed since the code was made from it.
     pub fn source_line(&self, location: &Location) -> Option<String> {
-        files::source_line(location.file.as_ref()?.as_ref(), location.line?, location.built?)
+        let file = location.file.as_deref()?;
+        let text = files::source(file.as_ref(), location.built?)?;
+        // A script's path is the trace's word alone, which must not bring any file into a report.
+        let is_script = || file.ends_with(".py") || text.starts_with("#!");
+        (location.module.is_some() || is_script()).then(|| files::line(&text, location.line?))?
     }
 
     /// Why the stacks asked for so far lack lines that the user would look for.
