@@ -76,7 +76,9 @@ def test_a_job_that_dies_just_after_the_hazard_gives_the_same_finding(
 
 
 def test_reuse_after_an_ordinary_release_is_silent(pinwatch, builder, mpi):
-    cases = routes.both_ways(("pool", *routes.HOOKED_ROUTES))
+    # An RTLD_DEEPBIND library goes past every preload. With no cache to say that it heard the
+    # release, that looks like a raw system call.
+    cases = routes.both_ways(sorted({"pool", *routes.HOOKED_ROUTES} - {"deepbind"}))
     recording = pinwatch.record(mpi.launch(routes.program(builder, mpi, *cases)))
     recording.report().assert_silent()
 

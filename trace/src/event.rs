@@ -3,7 +3,7 @@
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// The room that a slot has for an event's own fields.
-pub(crate) const DETAIL_BYTES: usize = 40;
+pub const DETAIL_BYTES: usize = 40;
 
 macro_rules! stored_enums {
     ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $code:literal,)* })*) => {$(
@@ -29,11 +29,11 @@ macro_rules! events {
         pub enum Event { $($name($name),)* }
 
         impl Event {
-            pub(crate) fn encode(&self) -> (u16, &[u8]) {
+            pub fn encode(&self) -> (u16, &[u8]) {
                 match self { $(Self::$name(fields) => ($code, fields.as_bytes()),)* }
             }
 
-            pub(crate) fn decode(code: u16, detail: &[u8]) -> Option<Self> {
+            pub fn decode(code: u16, detail: &[u8]) -> Option<Self> {
                 match code {
                     $($code => $name::try_read_from_prefix(detail).ok().map(|(fields, _)| Self::$name(fields)),)*
                     _ => None,

@@ -46,7 +46,8 @@ OMPI_MCA_mpi_leave_pinned=0, UCX_RCACHE_ENABLE=n or FI_MR_CACHE_MAX_COUNT=0.
 ## Blind spots
 
 A release that bypasses libc is noticed by sampling the first and last page of a buffer, so one
-that spares both, or after which they hold the same bytes, is missed.
+that spares both, or after which they hold the same bytes, is missed. Where no cache is running, a
+release from a library opened with RTLD_DEEPBIND looks like a raw system call.
 ",
     check,
 };

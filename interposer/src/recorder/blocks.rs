@@ -47,6 +47,13 @@ fn is_mapping(kind: MemoryKind) -> bool {
 impl Recorder {
     pub fn allocated(&mut self, site: Site, block: NewBlock) {
         let NewBlock { kind, span, context, shared } = block;
+        // A driver maps its blocks in calls that are not hooked, too.
+        let is_drivers = |(_, old, block): (Id, Span, &Block)| {
+            block.kind == MemoryKind::Pinned && old.contains(span)
+        };
+        if is_mapping(kind) && self.blocks.overlapping(span).any(is_drivers) {
+            return;
+        }
         // These ended unseen, or are ending in another thread.
         let replaced = |old: Span, old_kind| {
             if is_mapping(kind) { span.contains(old) } else { old_kind == kind }
