@@ -81,6 +81,12 @@ def test_a_finding_is_told_in_the_users_script_and_not_in_a_package(exchange):
     assert "staging.free(buffer)  # mark: free" in exchange.analyze().stdout
 
 
+def test_repeats_are_folded_line_by_line(exchange):
+    transfers = exchange.events("transfer", options=("--rank", "0"))
+    lines = [event.line for event in transfers if event["call"] == "MPI_Bcast"]
+    assert lines == [marked(EXCHANGE, "broadcast"), marked(EXCHANGE, "broadcast-again")] * 2
+
+
 def false_interpreter(standin, version):
     source = PYTHON_PROGRAMS / "false_interpreter.c"
     return standin.program(source, flags=["-rdynamic", f'-DVERSION="{version}"'])

@@ -136,6 +136,12 @@ impl Stacks {
         self.intern()
     }
 
+    /// Tells apart the lines of a script whose calls all return to one address.
+    #[inline]
+    pub fn script_position(&self) -> u64 {
+        self.python.position()
+    }
+
     /// What the trace still lacks before a record may refer to this stack.
     pub fn take_unwritten(&mut self, id: u32) -> Option<Entry> {
         let frames = self.unwritten.get_mut((id as usize).checked_sub(1)?)?;

@@ -106,6 +106,12 @@ impl Log {
         Site { call: self.call_id(name), stack: self.stacks.call_site(return_address as u64) }
     }
 
+    /// See [`Stacks::script_position`].
+    #[inline]
+    pub fn script_position(&self) -> u64 {
+        self.stacks.script_position()
+    }
+
     pub fn call_id(&mut self, name: &'static str) -> u16 {
         if let Some(&id) = self.calls.get(name) {
             return id;

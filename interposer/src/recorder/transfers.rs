@@ -59,7 +59,8 @@ pub struct Outcome {
 
 #[derive(PartialEq, Eq, Hash)]
 pub enum FoldKey {
-    /// The call's name is compared by address. `context` covers the layout and the history.
+    /// The call's name is compared by address. `context` covers the layout, the history and
+    /// the line of a script.
     Transfer {
         name: usize,
         return_address: usize,
@@ -122,7 +123,7 @@ impl Buffer {
     }
 
     #[inline]
-    fn fold_key(&self, caller: Caller, history: u64) -> FoldKey {
+    fn fold_key(&self, caller: Caller, context: u64) -> FoldKey {
         let layout = self.layout.as_ref().map_or(0, |runs| FxBuildHasher.hash_one(runs));
         let (name, return_address) = (caller.name.as_ptr() as usize, caller.return_address);
         FoldKey::Transfer {
@@ -131,7 +132,7 @@ impl Buffer {
             span: self.span,
             access: self.access,
             peer: self.peer,
-            context: history ^ layout,
+            context: context ^ layout,
         }
     }
 }
@@ -184,7 +185,7 @@ impl Recorder {
 
     #[inline]
     fn begin_copied(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
-        let key = buffer.fold_key(caller, 0);
+        let key = buffer.fold_key(caller, self.log.script_position());
         let slot = match self.folds.repeat(&mut self.log, &key) {
             Some((slot, _)) => slot,
             None => {
@@ -207,9 +208,9 @@ impl Recorder {
             if buffer.is_watched() { recorder.watches.history(span) } else { History::default() }
         };
         let mut now = history(self);
-        let repeat = stale
-            .is_empty()
-            .then(|| self.folds.repeat(&mut self.log, &buffer.fold_key(caller, now.digest)));
+        let position = self.log.script_position();
+        let key = |history: u64| buffer.fold_key(caller, history ^ position);
+        let repeat = stale.is_empty().then(|| self.folds.repeat(&mut self.log, &key(now.digest)));
 
         let (ticket, site) = if let Some((slot, site)) = repeat.flatten() {
             (self.issue_ticket(slot, 0, buffer.has_status), site)
@@ -231,7 +232,7 @@ impl Recorder {
                 now = history(self);
             }
             if foldable {
-                self.folds.insert(&mut self.log, buffer.fold_key(caller, now.digest), slot, site);
+                self.folds.insert(&mut self.log, key(now.digest), slot, site);
             }
             (ticket, site)
         };

@@ -9,8 +9,10 @@ mod lines;
 mod memory;
 mod walk;
 
+use std::hash::BuildHasher;
+
 use pinwatch_trace::{Entry, Frame, Module, ScriptFrame, facts};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::sys;
 use interpreter::Interpreter;
@@ -89,6 +91,12 @@ impl Python {
         let places = walk::places(python).take(2 * MAX_FRAMES).flatten().take(MAX_FRAMES);
         let ids = places.map_while(|place| self.id(python, place));
         frames.extend(ids.map(|id| Frame::new(Frame::SCRIPT, id.into())));
+    }
+
+    /// Differs between the places in a script that call one native function. Zero outside Python.
+    #[inline]
+    pub fn position(&self) -> u64 {
+        self.interpreter.and_then(walk::position).map_or(0, |at| FxBuildHasher.hash_one(at))
     }
 
     pub fn take_unwritten(&mut self, frame: Frame) -> Option<Entry> {

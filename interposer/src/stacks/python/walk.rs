@@ -32,6 +32,13 @@ impl Place {
     }
 }
 
+/// The code and instruction of the innermost frame.
+pub fn position(python: &Interpreter) -> Option<(u64, u64)> {
+    let frame = Fields::read(python.innermost_frame()?, frame_length(python))?;
+    let fields = &python.layout.frame;
+    Some((frame.word(fields.code), frame.int(fields.instruction) as u64))
+}
+
 /// Innermost first, with `None` for a frame that a traceback would not show. Damaged frames
 /// may form a loop, so the caller must set a limit.
 pub fn places(python: &Interpreter) -> impl Iterator<Item = Option<Place>> {
