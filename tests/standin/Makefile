@@ -12,8 +12,10 @@ $(error set OUT to the directory to build in)
 endif
 
 FLAGS := -O2 -fno-strict-aliasing -Wall -Wextra -Werror -fPIC -D_GNU_SOURCE= -Iinclude
-HEADERS := $(wildcard include/*.h driver/*.h) Makefile
+HEADERS := $(wildcard include/*.h include/*/*.h driver/*.h runtime/*.h) Makefile
 DRIVER := $(wildcard driver/*.c)
+RUNTIME := $(addprefix $(OUT)/,runtime.o streamed.o streamed-per-thread.o)
+HIDDEN_RUNTIME := $(RUNTIME:.o=.hidden.o)
 # Like the real runtime, ours has no line tables and keeps its own frame on the stack.
 RUNTIME_FLAGS := $(FLAGS) -fno-optimize-sibling-calls -fno-ipa-icf
 
@@ -21,7 +23,7 @@ RUNTIME_FLAGS := $(FLAGS) -fno-optimize-sibling-calls -fno-ipa-icf
 all: $(OUT)/libcuda.so $(OUT)/libcudart.so $(OUT)/libcudart_static.a
 
 check: $(OUT)/conformance
-	LD_LIBRARY_PATH=$(OUT) $< | diff -u conformance.expected -
+	LD_LIBRARY_PATH=$(OUT) $< | diff -u conformance/expected.txt -
 
 $(OUT):
 	mkdir -p $@
@@ -33,12 +35,22 @@ $(OUT)/libcuda.so.1: $(DRIVER) $(HEADERS) | $(OUT)
 $(OUT)/libcuda.so: $(OUT)/libcuda.so.1
 	ln -sf libcuda.so.1 $@
 
-$(OUT)/libcudart.so: runtime/runtime.c $(HEADERS) | $(OUT)
-	$(CC) $(RUNTIME_FLAGS) -shared -Wl,-Bsymbolic,-soname,libcudart.so $< -o $@
+$(OUT)/%.o: runtime/%.c $(HEADERS) | $(OUT)
+	$(CC) $(RUNTIME_FLAGS) -c $< -o $@
 
-$(OUT)/libcudart_static.a: runtime/runtime.c $(HEADERS) | $(OUT)
-	$(CC) $(RUNTIME_FLAGS) -fvisibility=hidden -c $< -o $(OUT)/cudart_static.o
-	$(AR) rcs $@ $(OUT)/cudart_static.o
+$(OUT)/%.hidden.o: runtime/%.c $(HEADERS) | $(OUT)
+	$(CC) $(RUNTIME_FLAGS) -fvisibility=hidden -c $< -o $@
 
-$(OUT)/conformance: conformance.c observe.h $(OUT)/libcuda.so
-	$(CC) $(FLAGS) $< -L$(OUT) -lcuda -o $@
+$(OUT)/streamed-per-thread.o $(OUT)/streamed-per-thread.hidden.o: runtime/streamed.c $(HEADERS) | $(OUT)
+	$(CC) $(RUNTIME_FLAGS) $(if $(findstring .hidden.o,$@),-fvisibility=hidden) \
+		-DCUDA_API_PER_THREAD_DEFAULT_STREAM -c $< -o $@
+
+$(OUT)/libcudart.so: $(RUNTIME)
+	$(CC) -shared -Wl,-Bsymbolic,-soname,libcudart.so $^ -o $@
+
+$(OUT)/libcudart_static.a: $(HIDDEN_RUNTIME)
+	$(RM) $@
+	$(AR) rcs $@ $^
+
+$(OUT)/conformance: $(wildcard conformance/*.[ch]) kernels.h $(OUT)/libcuda.so
+	$(CC) $(FLAGS) $(filter %.c,$^) -L$(OUT) -lcuda -o $@

@@ -1,4 +1,5 @@
-/* Pinned host blocks and device blocks. Both take the lowest free addresses of one reservation. */
+/* Pinned, device and managed blocks. The first two take the lowest free addresses of one
+ * reservation. */
 #include "driver.h"
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -17,6 +18,7 @@ struct span {
     unsigned flags;
     CUcontext context;
     bool shared, own_reservation;
+    int file; /* ANONYMOUS until the span is exported */
 };
 
 static struct span *spans;
@@ -43,10 +45,10 @@ static char *give_storage(const struct span *span)
 {
     if (span->kind == DEVICE)
         return map_storage(span->length, ANONYMOUS, 0);
-    bool write_combined = span->flags & CU_MEMHOSTALLOC_WRITECOMBINED;
-    int file = write_combined ? new_page_file(span->length) : ANONYMOUS;
+    bool from_file = span->kind == MANAGED || span->flags & CU_MEMHOSTALLOC_WRITECOMBINED;
+    int file = from_file ? new_page_file(span->length) : ANONYMOUS;
     bool mapped = map_pages(span->start, span->length, file);
-    if (write_combined)
+    if (from_file)
         close(file);
     return mapped ? span->start : NULL;
 }
@@ -55,6 +57,8 @@ static void discard_span(struct span *span)
 {
     if (span->own_reservation && span->start)
         munmap(span->start, span->length);
+    if (span->file != ANONYMOUS)
+        close(span->file);
     free(span);
 }
 
@@ -71,8 +75,9 @@ static struct span *new_span(enum kind kind, size_t length, unsigned flags)
         .flags = flags,
         .context = current_context(),
         .shared = shared,
+        .file = ANONYMOUS,
     };
-    if (kind == DEVICE || length < SMALLEST_HOST_BLOCK_APART)
+    if (kind == DEVICE || (kind == HOST && length < SMALLEST_HOST_BLOCK_APART))
         span->start = place_in_arena(span->length);
     span->own_reservation = !span->start;
     if (span->own_reservation)
@@ -109,18 +114,28 @@ static CUresult allocate(enum kind kind, void **address, size_t length, unsigned
 void free_allocation(struct block *block)
 {
     struct span *span = block->owner, **link = &spans;
-    finish_copies();
+    finish_all_work();
     remove_block(block);
     if (span->shared && block_overlapping(span->start, span->length))
         return;
     while (*link != span)
         link = &(*link)->next;
     *link = span->next;
-    if (span->kind == HOST)
-        drop_pages(span->start, span->length);
-    else
+    if (span->kind == DEVICE)
         unmap_storage(span->storage, span->length);
+    else
+        drop_pages(span->start, span->length);
     discard_span(span);
+}
+
+/* The file that holds a device block's bytes, open for as long as the block's span lives. */
+int file_of_allocation(const struct block *block, size_t *offset)
+{
+    struct span *span = block->owner;
+    if (span->file == ANONYMOUS)
+        span->file = share_storage(span->storage, span->length);
+    *offset = block->start - span->start;
+    return span->file;
 }
 
 static CUresult free_at(void *address, enum kind kind)
@@ -152,10 +167,24 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t length)
     return allocate(DEVICE, (void **)address, length, 0);
 }
 
+CUresult cuMemAllocPitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                         unsigned element)
+{
+    (void)element;
+    *pitch = round_up(width, 512);
+    return cuMemAlloc(address, *pitch * height);
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t length, unsigned flags)
+{
+    (void)flags;
+    return allocate(MANAGED, (void **)address, length, 0);
+}
+
 CUresult cuMemFree(CUdeviceptr address)
 {
     ENTER(LIVE_CONTEXT);
-    if (block_starting_at((void *)address, POOLED))
+    if (is_pooled(block_overlapping((void *)address, 1)))
         return cuMemFreeAsync(address, NULL);
-    return free_at((void *)address, DEVICE);
+    return free_at((void *)address, block_starting_at((void *)address, MANAGED) ? MANAGED : DEVICE);
 }

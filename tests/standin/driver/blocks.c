@@ -9,7 +9,9 @@ struct block *add_block(enum kind kind, char *start, size_t length, void *owner)
     struct block *block = malloc(sizeof *block);
     if (!block)
         abort();
-    bool dies_with_context = kind == HOST || kind == DEVICE || kind == REGISTERED;
+    static unsigned long long last_id;
+    bool dies_with_context =
+        kind == HOST || kind == DEVICE || kind == MANAGED || kind == REGISTERED || kind == IMPORTED;
     *block = (struct block){
         .next = blocks,
         .start = start,
@@ -19,11 +21,11 @@ struct block *add_block(enum kind kind, char *start, size_t length, void *owner)
         .storage = start,
         .pin = NO_PIN,
         .owner = owner,
+        .id = ++last_id,
     };
     return blocks = block;
 }
 
-/* The caller has finished the queued copies, which may point to `block`. */
 void remove_block(struct block *block)
 {
     struct block **link = &blocks;
@@ -56,6 +58,14 @@ struct block *block_of_context(CUcontext context)
     return block;
 }
 
+/* Takes null for pageable memory. */
+bool on_device(const struct block *block)
+{
+    return block &&
+           (block->kind == DEVICE || block->kind == MANAGED || block->kind == DEVICE_MAPPING ||
+            block->kind == DEVICE_POOLED || block->kind == IMPORTED);
+}
+
 /* The lowest place for `length` bytes in the `room` bytes at `start`, or null. */
 char *first_gap(char *start, size_t room, size_t length)
 {
@@ -67,4 +77,46 @@ char *first_gap(char *start, size_t room, size_t length)
         offset = round_up(obstacle->start + obstacle->length - start, ALIGNMENT);
     }
     return NULL;
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    ENTER(ANY_CONTEXT);
+    struct block *block = block_overlapping((void *)address, 1);
+    if (!block)
+        return CUDA_ERROR_INVALID_VALUE;
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        *(unsigned *)value = on_device(block) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+        return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        *(unsigned long long *)value = block->id;
+        return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        *(unsigned *)value = block->kind == MANAGED;
+        return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *length, CUdeviceptr address)
+{
+    ENTER(LIVE_CONTEXT);
+    struct block *block = block_overlapping((void *)address, 1);
+    if (start)
+        *start = block ? (CUdeviceptr)block->start : 0;
+    if (length)
+        *length = block ? block->length : 0;
+    return block ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+/* Counts what this process keeps alive, its IPC mappings included. A real driver counts for all. */
+CUresult cuMemGetInfo(size_t *available, size_t *total)
+{
+    ENTER(LIVE_CONTEXT);
+    *available = *total = (size_t)80 << 30;
+    for (struct block *block = blocks; block; block = block->next)
+        if (on_device(block) && block->kind != MANAGED)
+            *available -= block->length < *available ? block->length : *available;
+    return CUDA_SUCCESS;
 }

@@ -40,7 +40,12 @@ CUcontext current_context(void)
 static void tear_down(CUcontext context)
 {
     for (struct block *block; (block = block_of_context(context));)
-        block->kind == REGISTERED ? end_registration(block) : free_allocation(block);
+        if (block->kind == REGISTERED)
+            end_registration(block);
+        else if (block->kind == IMPORTED)
+            end_import(block);
+        else
+            free_allocation(block);
     context->alive = false;
 }
 

@@ -29,7 +29,17 @@ enum { ANY_CONTEXT = false, LIVE_CONTEXT = true };
 
 /* blocks.c */
 
-enum kind { HOST, DEVICE, REGISTERED, HOST_MAPPING, DEVICE_MAPPING, POOLED };
+enum kind {
+    HOST,
+    DEVICE,
+    MANAGED,
+    REGISTERED,
+    HOST_MAPPING,
+    DEVICE_MAPPING,
+    HOST_POOLED,
+    DEVICE_POOLED,
+    IMPORTED
+};
 enum { NO_PIN = -1 };
 
 struct block {
@@ -40,7 +50,8 @@ struct block {
     CUcontext context; /* null if the block outlives contexts */
     char *storage;     /* where a copy finds the bytes, unless there is a pin */
     int pin;
-    void *owner; /* the span, pool or handle that the block comes from */
+    void *owner;           /* the span, pool, handle or import that the block comes from */
+    unsigned long long id; /* never reused */
 };
 
 struct block *add_block(enum kind kind, char *start, size_t length, void *owner);
@@ -48,6 +59,7 @@ void remove_block(struct block *block);
 struct block *block_overlapping(const void *start, size_t length);
 struct block *block_starting_at(const void *start, enum kind kind);
 struct block *block_of_context(CUcontext context);
+bool on_device(const struct block *block);
 char *first_gap(char *start, size_t room, size_t length);
 
 /* pages.c */
@@ -58,6 +70,7 @@ int new_page_file(size_t length);
 bool map_pages(char *start, size_t length, int file);
 void drop_pages(char *start, size_t length);
 char *map_storage(size_t length, int file, size_t offset);
+int share_storage(char *storage, size_t length);
 void unmap_storage(char *storage, size_t length);
 
 /* pin.c */
@@ -68,12 +81,15 @@ void unpin_pages(int pin);
 void read_pinned(int pin, void *to, const void *from, size_t length);
 void write_pinned(int pin, void *to, const void *from, size_t length);
 
-/* allocate.c, register.c, pool.c, copy.c */
+/* allocate.c, register.c, pool.c, ipc.c, queue.c */
 
 bool reserve_arena(void);
 void free_allocation(struct block *block);
 void end_registration(struct block *block);
+int file_of_allocation(const struct block *block, size_t *offset);
+bool is_pooled(const struct block *block);
 void shrink_pools(void);
-void finish_copies(void);
+void end_import(struct block *block);
+void finish_all_work(void);
 
 #endif

@@ -75,6 +75,16 @@ char *map_storage(size_t length, int file, size_t offset)
     return start < 0 ? NULL : (char *)start;
 }
 
+/* Moves storage, in place and with its bytes, into a file that another process can map. */
+int share_storage(char *storage, size_t length)
+{
+    int file = new_page_file(length);
+    if (write(file, storage, length) != (ssize_t)length ||
+        raw_syscall(SYS_mmap, storage, length, READ_WRITE, MAP_SHARED | MAP_FIXED, file, 0) < 0)
+        abort();
+    return file;
+}
+
 void unmap_storage(char *storage, size_t length)
 {
     raw_syscall(SYS_munmap, storage, length, 0, 0, 0, 0);

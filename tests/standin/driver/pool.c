@@ -1,5 +1,5 @@
-/* Host memory pools. A free keeps the pages; a later wait, trim or destruction releases them. */
-#include "driver.h"
+/* Memory pools. A free keeps the pages; a later wait, trim or destruction releases the host's. */
+#include "work.h"
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -10,6 +10,8 @@
 struct CUmemPoolHandle_st {
     CUmemoryPool next;
     char *start;
+    char *device_storage; /* null in a host pool */
+    ticket last_free;     /* until then, queued work may still use freed blocks */
     bool mapped[CHUNKS];
     cuuint64_t release_threshold;
     bool destroyed;
@@ -19,6 +21,8 @@ static CUmemoryPool pools;
 
 static void trim(CUmemoryPool pool, size_t keep)
 {
+    if (is_pending(pool->last_free))
+        return;
     size_t held = 0;
     for (size_t i = 0; i < CHUNKS; i++)
         held += pool->mapped[i] * CHUNK;
@@ -36,12 +40,15 @@ static void trim(CUmemoryPool pool, size_t keep)
 static void remove_destroyed_pools(void)
 {
     for (CUmemoryPool *link = &pools, pool; (pool = *link);) {
-        if (!pool->destroyed || block_overlapping(pool->start, CHUNKS * CHUNK)) {
+        if (!pool->destroyed || is_pending(pool->last_free) ||
+            block_overlapping(pool->start, CHUNKS * CHUNK)) {
             link = &pool->next;
             continue;
         }
         trim(pool, 0);
         munmap(pool->start, CHUNKS * CHUNK);
+        if (pool->device_storage)
+            unmap_storage(pool->device_storage, CHUNKS * CHUNK);
         *link = pool->next;
         free(pool);
     }
@@ -71,13 +78,14 @@ static bool map_chunks(CUmemoryPool pool, size_t offset, size_t length)
 CUresult cuMemPoolCreate(CUmemoryPool *created, const CUmemPoolProps *properties)
 {
     ENTER(ANY_CONTEXT);
-    if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
-        return CUDA_ERROR_NOT_SUPPORTED;
     CUmemoryPool pool = calloc(1, sizeof *pool);
     if (!pool || !(pool->start = reserve_addresses(CHUNKS * CHUNK))) {
         free(pool);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+        !(pool->device_storage = map_storage(CHUNKS * CHUNK, ANONYMOUS, 0)))
+        abort();
     pool->next = pools;
     *created = pools = pool;
     return CUDA_SUCCESS;
@@ -112,28 +120,52 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
     return CUDA_SUCCESS;
 }
 
+bool is_pooled(const struct block *block)
+{
+    return block && (block->kind == HOST_POOLED || block->kind == DEVICE_POOLED);
+}
+
+/* A freed address is handed out at once, so its new stream has to wait for the free. */
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t length, CUmemoryPool pool,
                                  CUstream stream)
 {
-    (void)stream;
     ENTER(LIVE_CONTEXT);
     if (!pool || !length)
         return CUDA_ERROR_INVALID_VALUE;
-    char *start = first_gap(pool->start, CHUNKS * CHUNK, length);
-    if (!start || !map_chunks(pool, start - pool->start, length))
+    if (capture_of(stream))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    char *start = first_gap(pool->start, CHUNKS * CHUNK, length), *device = pool->device_storage;
+    if (!start || (!device && !map_chunks(pool, start - pool->start, length)))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *address = (CUdeviceptr)add_block(POOLED, start, length, pool)->start;
+    struct block *block = add_block(device ? DEVICE_POOLED : HOST_POOLED, start, length, pool);
+    if (device)
+        block->storage = device + (start - pool->start);
+    queue_marker(stream, pool->last_free);
+    *address = (CUdeviceptr)start;
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t length, CUstream stream)
+{
+    static const CUmemPoolProps properties = {.location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    static CUmemoryPool default_pool;
+    ENTER(LIVE_CONTEXT);
+    CUresult result = default_pool ? CUDA_SUCCESS : cuMemPoolCreate(&default_pool, &properties);
+    return result ?: cuMemAllocFromPoolAsync(address, length, default_pool, stream);
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
 {
-    (void)stream;
     ENTER(LIVE_CONTEXT);
-    struct block *block = block_starting_at((void *)address, POOLED);
-    if (!block)
+    if (capture_of(stream))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    struct block *block = block_overlapping((void *)address, 1);
+    if (!is_pooled(block))
         return cuMemFree(address);
-    finish_copies();
+    if (block->start != (char *)address)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUmemoryPool pool = block->owner;
+    pool->last_free = queue_marker(stream, pool->last_free);
     remove_block(block);
     return CUDA_SUCCESS;
 }

@@ -17,7 +17,7 @@ CUresult cuMemHostRegister(void *address, size_t length, unsigned flags)
 
 void end_registration(struct block *block)
 {
-    finish_copies();
+    finish_all_work();
     unpin_pages(block->pin);
     remove_block(block);
 }

@@ -136,7 +136,7 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t length)
     ENTER(ANY_CONTEXT);
     if (!wholly_mapped((char *)address, length))
         return CUDA_ERROR_INVALID_VALUE;
-    finish_copies();
+    finish_all_work();
     for (struct block *block; (block = block_overlapping((void *)address, length));) {
         if (block->kind == HOST_MAPPING)
             drop_pages(block->start, block->length);

@@ -2,101 +2,10 @@
 #ifndef STANDIN_CUDA_H
 #define STANDIN_CUDA_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "standin/driver_types.h"
+#include "standin/per_thread.h"
 
 #define CUDA_VERSION 13000
-
-typedef enum {
-    CUDA_SUCCESS = 0,
-    CUDA_ERROR_INVALID_VALUE = 1,
-    CUDA_ERROR_OUT_OF_MEMORY = 2,
-    CUDA_ERROR_NOT_INITIALIZED = 3,
-    CUDA_ERROR_INVALID_DEVICE = 101,
-    CUDA_ERROR_INVALID_CONTEXT = 201,
-    CUDA_ERROR_NOT_FOUND = 500,
-    CUDA_ERROR_CONTEXT_IS_DESTROYED = 709,
-    CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED = 712,
-    CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED = 713,
-    CUDA_ERROR_NOT_SUPPORTED = 801,
-} CUresult;
-
-typedef int CUdevice;
-typedef uint64_t cuuint64_t;
-typedef unsigned long long CUdeviceptr;
-typedef unsigned long long CUmemGenericAllocationHandle;
-typedef struct CUctx_st *CUcontext;
-typedef struct CUstream_st *CUstream;
-typedef struct CUmemPoolHandle_st *CUmemoryPool;
-typedef struct CUctxCreateParams_st CUctxCreateParams;
-
-enum { CU_MEMHOSTALLOC_PORTABLE = 1, CU_MEMHOSTALLOC_WRITECOMBINED = 4 };
-enum { CU_MEMHOSTREGISTER_PORTABLE = 1 };
-enum { CU_STREAM_DEFAULT = 0, CU_STREAM_NON_BLOCKING = 1 };
-enum { CU_GET_PROC_ADDRESS_DEFAULT = 0, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2 };
-
-typedef enum {
-    CU_GET_PROC_ADDRESS_SUCCESS = 0,
-    CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND = 1,
-    CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT = 2,
-} CUdriverProcAddressQueryResult;
-
-typedef enum {
-    CU_MEMORYTYPE_HOST = 1,
-    CU_MEMORYTYPE_DEVICE = 2,
-    CU_MEMORYTYPE_UNIFIED = 4,
-} CUmemorytype;
-
-typedef struct {
-    size_t srcXInBytes, srcY;
-    CUmemorytype srcMemoryType;
-    const void *srcHost;
-    CUdeviceptr srcDevice;
-    void *srcArray;
-    size_t srcPitch;
-    size_t dstXInBytes, dstY;
-    CUmemorytype dstMemoryType;
-    void *dstHost;
-    CUdeviceptr dstDevice;
-    void *dstArray;
-    size_t dstPitch;
-    size_t WidthInBytes, Height;
-} CUDA_MEMCPY2D;
-
-typedef enum {
-    CU_MEM_LOCATION_TYPE_DEVICE = 1,
-    CU_MEM_LOCATION_TYPE_HOST = 2,
-    CU_MEM_LOCATION_TYPE_HOST_NUMA = 3,
-} CUmemLocationType;
-
-typedef enum { CU_MEM_ALLOCATION_TYPE_PINNED = 1 } CUmemAllocationType;
-typedef enum { CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3 } CUmemAccess_flags;
-typedef enum { CU_MEM_ALLOC_GRANULARITY_MINIMUM = 0 } CUmemAllocationGranularity_flags;
-typedef enum { CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4 } CUmemPool_attribute;
-
-typedef struct {
-    CUmemLocationType type;
-    int id;
-} CUmemLocation;
-
-typedef struct {
-    CUmemLocation location;
-    CUmemAccess_flags flags;
-} CUmemAccessDesc;
-
-typedef struct {
-    CUmemAllocationType type;
-    int requestedHandleTypes;
-    CUmemLocation location;
-    uint64_t unused[2];
-} CUmemAllocationProp;
-
-typedef struct {
-    CUmemAllocationType allocType;
-    int handleTypes;
-    CUmemLocation location;
-    uint64_t unused[9];
-} CUmemPoolProps;
 
 #define cuCtxCreate cuCtxCreate_v4
 #define cuCtxDestroy cuCtxDestroy_v2
@@ -107,14 +16,44 @@ typedef struct {
 #define cuMemAllocHost cuMemAllocHost_v2
 #define cuMemFree cuMemFree_v2
 #define cuMemHostRegister cuMemHostRegister_v2
-#define cuMemcpy2D cuMemcpy2D_v2
-#define cuMemcpy2DAsync cuMemcpy2DAsync_v2
-#define cuMemcpy2DUnaligned cuMemcpy2DUnaligned_v2
-#define cuMemcpyDtoH cuMemcpyDtoH_v2
-#define cuMemcpyDtoHAsync cuMemcpyDtoHAsync_v2
-#define cuMemcpyHtoD cuMemcpyHtoD_v2
-#define cuMemcpyHtoDAsync cuMemcpyHtoDAsync_v2
+#define cuMemAllocPitch cuMemAllocPitch_v2
+#define cuMemGetAddressRange cuMemGetAddressRange_v2
+#define cuMemGetInfo cuMemGetInfo_v2
+#define cuIpcOpenMemHandle cuIpcOpenMemHandle_v2
+#define cuEventDestroy cuEventDestroy_v2
+#define cuGraphInstantiate cuGraphInstantiateWithFlags
 #define cuStreamDestroy cuStreamDestroy_v2
+
+#define cuMemcpy STANDIN_PTDS(cuMemcpy)
+#define cuMemcpyHtoD STANDIN_PTDS(cuMemcpyHtoD_v2)
+#define cuMemcpyDtoH STANDIN_PTDS(cuMemcpyDtoH_v2)
+#define cuMemcpyDtoD STANDIN_PTDS(cuMemcpyDtoD_v2)
+#define cuMemcpy2D STANDIN_PTDS(cuMemcpy2D_v2)
+#define cuMemcpy2DUnaligned STANDIN_PTDS(cuMemcpy2DUnaligned_v2)
+#define cuMemcpyAsync STANDIN_PTSZ(cuMemcpyAsync)
+#define cuMemcpyHtoDAsync STANDIN_PTSZ(cuMemcpyHtoDAsync_v2)
+#define cuMemcpyDtoHAsync STANDIN_PTSZ(cuMemcpyDtoHAsync_v2)
+#define cuMemcpyDtoDAsync STANDIN_PTSZ(cuMemcpyDtoDAsync_v2)
+#define cuMemcpy2DAsync STANDIN_PTSZ(cuMemcpy2DAsync_v2)
+#define cuMemsetD8 STANDIN_PTDS(cuMemsetD8_v2)
+#define cuMemsetD32 STANDIN_PTDS(cuMemsetD32_v2)
+#define cuMemsetD2D8 STANDIN_PTDS(cuMemsetD2D8_v2)
+#define cuMemsetD8Async STANDIN_PTSZ(cuMemsetD8Async)
+#define cuMemsetD32Async STANDIN_PTSZ(cuMemsetD32Async)
+#define cuMemsetD2D8Async STANDIN_PTSZ(cuMemsetD2D8Async)
+#define cuMemAllocAsync STANDIN_PTSZ(cuMemAllocAsync)
+#define cuMemAllocFromPoolAsync STANDIN_PTSZ(cuMemAllocFromPoolAsync)
+#define cuMemFreeAsync STANDIN_PTSZ(cuMemFreeAsync)
+#define cuLaunchKernel STANDIN_PTSZ(cuLaunchKernel)
+#define cuLaunchHostFunc STANDIN_PTSZ(cuLaunchHostFunc)
+#define cuStreamQuery STANDIN_PTSZ(cuStreamQuery)
+#define cuStreamSynchronize STANDIN_PTSZ(cuStreamSynchronize)
+#define cuStreamWaitEvent STANDIN_PTSZ(cuStreamWaitEvent)
+#define cuEventRecord STANDIN_PTSZ(cuEventRecord)
+#define cuStreamBeginCapture STANDIN_PTSZ(cuStreamBeginCapture_v2)
+#define cuStreamIsCapturing STANDIN_PTSZ(cuStreamIsCapturing)
+#define cuStreamEndCapture STANDIN_PTSZ(cuStreamEndCapture)
+#define cuGraphLaunch STANDIN_PTSZ(cuGraphLaunch)
 
 /* The driver is built with hidden visibility and exports what is declared here. */
 #pragma GCC visibility push(default)
@@ -137,6 +76,7 @@ CUresult cuCtxDestroy(CUcontext context);
 CUresult cuCtxGetCurrent(CUcontext *context);
 CUresult cuCtxSetCurrent(CUcontext context);
 CUresult cuCtxSynchronize(void);
+CUresult cuCtxSynchronize_v2(CUcontext context);
 
 CUresult cuMemHostAlloc(void **address, size_t length, unsigned flags);
 CUresult cuMemAllocHost(void **address, size_t length);
@@ -144,22 +84,66 @@ CUresult cuMemFreeHost(void *address);
 CUresult cuMemHostRegister(void *address, size_t length, unsigned flags);
 CUresult cuMemHostUnregister(void *address);
 CUresult cuMemAlloc(CUdeviceptr *address, size_t length);
+CUresult cuMemAllocPitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                         unsigned element);
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t length, unsigned flags);
 CUresult cuMemFree(CUdeviceptr address);
+
+CUresult cuMemGetInfo(size_t *available, size_t *total);
+CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *length, CUdeviceptr address);
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address);
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address);
+CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
+CUresult cuIpcCloseMemHandle(CUdeviceptr address);
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t length);
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t length);
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t length);
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t length);
 CUresult cuMemcpy2D(const CUDA_MEMCPY2D *rows);
 CUresult cuMemcpy2DUnaligned(const CUDA_MEMCPY2D *rows);
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t length, CUstream stream);
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t length, CUstream stream);
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t length, CUstream stream);
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t length, CUstream stream);
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *rows, CUstream stream);
+
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t count);
+CUresult cuMemsetD32(CUdeviceptr to, unsigned word, size_t count);
+CUresult cuMemsetD2D8(CUdeviceptr to, size_t pitch, unsigned char byte, size_t width,
+                      size_t height);
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t count, CUstream stream);
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned word, size_t count, CUstream stream);
+CUresult cuMemsetD2D8Async(CUdeviceptr to, size_t pitch, unsigned char byte, size_t width,
+                           size_t height, CUstream stream);
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image);
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name);
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void **arguments, void **extra);
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data);
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags);
 CUresult cuStreamQuery(CUstream stream);
 CUresult cuStreamSynchronize(CUstream stream);
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags);
 CUresult cuStreamDestroy(CUstream stream);
+
+CUresult cuEventCreate(CUevent *event, unsigned flags);
+CUresult cuEventRecord(CUevent event, CUstream stream);
+CUresult cuEventQuery(CUevent event);
+CUresult cuEventSynchronize(CUevent event);
+CUresult cuEventDestroy(CUevent event);
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode);
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status);
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph);
+CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags);
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream);
+CUresult cuGraphExecDestroy(CUgraphExec executable);
+CUresult cuGraphDestroy(CUgraph graph);
 
 CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *properties,
                                        CUmemAllocationGranularity_flags which);
@@ -182,6 +166,7 @@ CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *grants, si
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value);
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep);
 CUresult cuMemPoolDestroy(CUmemoryPool pool);
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t length, CUstream stream);
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t length, CUmemoryPool pool,
                                  CUstream stream);
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream);

@@ -1,54 +1,20 @@
 /* A stand-in CUDA runtime. Like the real one it links no driver: it opens libcuda.so.1, takes
  * cuGetProcAddress_v2 from it by dlsym, and asks that for everything else, itself included. */
-#include <cuda.h>
-#include <cuda_runtime.h>
+#include "runtime.h"
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stdbool.h>
 
-#define DRIVER_FUNCTIONS(X) \
-    X(cuGetProcAddress, 12000) \
-    X(cuInit, 2000) \
-    X(cuDeviceGet, 2000) \
-    X(cuDeviceGetCount, 2000) \
-    X(cuDevicePrimaryCtxRetain, 7000) \
-    X(cuDevicePrimaryCtxGetState, 7000) \
-    X(cuDevicePrimaryCtxReset, 11000) \
-    X(cuCtxGetCurrent, 4000) \
-    X(cuCtxSetCurrent, 4000) \
-    X(cuCtxSynchronize, 2000) \
-    X(cuMemHostAlloc, 2020) \
-    X(cuMemFreeHost, 2000) \
-    X(cuMemHostRegister, 6050) \
-    X(cuMemHostUnregister, 4000) \
-    X(cuMemAlloc, 3020) \
-    X(cuMemFree, 3020) \
-    X(cuMemcpy, 4000) \
-    X(cuMemcpyHtoD, 3020) \
-    X(cuMemcpyDtoH, 3020) \
-    X(cuMemcpyAsync, 4000) \
-    X(cuMemcpyHtoDAsync, 3020) \
-    X(cuMemcpyDtoHAsync, 3020) \
-    X(cuMemcpy2DUnaligned, 3020) \
-    X(cuStreamCreate, 2000) \
-    X(cuStreamSynchronize, 2000) \
-    X(cuStreamDestroy, 4000)
-
-#define FIELD(name, version) __typeof__(name) *name;
-static struct {
-    DRIVER_FUNCTIONS(FIELD)
-} driver;
+struct driver_functions legacy_driver, per_thread_driver;
 
 static cudaError_t load_error = cudaErrorInsufficientDriver;
 static __thread cudaError_t last_error;
 static __thread CUcontext primary;
 
-static bool look_up(const char *name, int version, void *field)
+static bool look_up(const char *name, int version, void *legacy, void *per_thread)
 {
-    void **function = field, *per_thread;
     /* The real runtime fetches both stream variants, so a wrapper has to keep them apart. */
-    return !driver.cuGetProcAddress(name, function, version, 0, NULL) && *function &&
-           !driver.cuGetProcAddress(name, &per_thread, version < 7000 ? 7000 : version,
+    return !driver.cuGetProcAddress(name, legacy, version, 0, NULL) && *(void **)legacy &&
+           !driver.cuGetProcAddress(name, per_thread, version < 7000 ? 7000 : version,
                                     CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, NULL);
 }
 
@@ -58,14 +24,14 @@ static void load_driver(void)
     if (!library || !(driver.cuGetProcAddress = dlsym(library, "cuGetProcAddress_v2")))
         return;
 #define LOAD(name, version) \
-    if (!look_up(#name, version, &driver.name)) \
+    if (!look_up(#name, version, &legacy_driver.name, &per_thread_driver.name)) \
         return;
     DRIVER_FUNCTIONS(LOAD)
     load_error = (cudaError_t)driver.cuInit(0);
 }
 
 /* Uses the thread's own context if it has one, and the primary context otherwise. */
-static cudaError_t prepare(void)
+cudaError_t prepare_runtime(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_driver);
@@ -82,14 +48,10 @@ static cudaError_t prepare(void)
     return (cudaError_t)(result ? result : driver.cuCtxSetCurrent(primary));
 }
 
-static cudaError_t remember(cudaError_t error)
+cudaError_t remember_error(cudaError_t error)
 {
-    return error ? last_error = error : cudaSuccess;
+    return error && error != cudaErrorNotReady ? last_error = error : error;
 }
-
-/* A macro, so that the driver is called from the frame of the function that the user named.
- * The two APIs give the same numbers to the errors that can occur here. */
-#define FORWARD(call) remember(remember(prepare()) ?: (cudaError_t)driver.call)
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
@@ -103,7 +65,7 @@ cudaError_t cudaSetDevice(int device)
 
 cudaError_t cudaDeviceSynchronize(void)
 {
-    return FORWARD(cuCtxSynchronize());
+    return FORWARD(cuCtxSynchronize(NULL));
 }
 
 cudaError_t cudaDeviceReset(void)
@@ -131,6 +93,8 @@ const char *cudaGetErrorString(cudaError_t error)
         return "no usable libcuda.so.1 was found";
     case cudaErrorInvalidDevice:
         return "no such device";
+    case cudaErrorNotReady:
+        return "the work has not ended";
     case cudaErrorHostMemoryAlreadyRegistered:
         return "the range overlaps a registration";
     case cudaErrorHostMemoryNotRegistered:
@@ -174,49 +138,34 @@ cudaError_t cudaFree(void *address)
     return FORWARD(cuMemFree((CUdeviceptr)address));
 }
 
-cudaError_t cudaMemcpy(void *to, const void *from, size_t length, enum cudaMemcpyKind kind)
+cudaError_t cudaMallocPitch(void **address, size_t *pitch, size_t width, size_t height)
 {
-    if (kind == cudaMemcpyHostToDevice)
-        return FORWARD(cuMemcpyHtoD((CUdeviceptr)to, from, length));
-    if (kind == cudaMemcpyDeviceToHost)
-        return FORWARD(cuMemcpyDtoH(to, (CUdeviceptr)from, length));
-    return FORWARD(cuMemcpy((CUdeviceptr)to, (CUdeviceptr)from, length));
+    return FORWARD(cuMemAllocPitch((CUdeviceptr *)address, pitch, width, height, 4));
 }
 
-cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t length, enum cudaMemcpyKind kind,
-                            cudaStream_t stream)
+cudaError_t cudaMallocManaged(void **address, size_t length, unsigned flags)
 {
-    if (kind == cudaMemcpyHostToDevice)
-        return FORWARD(cuMemcpyHtoDAsync((CUdeviceptr)to, from, length, stream));
-    if (kind == cudaMemcpyDeviceToHost)
-        return FORWARD(cuMemcpyDtoHAsync(to, (CUdeviceptr)from, length, stream));
-    return FORWARD(cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, length, stream));
+    return FORWARD(cuMemAllocManaged((CUdeviceptr *)address, length, flags));
 }
 
-static CUmemorytype memory_type(enum cudaMemcpyKind kind, enum cudaMemcpyKind host_on_this_side)
+cudaError_t cudaMemGetInfo(size_t *available, size_t *total)
 {
-    if (kind == cudaMemcpyDefault)
-        return CU_MEMORYTYPE_UNIFIED;
-    bool host = kind == host_on_this_side || kind == cudaMemcpyHostToHost;
-    return host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    return FORWARD(cuMemGetInfo(available, total));
 }
 
-cudaError_t cudaMemcpy2D(void *to, size_t to_pitch, const void *from, size_t from_pitch,
-                         size_t width, size_t height, enum cudaMemcpyKind kind)
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *address)
 {
-    CUDA_MEMCPY2D rows = {
-        .srcMemoryType = memory_type(kind, cudaMemcpyHostToDevice),
-        .srcHost = from,
-        .srcDevice = (CUdeviceptr)from,
-        .srcPitch = from_pitch,
-        .dstMemoryType = memory_type(kind, cudaMemcpyDeviceToHost),
-        .dstHost = to,
-        .dstDevice = (CUdeviceptr)to,
-        .dstPitch = to_pitch,
-        .WidthInBytes = width,
-        .Height = height,
-    };
-    return FORWARD(cuMemcpy2DUnaligned(&rows));
+    return FORWARD(cuIpcGetMemHandle((CUipcMemHandle *)handle, (CUdeviceptr)address));
+}
+
+cudaError_t cudaIpcOpenMemHandle(void **address, cudaIpcMemHandle_t handle, unsigned flags)
+{
+    return FORWARD(cuIpcOpenMemHandle((CUdeviceptr *)address, *(CUipcMemHandle *)&handle, flags));
+}
+
+cudaError_t cudaIpcCloseMemHandle(void *address)
+{
+    return FORWARD(cuIpcCloseMemHandle((CUdeviceptr)address));
 }
 
 cudaError_t cudaStreamCreate(cudaStream_t *stream)
@@ -229,12 +178,48 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags)
     return FORWARD(cuStreamCreate(stream, flags));
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t stream)
-{
-    return FORWARD(cuStreamSynchronize(stream));
-}
-
 cudaError_t cudaStreamDestroy(cudaStream_t stream)
 {
     return FORWARD(cuStreamDestroy(stream));
+}
+
+cudaError_t cudaEventCreate(cudaEvent_t *event)
+{
+    return FORWARD(cuEventCreate(event, CU_EVENT_DEFAULT));
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
+{
+    return FORWARD(cuEventCreate(event, flags));
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event)
+{
+    return FORWARD(cuEventQuery(event));
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event)
+{
+    return FORWARD(cuEventSynchronize(event));
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event)
+{
+    return FORWARD(cuEventDestroy(event));
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                 unsigned long long flags)
+{
+    return FORWARD(cuGraphInstantiateWithFlags(executable, graph, flags));
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable)
+{
+    return FORWARD(cuGraphExecDestroy(executable));
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph)
+{
+    return FORWARD(cuGraphDestroy(graph));
 }

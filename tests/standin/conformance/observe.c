@@ -1,14 +1,9 @@
-/* What conformance.c can see of a driver from outside: its libc mapping calls, and their effect. */
+/* What can be seen of a driver from outside: its libc mapping calls, and their effect. */
+#include "conformance.h"
 #include <fcntl.h>
 #include <stdarg.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
 static struct mapping_call {
     const char *name;
@@ -61,13 +56,13 @@ int madvise(void *start, size_t length, int advice)
     return syscall(SYS_madvise, start, length, advice);
 }
 
-static void forget_calls(void)
+void forget_calls(void)
 {
     call_count = 0;
 }
 
 /* Lists the calls that touched `address` since forget_calls. */
-static const char *calls_on(const void *address)
+const char *calls_on(const void *address)
 {
     static char text[512];
     size_t used = 0;
@@ -83,7 +78,7 @@ static const char *calls_on(const void *address)
     return used ? text : "no call";
 }
 
-static const char *state_of(const void *address)
+const char *state_of(const void *address)
 {
     char byte;
     struct iovec local = {&byte, 1}, remote = {(void *)address, 1};
@@ -93,7 +88,7 @@ static const char *state_of(const void *address)
 }
 
 /* Takes a kernel reference to the page at `address`. Returns a pipe that reads it, or -1. */
-static int hold_page(void *address)
+int hold_page(void *address)
 {
     int ends[2];
     if (pipe(ends))
@@ -106,7 +101,7 @@ static int hold_page(void *address)
 }
 
 /* Is the page behind `held` still the one at `address`? Closes `held`. */
-static const char *compare_page(int held, char *address)
+const char *compare_page(int held, char *address)
 {
     char byte;
     *address += 1;
@@ -115,7 +110,7 @@ static const char *compare_page(int held, char *address)
     return !read_back ? "cannot be held" : byte == *address ? "same pages" : "other pages";
 }
 
-__attribute__((format(printf, 2, 3))) static void fact(const char *name, const char *format, ...)
+void fact(const char *name, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
