@@ -11,7 +11,7 @@ const CAPACITY: usize = 96;
 
 /// Kept outside the recorder, so that a forked child can close them whatever state that is in.
 static NUMBERS: [AtomicI32; CAPACITY] = [const { AtomicI32::new(0) }; CAPACITY];
-static INODES: [AtomicU64; CAPACITY] = [const { AtomicU64::new(0) }; CAPACITY];
+static FILES: [AtomicU64; CAPACITY] = [const { AtomicU64::new(0) }; CAPACITY];
 
 /// Closed on drop, unless the program has closed it and the number is now its own.
 pub struct Descriptor {
@@ -36,7 +36,7 @@ impl Descriptor {
             sys::close(fd);
             return Err(libc::EMFILE);
         };
-        INODES[place].store(sys::status(fd).map_or(0, |status| status.st_ino), Relaxed);
+        FILES[place].store(identify(fd).unwrap_or(0), Relaxed);
         Ok(Self { place, fd })
     }
 
@@ -52,7 +52,12 @@ impl Drop for Descriptor {
 }
 
 fn is_ours(place: usize, fd: c_int) -> bool {
-    sys::status(fd).is_ok_and(|status| status.st_ino == INODES[place].load(Relaxed))
+    identify(fd) == Ok(FILES[place].load(Relaxed))
+}
+
+/// Inode numbers alone repeat from one file system to the next.
+fn identify(fd: c_int) -> sys::Result<u64> {
+    sys::status(fd).map(|status| status.st_ino ^ status.st_dev.rotate_left(40))
 }
 
 fn close(place: usize) {

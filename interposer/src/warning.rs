@@ -1,4 +1,4 @@
-//! The one message that the library ever prints.
+//! All that the library ever prints.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -11,10 +11,17 @@ static WARNED: AtomicBool = AtomicBool::new(false);
 
 /// Prints `problem` unless this process, or another of its job on this host, has warned before.
 pub fn warn(problem: &str) {
-    if !WARNED.swap(true, Ordering::Relaxed) && is_first_of_job() {
+    if !WARNED.swap(true, Ordering::Relaxed) && is_first_of_job("warned") {
         print(&format!(
             "pinwatch: warning: {problem}. The job runs on, but its trace is incomplete.\n"
         ));
+    }
+}
+
+/// For a setting that has a default, so that the trace does not suffer.
+pub fn bad_setting(problem: &str) {
+    if is_first_of_job("setting") {
+        print(&format!("pinwatch: warning: {problem}.\n"));
     }
 }
 
@@ -28,10 +35,10 @@ pub fn print(line: &str) {
 
 /// Binds a name in the abstract socket namespace, which needs no disk and vanishes with the
 /// process. The socket never listens and never sends.
-fn is_first_of_job() -> bool {
+fn is_first_of_job(topic: &str) -> bool {
     let Some(launch) = Launch::of_this_process() else { return true };
     let family = (libc::AF_UNIX as u16).to_ne_bytes();
-    let address = [&family[..], b"\0pinwatch-warned-", launch.job.as_bytes()].concat();
+    let address = [&family, format!("\0pinwatch-{topic}-{}", launch.job).as_bytes()].concat();
     let kind = (libc::SOCK_STREAM | libc::SOCK_CLOEXEC) as usize;
     // SAFETY: takes no pointers.
     let socket = unsafe { sys::call(libc::SYS_socket, [libc::AF_UNIX as usize, kind, 0]) };
