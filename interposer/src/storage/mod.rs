@@ -116,8 +116,9 @@ impl Memory for Storage {
 
     fn reserve(&mut self, slots: usize) -> bool {
         let needed = HEADER_BYTES + slots * SLOT_BYTES;
-        if needed > self.length && needed <= self.cap {
-            let step = self.length.min(GROWTH).min(self.cap - self.length);
+        let step = self.length.min(GROWTH).min(self.cap - self.length);
+        // Early, so that if the cap has to fall, the recorder still has slots while it adapts.
+        if step > 0 && needed + step / 2 > self.length {
             match if self.frozen { Ok(()) } else { self.file.zero(self.length, step) } {
                 Ok(()) => self.length += step,
                 Err(error) => {
