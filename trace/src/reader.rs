@@ -53,6 +53,8 @@ impl Trace {
         let slots = bytes[HEADER_BYTES..].chunks_exact(SLOT_BYTES);
         let ends_mid_slot = u64::from(!slots.remainder().is_empty());
         trace.damaged += occupied.saturating_sub(slots.len() as u64).max(ends_mid_slot);
+        let has_unknown_stop = trace.gauge(Gauge::Stopped) != 0 && trace.stopped().is_none();
+        trace.damaged += u64::from(has_unknown_stop);
         let mut pieces = Vec::new();
         for (index, bytes) in slots.enumerate() {
             let number = index as u64 + 1;

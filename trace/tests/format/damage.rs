@@ -73,6 +73,13 @@ fn a_file_that_ends_within_a_slot_is_damaged() {
 }
 
 #[test]
+fn an_unknown_reason_for_stopping_does_not_pass_for_none() {
+    let writer = small();
+    writer.ring.set_gauge(Gauge::Stopped, 99);
+    assert_eq!(writer.trace().damaged, 1);
+}
+
+#[test]
 fn a_newer_version_is_refused_with_the_cure() {
     let mut bytes = small().bytes();
     bytes[8..16].copy_from_slice(&(VERSION + 1).to_le_bytes());
