@@ -8,6 +8,7 @@ from harness.cuda import require_gpu
 from harness.frameworks import ELEMENTS, FRAMEWORKS, assert_pinned_lifetime_on_each_rank
 from harness.paths import PYTHON_PROGRAMS
 from harness.process import Command, run
+from harness.source import marked
 
 pytestmark = pytest.mark.gpu
 
@@ -30,6 +31,15 @@ def test_pinned_lifetimes_are_recorded(pinwatch, openmpi, store_trace, framework
     assert_pinned_lifetime_on_each_rank(recording)
     recording.report().assert_silent()
     store_trace(recording, framework)
+
+
+@pytest.mark.parametrize("framework", ["torch", "cupy"])
+def test_the_user_sees_their_own_lines(pinwatch, openmpi, framework):
+    program = python_program(framework, framework)
+    events = pinwatch.record(openmpi.launch(program, ranks=1)).events()
+    seen = {(event["event"], event.line) for event in events if event["call"].startswith("cu")}
+    for kind, mark in [("allocation", "allocate"), ("transfer", "upload"), ("free", "free")]:
+        assert (kind, marked(program.words[1], mark)) in seen
 
 
 def test_training_with_a_forking_data_loader_is_unchanged_and_silent(pinwatch, openmpi):
