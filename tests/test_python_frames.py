@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness.paths import PYTHON_PROGRAMS, ROOT, SCRIPTS
+from harness.paths import HARNESS, PYTHON_PROGRAMS, ROOT, SCRIPTS
 from harness.process import Command, output_of
 from harness.source import marked
 
@@ -106,9 +106,38 @@ def test_an_unknown_version_is_left_alone_and_listed(pinwatch, standin):
     assert "3.99.0" in spot
 
 
+def test_a_system_that_denies_safe_reads_is_listed(pinwatch, builder, standin, tmp_path):
+    deny = tmp_path / "deny.c"
+    filter_source = (HARNESS / "deny_vmsplice.c").read_text()
+    deny.write_text(filter_source.replace("vmsplice", "process_vm_readv"))
+    recording = pinwatch.record(false_interpreter(standin, "3.11.0").under(builder.program(deny)))
+    assert recording.job.stdout == "not asked\n"
+    (spot,) = python_blind_spots(recording)
+    assert "process_vm_readv" in spot
+
+
 @pytest.mark.full
 def test_a_real_interpreter_that_is_too_old_runs_on(pinwatch, standin):
     recording = pinwatch.record(script(conda_python("3.8"), standin, "situations.py"))
     assert len(recording.job.stdout.splitlines()) == SITUATIONS
     (spot,) = python_blind_spots(recording)
     assert "version 3.8." in spot
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("loaded", ["at start", "later"])
+def test_a_shared_libpython_is_read_only_if_it_cannot_be_unloaded(
+    pinwatch, builder, standin, loaded
+):
+    prefix = conda_python("3.12").parents[1]
+    library = prefix / "lib/libpython3.12.so"
+    linked = ["-Wl,--no-as-needed", library, f"-Wl,-rpath,{library.parent}"]
+    embedder = builder.program(
+        PYTHON_PROGRAMS / "embedder.c", flags=linked if loaded == "at start" else []
+    )
+    settings = {"PYTHONHOME": str(prefix), "LIBPYTHON": str(library)}
+    recording = pinwatch.record(script(embedder, standin, "situations.py").with_env(settings))
+    first = next(e for e in recording.events("allocation") if e["api"] == "cudaMallocHost")
+    has_lines = first["site"]["function"] == "Pinner.__call__"
+    expected = (True, 0) if loaded == "at start" else (False, 1)
+    assert (has_lines, len(python_blind_spots(recording))) == expected

@@ -92,7 +92,7 @@ def test_fortran_procedures_have_their_source_names(pinwatch, builder, mpi):
     by_line = {event.line: event for event in events}
     allocation, broadcast = (by_line[marked(source, mark)] for mark in ("allocate", "broadcast"))
     callers = [frame["function"] for frame in allocation["stack"][:2]]
-    assert callers in (["halo::resize", "solver"], ["halo::resize", "main program"])
+    assert callers == ["halo::resize", "solver"]
     assert (broadcast["site"]["function"], broadcast["api"]) == ("share", "MPI_Bcast")
 
 

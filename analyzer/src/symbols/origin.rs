@@ -91,7 +91,7 @@ fn of(frame: &Location) -> Origin {
 fn of_script(file: &str) -> Origin {
     if file.is_empty() {
         Origin::Runtime
-    } else if contains_any(file, &PACKAGE_DIRECTORIES) {
+    } else if contains_any(file, &PACKAGE_DIRECTORIES) || is_command(file) {
         Origin::Package
     } else if file.starts_with("<frozen ")
         || contains_any(file, &["/lib/python3", "/lib64/python3"])
@@ -100,6 +100,11 @@ fn of_script(file: &str) -> Origin {
     } else {
         Origin::Own
     }
+}
+
+/// The few lines by which pip starts an installed program.
+fn is_command(script: &str) -> bool {
+    script.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['/', '.']))
 }
 
 fn is_interpreter(module: &str) -> bool {
@@ -132,4 +137,69 @@ fn is_linked_in(function: &str) -> bool {
 
 fn contains_any(text: &str, parts: &[&str]) -> bool {
     parts.iter().any(|part| text.contains(part))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A frame is `module function file`, with `-` for a part that it lacks.
+    fn site_among(frames: &[&str]) -> Option<usize> {
+        let parse = |frame: &&str| {
+            let mut parts = frame.split(' ').map(|part| (part != "-").then(|| part.to_owned()));
+            let [module, function, file] = std::array::from_fn(|_| parts.next().flatten());
+            let line = file.as_ref().map(|_| 1);
+            Location { module, function, file, line, ..Location::default() }
+        };
+        let frames: Vec<Location> = frames.iter().map(parse).collect();
+        site(&frames, &of_each(&frames))
+    }
+
+    #[test]
+    fn libraries_are_passed_over_even_if_they_have_lines() {
+        for library in [
+            "libc-2.17.so",
+            "libmpi.so.40",
+            "libmpi_usempif08.so",
+            "mca_btl_openib.so",
+            "libuct_ib.so.0",
+            "librxe-rdmav34.so",
+            "libverbs-fi.so",
+            "libcudart-d0da41ae.so.11.0",
+        ] {
+            let frame = format!("/opt/{library} inner inner.c");
+            assert_eq!(site_among(&[&frame, "/app main app.c"]), Some(1), "{library}");
+            assert_eq!(site_among(&[&frame]), None, "{library}");
+        }
+    }
+
+    #[test]
+    fn a_similar_name_is_the_users() {
+        for module in ["libcore.so", "libmpisolver.so", "libcudart_helpers.so", "python_bridge"] {
+            let frame = format!("/opt/{module} cudaStage stage.c");
+            assert_eq!(site_among(&[&frame, "/app main app.c"]), Some(0), "{module}");
+        }
+    }
+
+    #[test]
+    fn a_static_runtime_and_its_header_are_passed_over() {
+        let frames = [
+            "/app libcudart_static_8b73e19b -",
+            "/app cudaHostAlloc -",
+            "/app cudaMallocHost<double> /cuda/include/cuda_runtime.h",
+            "/app stage stage.cu",
+        ];
+        assert_eq!(site_among(&frames), Some(3));
+    }
+
+    #[test]
+    fn an_installed_program_is_shown_at_its_innermost_frame() {
+        assert_eq!(site_among(&["/usr/lib/liblammps.so.0 grow -", "/usr/bin/lmp main -"]), Some(0));
+        let frames = [
+            "/venv/site-packages/torch/libc10.so allocate -",
+            "- step /venv/site-packages/trainer/loop.py",
+            "- <module> /venv/bin/train",
+        ];
+        assert_eq!(site_among(&frames), Some(1));
+    }
 }
