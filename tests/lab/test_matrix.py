@@ -6,6 +6,7 @@ import pytest
 
 from harness import routes
 from harness.lab import CACHING_STACKS, Job, mpi_of
+from harness.report import line_of
 from harness.selection import selected_values
 from harness.source import marked
 
@@ -124,8 +125,10 @@ def test_without_work_requests_sends_are_likely_and_receives_confirmed(traced):
     report = traced.report()
     for route in routes.UNHOOKED_ROUTES:
         for finding in findings_for(traced, report, f"send:{route}"):
-            assert finding["level"] == "likely", route
-            assert finding["missing_link"]
+            # These two have a source line, which makes the receive's finding the send's too.
+            is_shared = route in ("punch", "ftruncate")
+            assert finding["level"] == ("confirmed" if is_shared else "likely"), route
+            assert bool(finding["missing_link"]) != is_shared
         for finding in findings_for(traced, report, f"recv:{route}"):
             assert finding["level"] == "confirmed", route
 
@@ -137,7 +140,8 @@ def test_a_release_through_libc_has_its_source_line(traced):
         for direction in ("send", "recv"):
             (finding,) = findings_for(traced, report, f"{direction}:{route}")
             assert finding.event("release").line == marked(routes.SOURCE, route)
-            assert finding.event("use").line == marked(routes.SOURCE, direction)
+            uses = [finding.event("use").line, *map(line_of, finding["other_uses"])]
+            assert marked(routes.SOURCE, direction) in uses
 
 
 @for_rows(CACHING_STACKS, ("root",))
@@ -161,7 +165,8 @@ def test_the_report_says_whether_a_cache_was_on(row, traced):
     processes = traced.report()["processes"]
     assert [(process["rank"], process["cache"]) for process in processes] == [
         (0, cache),
-        (1, cache),
+        # Its buffer is a static array, which the kernel's monitor cannot watch.
+        (1, "off" if row.has_kernel_monitor else cache),
     ]
 
 
