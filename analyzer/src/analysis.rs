@@ -13,11 +13,11 @@ use crate::finding::Finding;
 use crate::jobs::{self, Job};
 use crate::peers::{Answer, Testimony};
 use crate::report::{Process, Report, SCHEMA};
-use crate::rules::Candidate;
+use crate::rules::{Candidate, JobContext, RULES};
 use crate::runs::{self, Selection};
 use crate::summary::Summary;
 use crate::symbols::Symbols;
-use crate::{coverage, words};
+use crate::{coverage, messages, words};
 
 const NOTHING_TRACED: &str = "no MPI or CUDA call was traced. The command made none, is linked \
     statically, or ran on hosts that do not share the trace directory: then use `pinwatch record` \
@@ -111,12 +111,38 @@ fn add_job(report: &mut Report, job: &Job, summaries: &[Summary], testify: Testi
         .collect();
     let unheard = if missing.is_empty() { Answer::default() } else { Answer::in_doubt() };
     let answers = ask_peers(job, summaries, &candidates, testify);
-    let mut by_cause: BTreeMap<(&str, &str), usize> = BTreeMap::new();
-    for ((summary, candidate), answer) in candidates.into_iter().zip(answers) {
-        let Some(finding) = candidate.settle(answer.and(unheard)) else { continue };
-        let finding =
-            Finding { job: job.name.clone(), ranks: vec![summary.member.rank], ..finding };
-        match by_cause.entry((&candidate.finding.rule, &candidate.identity)) {
+    let matching =
+        messages::match_up(members().map(|summary| (summary.member.rank, &summary.mail)));
+    if !matching.unchecked.is_empty() {
+        report.incomplete.push(format!(
+            "job {}, {}: --verify reached its cap, and later messages could not be checked; raise PINWATCH_VERIFY_MIB",
+            job.name,
+            words::ranks(&matching.unchecked)
+        ));
+    }
+    let corrupt = matching.corrupt_by_rank();
+    let within_ranks =
+        candidates.into_iter().zip(answers).filter_map(|((summary, candidate), answer)| {
+            let (rank, mut answer) = (summary.member.rank, answer.and(unheard));
+            if let Some((question, corrupt)) = candidate.question.as_ref().zip(corrupt.get(&rank)) {
+                answer = answer.and(Answer::by_checksums(question, corrupt));
+            }
+            Some((
+                candidate.identity.clone(),
+                Finding { ranks: vec![rank], ..candidate.settle(answer)? },
+            ))
+        });
+    let context = JobContext { members: &members().collect::<Vec<_>>(), matching: &matching };
+    let across_ranks = RULES.iter().flat_map(|rule| rule.apply_to_job(&context));
+    add_findings(report, job, within_ranks.chain(across_ranks.map(|it| (it.identity, it.finding))));
+}
+
+/// One for each cause, however many ranks and iterations met it.
+fn add_findings(report: &mut Report, job: &Job, findings: impl Iterator<Item = (String, Finding)>) {
+    let mut by_cause: BTreeMap<(String, String), usize> = BTreeMap::new();
+    for (identity, finding) in findings {
+        let finding = Finding { job: job.name.clone(), ..finding };
+        match by_cause.entry((finding.rule.clone(), identity)) {
             Entry::Occupied(known) => report.findings[*known.get()].absorb(finding),
             Entry::Vacant(new) => {
                 new.insert(report.findings.len());

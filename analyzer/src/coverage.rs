@@ -2,6 +2,7 @@
 
 use pinwatch_trace::{Gauge, Trace, facts};
 
+use crate::messages::Mail;
 use crate::model::History;
 use crate::report::CacheState;
 use crate::words::counted;
@@ -9,14 +10,16 @@ use crate::words::counted;
 pub const HIDDEN_WORK_REQUESTS: &str = "no work request was seen (mlx5 hides them), so a send \
     through a stale registration is reported as likely, not confirmed";
 
-pub fn blind_spots(trace: &Trace) -> Vec<String> {
+pub fn blind_spots(trace: &Trace, mail: &Mail) -> Vec<String> {
     let catalog = &trace.catalog;
     let slingshot = catalog.fact(facts::SLINGSHOT).map(|_| {
         "Slingshot registers memory without verbs, so its cache is judged only by the releases \
          that libfabric's hooks hear"
     });
     let stated = catalog.facts_under(facts::BLIND_SPOT).map(|(_, explanation)| explanation);
-    stated.chain(slingshot).map(String::from).collect()
+    let unreadable = (mail.unreadable() > 0)
+        .then_some("--verify could not read some messages, as in device or managed memory");
+    stated.chain(slingshot).chain(unreadable).map(String::from).collect()
 }
 
 pub fn gaps(trace: &Trace, history: &History, cache: CacheState) -> Vec<String> {

@@ -4,10 +4,14 @@
 use pinwatch_trace::{Event, Gauge, Span, Trace};
 use serde::{Deserialize, Serialize};
 
+use crate::messages::Message;
+
 /// Did a peer reach these bytes through this key, at this time?
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Question {
     pub access: RemoteAccess,
+    /// The sequence number of the transfer.
+    pub transfer: u64,
     /// Whether the message was large enough to be moved in place. If so, a match on another host
     /// can be believed although the clocks may differ.
     pub is_plausible: bool,
@@ -40,6 +44,8 @@ pub struct Testimony {
 pub struct Answer {
     /// The rank that did it.
     pub used_by: Option<u32>,
+    /// Whether `--verify` found the message damaged.
+    pub was_corrupt: bool,
     is_key_visible: bool,
     is_in_doubt: bool,
 }
@@ -90,9 +96,21 @@ impl Answer {
         answer
     }
 
+    /// `corrupt` has the asking process's damaged messages, in the order in which they were posted.
+    pub fn by_checksums(question: &Question, corrupt: &[Message]) -> Self {
+        let (start, end) = question.access.addresses;
+        let earlier = &corrupt[..corrupt.partition_point(|it| it.posted.0 < question.transfer)];
+        let mut meanwhile = earlier.iter().rev().take_while(|it| question.transfer <= it.posted.1);
+        Self {
+            was_corrupt: meanwhile.any(|it| it.span().overlaps(Span { start, end })),
+            ..Self::default()
+        }
+    }
+
     pub fn and(self, other: Self) -> Self {
         Self {
             used_by: self.used_by.or(other.used_by),
+            was_corrupt: self.was_corrupt || other.was_corrupt,
             is_key_visible: self.is_key_visible || other.is_key_visible,
             is_in_doubt: self.is_in_doubt || other.is_in_doubt,
         }

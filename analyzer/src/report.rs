@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::finding::{Finding, Level};
+use crate::finding::{Finding, Level, Step};
 
 pub const SCHEMA: u32 = 1;
 
@@ -34,8 +34,11 @@ pub struct Process {
     pub transport: Option<String>,
     pub cache: CacheState,
     pub leave_pinned: Option<LeavePinned>,
-    /// Whether it got to the end of MPI or of the program.
+    /// Whether it finalized MPI or, if it used none, exited.
     pub finished: bool,
+    /// If it did not: its latest recorded calls, oldest first, and the transfers that were open.
+    pub last_calls: Vec<Step>,
+    pub in_flight: Vec<Step>,
     pub blind_spots: Vec<String>,
 }
 

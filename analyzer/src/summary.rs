@@ -1,15 +1,16 @@
 //! All that is kept of one trace once it has been judged. It is small, however long the trace.
 
-use pinwatch_trace::{Event, Gauge, Trace, facts};
+use pinwatch_trace::{Event, Gauge, Span, Trace, facts};
 use serde::{Deserialize, Serialize};
 
 use crate::caches::Cache;
 use crate::jobs::Member;
+use crate::messages::Mail;
 use crate::model::History;
 use crate::report::Process;
 use crate::rules::{Candidate, Context, RULES};
 use crate::symbols::Symbols;
-use crate::{coverage, setup};
+use crate::{coverage, last_moments, setup};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Summary {
@@ -17,6 +18,7 @@ pub struct Summary {
     pub process: Process,
     pub gaps: Vec<String>,
     pub candidates: Vec<Candidate>,
+    pub mail: Mail,
     pub has_work_requests: bool,
     /// Whether the network registered any buffer that was being transferred.
     pub has_registered_buffers: bool,
@@ -27,6 +29,16 @@ impl Summary {
         let (catalog, history, member) = (&trace.catalog, History::of(trace), Member::of(trace));
         let cache = setup::cache_state(catalog, &history);
         let context = Context { trace, history: &history, symbols, cache, assumed };
+        let finished = match catalog.fact(facts::RANK) {
+            Some(_) => catalog.fact(facts::FINALIZED).is_some(),
+            // A forked child usually leaves by `_exit`.
+            None => {
+                trace.gauge(Gauge::Exited) != 0
+                    || member.forked_from.is_some()
+                    || catalog.fact(facts::FINALIZED).is_some()
+            }
+        };
+        let mail = Mail::of(trace, |site| context.step_at("", site, Span::default()));
         let process = Process {
             job: String::new(),
             rank: member.rank,
@@ -38,12 +50,15 @@ impl Summary {
             transport: setup::transport(catalog, &history),
             cache,
             leave_pinned: setup::leave_pinned(catalog),
-            finished: trace.gauge(Gauge::Exited) != 0 || catalog.fact(facts::FINALIZED).is_some(),
-            blind_spots: coverage::blind_spots(trace),
+            finished,
+            last_calls: if finished { Vec::new() } else { last_moments::last_calls(&context) },
+            in_flight: if finished { Vec::new() } else { last_moments::in_flight(&context) },
+            blind_spots: coverage::blind_spots(trace, &mail),
         };
         Self {
             member,
             process,
+            mail,
             gaps: coverage::gaps(trace, &history, cache),
             candidates: RULES.iter().flat_map(|rule| rule.apply(&context)).collect(),
             has_work_requests: trace

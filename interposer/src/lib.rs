@@ -10,6 +10,7 @@
 
 mod arch;
 mod arena;
+mod checksum;
 mod descriptors;
 mod elf;
 mod hook;
@@ -17,6 +18,7 @@ mod hooks;
 mod lock;
 mod mappings;
 mod modules;
+mod options;
 mod recorder;
 mod session;
 mod stacks;
@@ -30,6 +32,7 @@ mod witness;
 static ALLOCATOR: arena::Arena = arena::Arena;
 
 extern "C" fn on_load() {
+    session::prepare();
     sys::preserving_errno(hooks::prepare);
 }
 

@@ -13,7 +13,7 @@ use crate::lock::Lock;
 use crate::recorder::{self, Recorder};
 use crate::storage::Storage;
 use crate::thread::{Scoped, Thread};
-use crate::{arena, descriptors, modules, sys, warning, witness};
+use crate::{arena, descriptors, modules, options, sys, warning, witness};
 
 const DORMANT: u8 = 0;
 const ACTIVE: u8 = 1;
@@ -30,6 +30,11 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 struct Shared(UnsafeCell<*mut Recorder>);
 // SAFETY: used only under `LOCK`, or in a forked child's only thread.
 unsafe impl Sync for Shared {}
+
+/// Runs when the library is loaded, which other libraries' constructors may precede.
+pub fn prepare() {
+    LOCK.allow_favours();
+}
 
 #[inline]
 pub fn is_active() -> bool {
@@ -52,7 +57,7 @@ pub fn begin() -> bool {
 }
 
 /// Runs `step` on the recorder, unless there is none or this thread is inside it already.
-#[inline]
+#[inline(always)]
 pub fn record<R>(step: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
     if !is_active() {
         return None;
@@ -72,7 +77,7 @@ pub fn record<R>(step: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
     })?
 }
 
-#[inline]
+#[inline(always)]
 fn locked<R>(work: impl FnOnce(&mut *mut Recorder) -> R) -> Option<R> {
     let thread = Thread::current();
     if thread.busy.get() {
@@ -81,13 +86,13 @@ fn locked<R>(work: impl FnOnce(&mut *mut Recorder) -> R) -> Option<R> {
     let _busy = Scoped::set(&thread.busy, true);
     // A signal handler must find the flag set before the lock is.
     compiler_fence(SeqCst);
-    if !LOCK.acquire(is_stopped) {
+    let Some(held) = LOCK.acquire(&thread.seat, is_stopped) else {
         stop(Stop::Stalled);
         return None;
-    }
+    };
     // SAFETY: the lock is held.
-    let result = sys::preserving_errno(|| work(unsafe { &mut *RECORDER.0.get() }));
-    LOCK.release();
+    let result = thread.preserving_errno(|| work(unsafe { &mut *RECORDER.0.get() }));
+    LOCK.release(held);
     compiler_fence(SeqCst);
     Some(result)
 }
@@ -137,6 +142,7 @@ fn start() {
 fn open_trace() -> Option<Box<Recorder>> {
     let directory = std::env::var_os("PINWATCH_DIR").filter(|directory| !directory.is_empty());
     let directory = directory.map_or(PathBuf::from(DEFAULT_DIRECTORY), PathBuf::from);
+    options::read();
     let (host, pid) = (recorder::host_name(), std::process::id());
     let parent = Some(OWNER.swap(pid, Relaxed)).filter(|&parent| parent != 0);
     let storage = Storage::create(&directory, &format!("{}.{pid}", host.replace('/', "_")))
@@ -169,7 +175,7 @@ unsafe extern "C" fn in_forked_child() {
     // SAFETY: this is the only thread. The recorder may be half updated, so it is not dropped.
     unsafe { *RECORDER.0.get() = std::ptr::null_mut() };
     STATE.store(DORMANT, Relaxed);
-    LOCK.release();
+    LOCK.reset();
     Thread::current().forget_id();
     descriptors::close_all();
     modules::forget();

@@ -22,7 +22,10 @@ pub struct Thread {
     pub driver_call: Cell<Site>,
     /// The part of the stack that is known to be readable.
     pub readable_stack: Cell<Span>,
+    /// See [`crate::lock::Lock::acquire`].
+    pub seat: Cell<usize>,
     id: Cell<u32>,
+    errno: Cell<*mut i32>,
 }
 
 impl Thread {
@@ -38,6 +41,21 @@ impl Thread {
             self.id.set(sys::thread_id());
         }
         self.id.get()
+    }
+
+    /// As [`sys::preserving_errno`], without a call into libc each time.
+    #[inline(always)]
+    pub fn preserving_errno<R>(&self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: libc gives each thread an `errno` that lives as long as the thread.
+        unsafe {
+            if self.errno.get().is_null() {
+                self.errno.set(libc::__errno_location());
+            }
+            let saved = *self.errno.get();
+            let result = work();
+            *self.errno.get() = saved;
+            result
+        }
     }
 
     pub fn forget_id(&self) {

@@ -128,6 +128,33 @@ stored_enums! {
         Local = 3,
     }
 
+    /// For how long a transfer has its buffer.
+    Hold {
+        /// Until its call returns.
+        Call = 0,
+        Request = 1,
+        /// Until its window or file is synchronised.
+        Epoch = 2,
+        /// The memory of a window, or a buffer that is attached to the library.
+        Exposure = 3,
+        /// A request whose buffer the program fills or reads part by part.
+        Partitioned = 4,
+        /// Until the program waits for a GPU's queue.
+        Queue = 5,
+    }
+
+    /// What happened to a buffer in flight.
+    Intrusion {
+        /// Another transfer shared bytes with it, and one of the two writes.
+        Transfer = 0,
+        /// It is written, and names a byte twice.
+        Itself = 1,
+        Free = 2,
+        Release = 3,
+        /// Its checksum changed.
+        Write = 4,
+    }
+
     /// How samples of the old pages compare with the same addresses now.
     Comparison {
         NotSampled = 0,
@@ -199,6 +226,7 @@ events! {
         largest_message: u64,
         /// Which bytes of the span are touched, as a catalog id; zero if all or not known.
         layout: u32,
+        hold: Hold,
     }
 
     /// A suspect transfer ended.
@@ -225,6 +253,51 @@ events! {
     /// A GPU driver refused to pin memory because of an older registration.
     Refusal = 10 {
         error: i32,
+    }
+
+    /// Something touched a buffer in flight. The span is the shared or freed bytes, and the
+    /// `started` tally counts the later occurrences between the same lines too.
+    Interference = 11 {
+        transfer: u64,
+        /// The intruding transfer, or zero.
+        other: u64,
+        how: Intrusion,
+    }
+
+    /// Under `--verify`: one point-to-point message, as it left or arrived. The span is the buffer.
+    Message = 12 {
+        is_sent: bool,
+        /// Device memory is not, and has no checksum.
+        is_readable: bool,
+        /// The rank in `MPI_COMM_WORLD`.
+        peer: i32,
+        tag: i32,
+        bytes: u64,
+        checksum: u64,
+        /// The sequence number just before its transfer began.
+        posted: u64,
+    }
+
+    /// Under `--verify`: all messages to or from one peer. The tally `started` counts them,
+    /// `finished` counts the readable ones, and `received` is the sum of their checksums.
+    Traffic = 13 {
+        is_sent: bool,
+        peer: i32,
+    }
+
+    /// A network registration failed for want of locked memory. Its `started` tally counts repeats.
+    Denial = 14 {
+        error: i32,
+        /// `RLIMIT_MEMLOCK` in this process, and how much of it was taken.
+        limit: u64,
+        pinned: u64,
+    }
+
+    /// A transfer used registered pages that a forked child shares. The site is the fork's.
+    Fork = 15 {
+        child: u32,
+        registration: u64,
+        transfer: u64,
     }
 }
 

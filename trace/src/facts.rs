@@ -46,6 +46,9 @@ pub const LISTENING_TO_OPEN_MPI: &str = "listening.openmpi";
 /// Present if every notification of UCX's memory hooks reaches the trace.
 pub const LISTENING_TO_UCX: &str = "listening.ucx";
 
+/// Present if the process was recorded with `--verify`.
+pub const VERIFIED: &str = "verified";
+
 /// Followed by the name of an RDMA adapter that the process opened.
 pub const ADAPTER: &str = "adapter.";
 /// Present where libfabric may use a Slingshot adapter, whose registrations bypass verbs.

@@ -15,6 +15,7 @@
 //! `docs/trace-format.md` describes the file. [`VERSION`] must change whenever a reader of the
 //! current version would misread a new file.
 
+mod bytes;
 mod catalog;
 mod event;
 pub mod facts;
@@ -26,6 +27,7 @@ mod slot;
 mod span;
 mod span_index;
 
+pub use bytes::Bytes;
 pub use catalog::{Catalog, Entry, Frame, Module, Run, ScriptFrame};
 pub use event::*;
 pub use header::{Gauge, HEADER_BYTES, Identity, Stop, VERSION};

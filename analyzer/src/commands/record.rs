@@ -17,6 +17,9 @@ pub struct Record {
     /// Keep the traces in a new run-* directory under DIR [default: pinwatch-trace]
     #[arg(short = 'o', long = "dir", value_name = "DIR")]
     directory: Option<PathBuf>,
+    /// Also take checksums, to catch changed sources and corrupt messages. Slower
+    #[arg(long)]
+    verify: bool,
     /// The job, such as `mpirun -n 2 ./app`
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -37,7 +40,8 @@ impl Record {
     }
 
     fn prepare(&self) -> Job {
-        Job::prepare(&self.command, self.directory.as_deref(), &[])
+        let options: Vec<_> = self.verify.then_some(("PINWATCH_VERIFY", "1")).into_iter().collect();
+        Job::prepare(&self.command, self.directory.as_deref(), &options)
     }
 }
 

@@ -4,14 +4,16 @@
 //! released. A [`Holder`] is tied to the generation that it began in, and a [`Use`] that reaches an
 //! ended generation through a holder is what the rules judge.
 
+mod clash;
 mod holder;
 mod live;
 mod replay;
 mod usage;
 
-use pinwatch_trace::{Record, Trace};
+use pinwatch_trace::{Event, Record, Trace, Transfer};
 use rustc_hash::FxHashSet;
 
+pub use self::clash::Clash;
 pub use self::holder::Holder;
 pub use self::usage::Use;
 
@@ -22,6 +24,7 @@ pub const PAGE: u64 = 4096;
 pub struct History<'t> {
     /// The uses that met a holder whose memory was released or freed.
     pub uses: Vec<Use<'t>>,
+    pub clashes: Vec<Clash<'t>>,
     /// Registrations with a GPU driver that outlived their memory.
     pub dangling: Vec<Holder<'t>>,
     /// Network registrations of buffers in transfer, each with whether it outlasted the transfer.
@@ -33,10 +36,23 @@ pub struct History<'t> {
     pub posted_keys: FxHashSet<u32>,
     /// So many things overlapped that the replay was given up.
     pub is_cut_short: bool,
+    records: &'t [Record],
 }
 
 impl<'t> History<'t> {
     pub fn of(trace: &'t Trace) -> Self {
         replay::Replay::run(trace)
+    }
+
+    pub fn record(&self, seq: u64) -> Option<&'t Record> {
+        self.records
+            .binary_search_by_key(&seq, |record| record.seq)
+            .ok()
+            .map(|at| &self.records[at])
+    }
+
+    pub fn transfer(&self, seq: u64) -> Option<(&'t Record, Transfer)> {
+        let record = self.record(seq)?;
+        if let Event::Transfer(transfer) = record.event { Some((record, transfer)) } else { None }
     }
 }

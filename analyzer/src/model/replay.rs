@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::holder::end_of;
 use super::live::{Id, Live};
-use super::{History, Holder, Use};
+use super::{Clash, History, Holder, Use};
 
 /// The recorder writes no more than this for one holder.
 const MAX_RELEASES: usize = 128;
@@ -29,6 +29,7 @@ pub struct Replay<'t> {
 impl<'t> Replay<'t> {
     pub fn run(trace: &'t Trace) -> History<'t> {
         let mut replay = Self::default();
+        replay.history.records = &trace.records;
         let allowance = SPARE_VISITS + VISITS_PER_RECORD * trace.records.len() as u64;
         for (id, record) in trace.records.iter().enumerate() {
             replay.expire(record.seq);
@@ -102,8 +103,25 @@ impl<'t> Replay<'t> {
                 let usage = self.begin_use(record, Some(Pinner::GpuDriver));
                 self.history.uses.extend(usage);
             }
-            // A registration's own record says when it ended.
-            Event::Deregistration(_) => {}
+            Event::Interference(it) => {
+                if let Some(in_flight) = self.history.transfer(it.transfer) {
+                    let (intruder, allocation) =
+                        (self.history.transfer(it.other), self.block_of(in_flight.0.span));
+                    self.history.clashes.push(Clash {
+                        record,
+                        how: it.how,
+                        in_flight,
+                        intruder,
+                        allocation,
+                    });
+                }
+            }
+            // A registration's own record says when it ended, and the others need no context.
+            Event::Deregistration(_)
+            | Event::Message(_)
+            | Event::Traffic(_)
+            | Event::Denial(_)
+            | Event::Fork(_) => {}
         }
     }
 

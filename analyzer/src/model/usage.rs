@@ -1,7 +1,7 @@
 //! One use of an address whose memory had ended under a holder.
 
 use pinwatch_trace::{
-    Comparison, Completion, Event, MemoryKind, Record, Route, Run, Span, Transfer,
+    Bytes, Comparison, Completion, Event, MemoryKind, Record, Route, Run, Span, Transfer,
 };
 
 use super::Holder;
@@ -56,11 +56,7 @@ impl Use<'_> {
     }
 
     pub fn touches(&self, span: Span) -> bool {
-        let (part, origin) = (self.span().intersection(span), self.record.span.start);
-        !part.is_empty()
-            && self.layout.is_none_or(|runs| {
-                runs.iter().any(|run| run.touches(Span::new(part.start - origin, part.len())))
-            })
+        Bytes { span: self.span(), runs: self.layout }.touches(span)
     }
 
     /// Whether the released pages may be back, as when the same file is mapped again.

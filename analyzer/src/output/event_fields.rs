@@ -50,6 +50,7 @@ pub fn of(catalog: &Catalog, record: &Record) -> (&'static str, Map<String, Valu
             });
             let fields = json!({
                 "channel": name(it.channel), "access": name(it.access), "suspect": it.suspect,
+                "hold": name(it.hold),
                 "peer": (it.peer >= 0).then_some(it.peer), "layout": layout,
                 "started": tallies.started, "finished": tallies.finished,
                 "received": tallies.received.checked_sub(1),
@@ -70,6 +71,31 @@ pub fn of(catalog: &Catalog, record: &Record) -> (&'static str, Map<String, Valu
                 "remote_address": it.remote.then_some(Address(it.remote_address)),
             }),
         ),
+        Event::Interference(it) => (
+            "interference",
+            json!({
+                "transfer": ({ it.transfer }), "other": (it.other != 0).then_some(it.other),
+                "how": name(it.how), "started": tallies.started,
+            }),
+        ),
+        Event::Message(it) => (
+            "message",
+            json!({
+                "sent": it.is_sent, "peer": ({ it.peer }), "tag": ({ it.tag }), "bytes": ({ it.bytes }),
+                "checksum": it.is_readable.then(|| format!("{:016x}", { it.checksum })),
+            }),
+        ),
+        Event::Traffic(it) => (
+            "traffic",
+            json!({"sent": it.is_sent, "peer": ({ it.peer }), "messages": tallies.started}),
+        ),
+        Event::Denial(it) => (
+            "denial",
+            json!({"error": ({ it.error }), "limit": ({ it.limit }), "pinned": ({ it.pinned })}),
+        ),
+        Event::Fork(it) => {
+            ("fork", json!({"child": ({ it.child }), "transfer": ({ it.transfer })}))
+        }
         Event::Refusal(it) => ("refusal", json!({"error": ({ it.error })})),
     };
     (kind, if let Value::Object(fields) = fields { fields } else { Map::new() })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::finding::Level;
+use crate::finding::{Level, Step};
 use crate::report::{CacheState, Process, Report};
 use crate::words::{self, counted};
 
@@ -50,14 +50,26 @@ fn describe(process: &Process) -> impl Iterator<Item = String> {
             .leave_pinned
             .as_ref()
             .map(|it| format!("mpi_leave_pinned = {}, from {}", it.value, it.source)),
-        (!process.finished && process.forked_from.is_none()).then(|| {
-            "did not reach its end: it was killed, crashed or is still running".to_owned()
+        (!process.finished).then(|| {
+            "did not reach its end: it crashed, was killed, aborted or is still running".to_owned()
         }),
+        calls("last calls", &process.last_calls),
+        calls("in flight", &process.in_flight),
     ];
     lines
         .into_iter()
         .flatten()
         .chain(process.blind_spots.iter().map(|spot| format!("blind spot: {spot}")))
+}
+
+/// Without addresses and sizes, so that ranks which stopped at the same place share a line.
+fn calls(lead: &str, steps: &[Step]) -> Option<String> {
+    let call = |step: &Step| {
+        step.site.as_ref().map_or(step.api.clone(), |site| format!("{} in {site}", step.api))
+    };
+    let mut calls: Vec<String> = steps.iter().map(call).collect();
+    calls.dedup();
+    (!calls.is_empty()).then(|| format!("{lead}: {}", calls.join("; ")))
 }
 
 /// The last line of a report. It never calls an incomplete trace clean.

@@ -1,20 +1,39 @@
 //! The rules. Each is one file, which holds its check, its wording and its reference page.
 
+mod corrupt_message;
+mod fork_with_registrations;
+mod freed_in_flight;
+mod memlock_limit;
+mod modified_in_flight;
+mod overlapping_buffers;
 mod stale_cuda_registration;
 mod stale_registration;
 mod story;
+mod unfinished_request;
 
 use pinwatch_trace::Trace;
 use serde::{Deserialize, Serialize};
 
 use crate::caches::Cache;
 use crate::finding::{Finding, Level};
+use crate::messages::Matching;
 use crate::model::History;
 use crate::peers::{Answer, Question};
 use crate::report::CacheState;
+use crate::summary::Summary;
 use crate::symbols::Symbols;
 
-pub static RULES: &[&Rule] = &[&stale_registration::RULE, &stale_cuda_registration::RULE];
+pub static RULES: &[&Rule] = &[
+    &stale_registration::RULE,
+    &stale_cuda_registration::RULE,
+    &freed_in_flight::RULE,
+    &overlapping_buffers::RULE,
+    &unfinished_request::RULE,
+    &memlock_limit::RULE,
+    &fork_with_registrations::RULE,
+    &modified_in_flight::RULE,
+    &corrupt_message::RULE,
+];
 
 pub struct Rule {
     pub name: &'static str,
@@ -23,6 +42,21 @@ pub struct Rule {
     /// Markdown that also reads well in a terminal: a faulty example, the cure and the blind spots.
     pub explanation: &'static str,
     check: fn(&Context) -> Vec<Candidate>,
+    check_job: fn(&JobContext) -> Vec<Candidate>,
+}
+
+/// What a rule that joins ranks may look at.
+pub struct JobContext<'a> {
+    /// By rank, with MPI's own process first.
+    pub members: &'a [&'a Summary],
+    pub matching: &'a Matching,
+}
+
+impl JobContext<'_> {
+    fn rank(&self, rank: u32) -> Option<&Summary> {
+        let first = self.members.partition_point(|summary| summary.member.rank < rank);
+        self.members.get(first).copied().filter(|summary| summary.member.rank == rank)
+    }
 }
 
 /// What a rule may look at: one process.
@@ -45,10 +79,37 @@ pub struct Candidate {
 }
 
 impl Rule {
+    const fn new(
+        name: &'static str,
+        summary: &'static str,
+        explanation: &'static str,
+        check: fn(&Context) -> Vec<Candidate>,
+    ) -> Self {
+        Self { name, summary, explanation, check, check_job: |_| Vec::new() }
+    }
+
+    /// Its findings name their ranks themselves.
+    const fn across_ranks(
+        name: &'static str,
+        summary: &'static str,
+        explanation: &'static str,
+        check_job: fn(&JobContext) -> Vec<Candidate>,
+    ) -> Self {
+        Self { name, summary, explanation, check: |_| Vec::new(), check_job }
+    }
+
+    pub fn apply_to_job(&self, job: &JobContext) -> Vec<Candidate> {
+        self.merged((self.check_job)(job))
+    }
+
     pub fn apply(&self, context: &Context) -> Vec<Candidate> {
+        self.merged((self.check)(context))
+    }
+
+    fn merged(&self, candidates: Vec<Candidate>) -> Vec<Candidate> {
         let mut merged: Vec<Candidate> = Vec::new();
         let mut settled = rustc_hash::FxHashMap::<String, usize>::default();
-        for mut candidate in (self.check)(context) {
+        for mut candidate in candidates {
             candidate.finding.rule = self.name.to_owned();
             if candidate.question.is_none() {
                 let first = *settled.entry(candidate.identity.clone()).or_insert(merged.len());
@@ -64,26 +125,25 @@ impl Rule {
 }
 
 impl Candidate {
-    /// `cause` is the role of the step at which the fault lies.
-    fn new(finding: Finding, cause: &str) -> Self {
-        let steps = finding.events.iter().filter(|step| step.role == cause);
+    /// `cause` has the roles of the steps at which the fault lies.
+    fn new(finding: Finding, cause: &[&str]) -> Self {
+        let steps = finding.events.iter().filter(|step| cause.contains(&step.role.as_str()));
         Self { identity: steps.map(|step| step.identity()).collect(), finding, question: None }
     }
 
     pub fn settle(&self, answer: Answer) -> Option<Finding> {
         let Some(question) = &self.question else { return Some(self.finding.clone()) };
-        match answer.used_by {
-            Some(rank) => Some(Finding {
-                level: Level::Confirmed,
-                evidence: format!(
-                    "rank {rank} gave its adapter the stale registration's key, {:#x}, during this transfer",
-                    question.access.key
-                ),
-                missing_link: None,
-                ..self.finding.clone()
-            }),
-            None => (question.stands_unanswered && !answer.clears(question))
-                .then(|| self.finding.clone()),
-        }
+        let key = question.access.key;
+        let proof = match (answer.used_by, answer.was_corrupt) {
+            (Some(rank), _) => format!("rank {rank} gave its adapter the stale registration's key, {key:#x}, during this transfer"),
+            (None, true) => "the registration outlived its pages, and --verify shows that this message arrived wrong".into(),
+            _ => return (question.stands_unanswered && !answer.clears(question)).then(|| self.finding.clone()),
+        };
+        Some(Finding {
+            level: Level::Confirmed,
+            evidence: proof,
+            missing_link: None,
+            ..self.finding.clone()
+        })
     }
 }

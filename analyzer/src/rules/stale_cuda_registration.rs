@@ -6,10 +6,10 @@ use super::{Candidate, Context, Rule};
 use crate::finding::{Finding, Level};
 use crate::model::{Holder, Use};
 
-pub static RULE: Rule = Rule {
-    name: "stale-cuda-registration",
-    summary: "Memory was released while it was still registered with CUDA.",
-    explanation: "\
+pub static RULE: Rule = Rule::new(
+    "stale-cuda-registration",
+    "Memory was released while it was still registered with CUDA.",
+    "\
 cudaHostRegister pins the pages that are at an address now. The driver does not hear of free or
 munmap, so when new memory gets that address, a copy still goes to the old pages and reports
 success. Registering the new memory fails with error 712.
@@ -38,7 +38,7 @@ A kernel that reads the memory in place is not seen. Neither is a registration t
 used again and whose pages were released around libc.
 ",
     check,
-};
+);
 
 /// On an idle stream, the driver copies a plain upload of up to this size through the CPU.
 const INLINE_UPLOAD_BYTES: u64 = 24 << 10;
@@ -151,5 +151,5 @@ fn blame(finding: Finding, holder: &Holder) -> Candidate {
             "call cudaHostUnregister, with the address that was registered, before releasing the memory",
         )
     };
-    Candidate::new(Finding { cause, fault, fixes: vec![fix.into()], ..finding }, "release")
+    Candidate::new(Finding { cause, fault, fixes: vec![fix.into()], ..finding }, &["release"])
 }

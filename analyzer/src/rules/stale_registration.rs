@@ -10,10 +10,10 @@ use crate::peers::{Question, RemoteAccess};
 use crate::report::CacheState;
 use crate::{cures, setup, words};
 
-pub static RULE: Rule = Rule {
-    name: "stale-registration",
-    summary: "A transfer went through a network registration whose pages had been released.",
-    explanation: "\
+pub static RULE: Rule = Rule::new(
+    "stale-registration",
+    "A transfer went through a network registration whose pages had been released.",
+    "\
 An RDMA adapter moves bytes to and from pages that were registered with it. That is slow to set
 up, so MPI libraries cache registrations by address, and rely on hooks to hear when memory is
 released. If a release escapes the hooks and the address comes back, the next transfer moves the
@@ -37,7 +37,8 @@ OMPI_MCA_mpi_leave_pinned=0, UCX_RCACHE_ENABLE=n or FI_MR_CACHE_MAX_COUNT=0.
 
 ## Levels
 
-- confirmed: a work request carried the stale key, or a receive was seen to miss its buffer.
+- confirmed: a work request carried the stale key, a receive was seen to miss its buffer, or
+  `--verify` found the message corrupt.
 - likely: the registration outlived its pages and the transfer, and the message was too large to
   be copied, but the adapter's work was hidden. Also every finding that `--as` adds.
 - latent: no cache held the buffer in this run, but more than 12 KiB were transferred, released by
@@ -50,7 +51,7 @@ that spares both, or after which they hold the same bytes, is missed. Where no c
 release from a library opened with RTLD_DEEPBIND looks like a raw system call.
 ",
     check,
-};
+);
 
 /// Below this, no stack is taken to be at risk.
 const LATENT_BYTES: u64 = 12 << 10;
@@ -94,7 +95,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
             blamed.api("use")
         );
         let missing_link = missing_link.map(String::from);
-        Candidate::new(Finding { level, message, evidence, missing_link, ..blamed }, "release")
+        Candidate::new(Finding { level, message, evidence, missing_link, ..blamed }, &["release"])
     };
     let has_key = |work: &Record| matches!(work.event, Event::WorkRequest(it) if it.local_key == registration.local_key);
     if usage
@@ -153,6 +154,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
             addresses: (start, end),
             times: (usage.record.time, until),
         },
+        transfer: usage.record.seq,
         is_plausible: is_likely,
         is_key_visible: context.history.posted_keys.contains(&{ registration.local_key }),
         has_ended: usage.completion.is_some(),
@@ -204,7 +206,7 @@ fn on_another_stack(context: &Context, usage: &Use, cache: &Cache) -> Option<Can
             missing_link: Some(format!("no registration by {} was observed: this rests on what its hooks are known to hear", cache.title)),
             ..story
         };
-        Some(Candidate::new(finding, "release"))
+        Some(Candidate::new(finding, &["release"]))
     })
 }
 
@@ -240,7 +242,7 @@ fn latent(context: &Context, usage: &Use) -> Option<Candidate> {
             fixes: [code_cures(release), vec![format!("judge this trace for your cluster: pinwatch analyze DIR --as {}", deaf.first().unwrap_or(&"ucx"))]].concat(),
             ..story
         };
-        Some(Candidate::new(finding, "release"))
+        Some(Candidate::new(finding, &["release"]))
     })
 }
 

@@ -1,15 +1,15 @@
 //! Turns records into the steps of a finding.
 
-use pinwatch_trace::{Event, Record, Site, Span};
+use pinwatch_trace::{Event, Record, Site, Span, Transfer};
 
 use super::Context;
 use crate::finding::{Address, Finding, Step};
-use crate::model::{Holder, Use};
+use crate::model::{Clash, Holder, Use};
 use crate::words;
 
 impl Context<'_> {
     /// Labelled as "CALL `verb` SIZE at ADDRESS".
-    pub(super) fn step(&self, role: &str, verb: &str, record: &Record) -> Step {
+    pub fn step(&self, role: &str, verb: &str, record: &Record) -> Step {
         let (span, mut step) = (record.span, self.step_at(role, record.site, record.span));
         let what = format!("{} at {:#x}", words::bytes(span.len()), span.start);
         step.label = format!("{} {verb} {what}", step.api);
@@ -28,7 +28,7 @@ impl Context<'_> {
         step
     }
 
-    pub(super) fn step_at(&self, role: &str, site: Site, span: Span) -> Step {
+    pub fn step_at(&self, role: &str, site: Site, span: Span) -> Step {
         let stack = self.symbols.stack(&self.trace.catalog, site.stack);
         let call = self.trace.catalog.call(site.call).to_owned();
         Step {
@@ -44,18 +44,51 @@ impl Context<'_> {
         }
     }
 
-    /// The call that made a holder: an MPI call, if the library registered the memory for it.
-    pub(super) fn holder_step(&self, holder: &Holder) -> Step {
-        let Some(registration) = holder.registration() else {
-            return self.step("first-use", "transferred", holder.record);
-        };
-        let mut step = self.step("registration", "registered", holder.record);
-        if registration.mpi_call != 0 {
+    /// Named after the MPI call, if the library registered the memory for one.
+    pub(super) fn registration_step(&self, record: &Record) -> Step {
+        let mut step = self.step("registration", "registered", record);
+        if let Event::Registration(registration) = record.event
+            && registration.mpi_call != 0
+        {
             step.api = self.trace.catalog.call(registration.mpi_call).to_owned();
             let size = words::bytes(step.length);
-            step.label = format!("inside {}, the library registered {size} of it", step.api);
+            step.label = format!(
+                "inside {}, the library registered {size} at {:#x}",
+                step.api, step.address.0
+            );
         }
         step
+    }
+
+    fn holder_step(&self, holder: &Holder) -> Step {
+        match holder.registration() {
+            Some(_) => self.registration_step(holder.record),
+            None => self.step("first-use", "transferred", holder.record),
+        }
+    }
+
+    /// Allocated, put in flight, and then what the intruder did, under `role`.
+    pub(super) fn clash_story(&self, clash: &Clash, role: &str, verb: &str) -> Finding {
+        let doing = |transfer: Transfer| {
+            if transfer.access.writes() { "began to write" } else { "began to read" }
+        };
+        let (record, transfer) = clash.in_flight;
+        let intrusion = match clash.intruder {
+            Some((other, transfer)) => {
+                self.step(role, doing(transfer), &Record { site: clash.record.site, ..*other })
+            }
+            None => self.step(role, verb, clash.record),
+        };
+        let allocation = clash.allocation.map(|block| self.step("allocation", "allocated", block));
+        Finding {
+            count: clash.record.tallies.started,
+            addresses: vec![Address(record.span.start)],
+            events: allocation
+                .into_iter()
+                .chain([self.step("transfer", doing(transfer), record), intrusion])
+                .collect(),
+            ..Finding::default()
+        }
     }
 
     /// Allocated, held, released, allocated again and used, as far as each is known.

@@ -9,7 +9,7 @@ use pinwatch_trace::{MemoryKind, Route, Span};
 
 use crate::arch::PAGE;
 use crate::hook::{Import, invoke};
-use crate::recorder::{NewBlock, cutoff, smallest_tracked_block};
+use crate::recorder::{NewBlock, cutoff, may_hold_buffer_in_flight, smallest_tracked_block};
 use crate::thread::{Scoped, Thread};
 use crate::{elf, session};
 
@@ -176,7 +176,8 @@ impl Chunk {
         // SAFETY: passed on to the caller.
         let chunk =
             (session::is_active() && !block.is_null()).then(|| unsafe { Self::of(block) })?;
-        (chunk.span.len() >= smallest_tracked_block()).then_some(chunk)
+        (chunk.span.len() >= smallest_tracked_block() || may_hold_buffer_in_flight(chunk.span))
+            .then_some(chunk)
     }
 
     /// # Safety
@@ -190,8 +191,10 @@ impl Chunk {
         }
         // SAFETY: glibc keeps a chunk's size and flags in the word before the block.
         let header = unsafe { block.cast::<u64>().sub(1).read_unaligned() };
+        // A chunk in the heap may also use the first word of the next one.
+        let (start, overhead) = (block as u64, 8 + 4 * (header & IS_MMAPPED));
         Self {
-            span: Span::new(block as u64, (header & !7).wrapping_sub(16)),
+            span: Span { start, end: start.wrapping_add(header & !7).wrapping_sub(overhead) },
             has_own_pages: header & IS_MMAPPED != 0,
         }
     }
@@ -223,7 +226,7 @@ impl Chunk {
             if self.has_own_pages && !part.is_empty() {
                 recorder.released(name, Route::Heap, part.outer_pages(PAGE), cutoff);
             }
-            recorder.freed(MemoryKind::Heap, part, cutoff, |recorder| recorder.log.here(name));
+            recorder.freed(MemoryKind::Heap, part, cutoff, |log| log.here(name));
         });
     }
 }

@@ -6,6 +6,7 @@ mod heap;
 mod loader;
 mod mapping;
 pub mod mpi;
+mod process;
 mod verbs;
 mod weak;
 

@@ -83,6 +83,11 @@ fn register(call: &Call, access: i32) -> usize {
     }
     let _registering = Scoped::set(registering, true);
     let region = call.forward();
+    if region == 0 {
+        let error = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);
+        let span = Span::new(call.word(1), call.word(2));
+        session::record(|recorder| recorder.registration_failed(call.name(), span, error));
+    }
     // SAFETY: the call returns a `struct ibv_mr` or null.
     unsafe { note_registered(call, region, access) };
     region

@@ -3,9 +3,10 @@
 //! Only pinned blocks are written at once. The others wait until a transfer or a registration
 //! touches them, which most never see.
 
-use pinwatch_trace::{Allocation, Event, Free, MemoryKind, Site, Slot, Span};
+use pinwatch_trace::{Allocation, Event, Free, Intrusion, MemoryKind, Site, Slot, Span};
 
 use super::Recorder;
+use super::log::Log;
 use super::releases::Cause;
 use super::table::{Id, Table};
 use crate::sys;
@@ -104,7 +105,13 @@ impl Recorder {
             self.block_at(address, |kind| kind == MemoryKind::Heap).map(|(span, _)| span);
         let watched =
             self.watches.table.overlapping(Span::new(address, 1)).map(|(_, span, _)| span);
-        allocated.or_else(|| watched.filter(|span| span.start == address).max())
+        let in_flight =
+            self.flight.over(Span::new(address, 1)).map(|id| self.folds[id].buffer.span);
+        allocated.or_else(|| watched.chain(in_flight).filter(|span| span.start == address).max())
+    }
+
+    pub fn is_managed(&self, span: Span) -> bool {
+        self.blocks.overlapping(span).any(|(.., block)| block.kind == MemoryKind::Managed)
     }
 
     pub fn pinned_blocks_in(&self, span: Span) -> Vec<Span> {
@@ -124,8 +131,12 @@ impl Recorder {
         kind: MemoryKind,
         span: Span,
         cutoff: u64,
-        site: impl FnOnce(&mut Self) -> Site,
+        mut site: impl FnMut(&mut Log) -> Site,
     ) {
+        if !self.take_from_flight(Intrusion::Free, span, cutoff, &mut site) {
+            self.starts.note_false_alarm();
+            self.sweep_starts_if_due();
+        }
         let is_this = |_, old_kind| old_kind == kind;
         let is_written = |(id, _, block): (Id, Span, &Block)| {
             id <= cutoff && block.kind == kind && block.slot.is_some()
@@ -134,7 +145,7 @@ impl Recorder {
             kind != MemoryKind::Heap || self.blocks.overlapping(span).any(is_written);
         let dangling = self.gpu_holders_left_by(span, cutoff);
         if worth_a_record || !dangling.is_empty() || self.watches.table.touches(span) {
-            let site = site(self);
+            let site = site(&mut self.log);
             if worth_a_record || !dangling.is_empty() {
                 let record = self.log.write(site, span, Event::Free(Free { kind, cutoff }));
                 dangling

@@ -9,10 +9,10 @@ use pinwatch_trace::{Comparison, Completion, Event, Pinner, Site, Slot, Span, Ta
 use rustc_hash::FxHashMap;
 
 use super::Recorder;
+use super::buffer::{Buffer, Outcome};
 use super::decay::mix;
 use super::log::{Evidence, Log, Written};
 use super::table::Id;
-use super::transfers::{Buffer, Outcome};
 use crate::witness::{Digest, SAMPLES};
 
 /// How many stories of one kind are kept, so that a finding can list several addresses.

@@ -4,40 +4,59 @@
 //! nothing, fold what repeats, and keep every record that a verdict could need.
 
 mod blocks;
+mod buffer;
 mod decay;
+mod denials;
 mod episodes;
+mod flight;
+mod folds;
+mod forks;
 mod holders;
 mod identity;
+mod interference;
 mod log;
+mod messages;
 mod releases;
 mod requests;
 mod sampling;
+mod starts;
 mod table;
 mod transfers;
 mod watches;
 mod work_requests;
 
-use pinwatch_trace::Route;
+use pinwatch_trace::{Route, facts};
 
 pub use self::blocks::NewBlock;
+pub use self::buffer::{Buffer, Buffers, Caller, Outcome};
+pub use self::folds::Shortcut;
 pub use self::holders::{NewHolder, smallest_tracked_block};
 pub use self::identity::host_name;
 pub use self::log::cutoff;
-pub use self::requests::{AwaitedSize, wants_sizes};
-pub use self::transfers::{Buffer, Buffers, Caller, Outcome, Ticket, Tickets};
+pub use self::requests::wants_sizes;
+pub use self::starts::may_hold_buffer_in_flight;
+pub use self::transfers::{Ticket, Tickets};
 pub use self::work_requests::{Posted, has_stale_keys};
-use crate::hooks::mpi::KnownTypes;
+use crate::hooks::mpi::{KnownTypes, Verification};
 use crate::modules::Loaded;
 use crate::storage::Storage;
 
 pub struct Recorder {
     pub log: log::Log,
     pub datatypes: KnownTypes,
+    pub verification: Verification,
     blocks: blocks::Blocks,
     holders: holders::Holders,
     watches: watches::Watches,
     sampling: sampling::Sampling,
-    folds: transfers::Folds,
+    folds: folds::Folds,
+    flight: flight::Flight,
+    starts: starts::Starts,
+    interferences: interference::Interferences,
+    work_requests: work_requests::Repeats,
+    messages: messages::Messages,
+    denials: denials::Denials,
+    children: Vec<forks::Child>,
     episodes: episodes::Episodes,
     requests: requests::Requests,
 }
@@ -46,6 +65,9 @@ impl Recorder {
     pub fn new(storage: Storage, forked_from: Option<u32>) -> Self {
         let mut log = log::Log::new(storage);
         identity::describe_process(&mut log, forked_from);
+        if crate::options::verifies() {
+            log.fact(facts::VERIFIED, "");
+        }
         Self {
             log,
             datatypes: Default::default(),
@@ -53,7 +75,16 @@ impl Recorder {
             holders: Default::default(),
             watches: Default::default(),
             sampling: sampling::Sampling::new(),
-            folds: Default::default(),
+            folds: folds::Folds::new(),
+            flight: Default::default(),
+            starts: Default::default(),
+            interferences: Default::default(),
+            work_requests: Default::default(),
+            messages: Default::default(),
+            denials: Default::default(),
+            children: Default::default(),
+            verification: Default::default(),
+
             episodes: Default::default(),
             requests: Default::default(),
         }

@@ -1,6 +1,6 @@
 //! Records the release of pages that a holder or a watch depends on.
 
-use pinwatch_trace::{Event, Heard, Hooks, MemoryKind, Release, Route, Site, Span};
+use pinwatch_trace::{Event, Heard, Hooks, Intrusion, MemoryKind, Release, Route, Site, Span};
 
 use super::Recorder;
 use super::log::Log;
@@ -54,17 +54,26 @@ impl Recorder {
         self.holders.table.len() + self.watches.table.len() > 0
     }
 
-    /// The parts of `span` that holders and watches lie on.
+    /// The parts of `span` that holders, watches and buffers in flight lie on.
     pub fn depended_on_parts(&self, span: Span) -> Vec<Span> {
         let holders = self.holders.table.overlapping(span).map(|(_, span, _)| span);
         let watches = self.watches.table.overlapping(span).map(|(_, span, _)| span);
-        holders.chain(watches).map(|part| part.outer_pages(PAGE).intersection(span)).collect()
+        let in_flight = self.flight.over(span).map(|id| self.folds[id].buffer.span);
+        holders
+            .chain(watches)
+            .chain(in_flight)
+            .map(|part| part.outer_pages(PAGE).intersection(span))
+            .collect()
     }
 
     /// The call `name` released the pages of `span`.
     pub fn released(&mut self, name: &'static str, route: Route, span: Span, cutoff: u64) {
         let cause =
             Cause { site: Site::default(), route, by_driver: Thread::current().is_in_driver() };
+        // A free is told as that, and a driver waits for its own work first.
+        if route != Route::Heap && !cause.by_driver {
+            self.take_from_flight(Intrusion::Release, span, cutoff, &mut |log| log.here(name));
+        }
         self.write_release(span, cause.event(cutoff), |log| site_of(log, name));
     }
 

@@ -1,229 +1,172 @@
-//! Records transfers. A repeat only counts up the record of the first one.
-
-use std::hash::BuildHasher;
-use std::sync::Arc;
+//! Begins and finishes transfers.
 
 use arrayvec::ArrayVec;
 use pinwatch_trace::{
-    ALWAYS_COPIED_BYTES, Access, Channel, Event, Gauge, MemoryKind, Pinner, Run, Site, Slot, Span,
-    Tally, Transfer,
+    Access, Event, Gauge, Hold, Intrusion, MemoryKind, Pinner, Site, Span, Tally, Transfer,
 };
-use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Recorder;
-use super::log::{Log, cutoff};
+use super::buffer::{Buffer, Caller, Outcome};
+use super::folds::{FoldId, FoldKey, Shortcut};
+use super::log::Written;
 use super::watches::History;
+use crate::thread::Thread;
+use crate::{checksum, options};
 
-/// When the table is full it starts afresh, and its records become evictable.
-const MAX_FOLDS: usize = 8192;
-
-/// The bytes that one argument of a call names.
-#[derive(Clone)]
-pub struct Buffer {
-    pub span: Span,
-    pub channel: Channel,
-    pub access: Access,
-    pub direct: bool,
-    pub peer: i32,
-    pub largest_message: u64,
-    /// `None` if all of the span is touched, or the parts are not known.
-    pub layout: Option<Arc<[Run]>>,
-    /// A point-to-point receive, which may get less than it has room for.
-    pub has_status: bool,
-}
-
-/// `MPI_Compare_and_swap` has three.
-pub type Buffers = ArrayVec<Buffer, 3>;
 pub type Tickets = ArrayVec<Ticket, 3>;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Caller {
-    pub name: &'static str,
-    pub return_address: usize,
-}
-
-/// A transfer that has begun. Its record is retained until it is finished.
+/// A transfer that has begun. It keeps its fold, and so its record, until it is finished.
 #[derive(Clone, Copy)]
 pub struct Ticket {
-    slot: Slot,
-    /// The sequence number of a suspect transfer, else zero.
-    episode: u64,
+    pub(super) fold: FoldId,
+    /// Of the bytes at the start, under `--verify`. Zero for none.
+    checksum: u32,
+    /// It is the suspect transfer whose story the fold's record begins.
+    has_episode: bool,
     pub wants_size: bool,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Outcome {
-    pub error: i32,
-    pub received: Option<u64>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-pub enum FoldKey {
-    /// The call's name is compared by address. `context` covers the layout, the history and
-    /// the line of a script.
-    Transfer {
-        name: usize,
-        return_address: usize,
-        span: Span,
-        access: Access,
-        peer: i32,
-        context: u64,
-    },
-    WorkRequest {
-        span: Span,
-        local_key: u32,
-        remote_key: u32,
-        remote_address: u64,
-    },
-}
-
-#[derive(Default)]
-pub struct Folds(FxHashMap<FoldKey, (Slot, Site)>);
-
-impl Folds {
-    /// Counts a repeat, if `key` is one.
-    #[inline]
-    pub fn repeat(&self, log: &mut Log, key: &FoldKey) -> Option<(Slot, Site)> {
-        self.0.get(key).copied().inspect(|&(slot, _)| log.ring.add_tally(slot, Tally::Started, 1))
-    }
-
-    pub fn insert(&mut self, log: &mut Log, key: FoldKey, slot: Slot, site: Site) {
-        if self.0.len() >= MAX_FOLDS.min(log.ring.memory().slots() / 8) {
-            self.0.drain().for_each(|(_, (slot, _))| log.ring.release(slot));
-        }
-        log.ring.retain(slot);
-        self.0.insert(key, (slot, site)).inspect(|&(replaced, _)| log.ring.release(replaced));
-    }
-}
-
-impl Buffer {
-    pub fn contiguous(channel: Channel, access: Access, span: Span) -> Self {
-        Self {
-            span,
-            channel,
-            access,
-            direct: true,
-            peer: -1,
-            largest_message: span.len(),
-            layout: None,
-            has_status: false,
-        }
-    }
-
-    /// Whether a registration could carry it.
-    fn may_be_pinned(&self) -> bool {
-        self.channel == Channel::Gpu
-            || self.channel != Channel::Local && self.span.len() > ALWAYS_COPIED_BYTES
-    }
-
-    fn is_watched(&self) -> bool {
-        self.channel == Channel::Network
-            && self.direct
-            && self.largest_message > ALWAYS_COPIED_BYTES
-    }
-
-    #[inline]
-    fn fold_key(&self, caller: Caller, context: u64) -> FoldKey {
-        let layout = self.layout.as_ref().map_or(0, |runs| FxBuildHasher.hash_one(runs));
-        let (name, return_address) = (caller.name.as_ptr() as usize, caller.return_address);
-        FoldKey::Transfer {
-            name,
-            return_address,
-            span: self.span,
-            access: self.access,
-            peer: self.peer,
-            context: context ^ layout,
-        }
-    }
 }
 
 impl Recorder {
     #[inline]
     pub fn begin_transfers(&mut self, caller: Caller, buffers: &[Buffer]) -> Tickets {
-        let begin = |buffer: &Buffer| match buffer.may_be_pinned() {
-            true => self.begin_pinnable(caller, buffer),
-            false => self.begin_copied(caller, buffer),
-        };
-        buffers.iter().filter_map(begin).collect()
+        buffers.iter().filter_map(|buffer| self.begin(caller, buffer)).collect()
     }
 
-    /// Copies that touch no pinned memory are not recorded.
-    pub fn begin_gpu_copy(&mut self, caller: Caller, access: Access, span: Span) -> Option<Ticket> {
-        let seq = self.log.next_seq();
+    /// Begins a transfer that is known by its raw arguments.
+    #[inline(always)]
+    pub fn repeat_transfer(&mut self, shortcut: &Shortcut) -> Option<Ticket> {
+        let id = self.folds.follow(shortcut, self.log.script_position())?;
+        Some(self.repeat(id))
+    }
+
+    /// Begins a transfer, and lets [`Self::repeat_transfer`] find it if it needs no witness.
+    pub fn begin_repeatable(
+        &mut self,
+        caller: Caller,
+        buffer: &Buffer,
+        shortcut: Shortcut,
+    ) -> Option<Ticket> {
+        let ticket = self.begin(caller, buffer)?;
+        if !buffer.may_be_pinned() {
+            self.folds.remember(shortcut, self.log.script_position(), ticket.fold);
+        }
+        Some(ticket)
+    }
+
+    /// Copies that touch no pinned memory, and no buffer in flight, are not recorded.
+    pub fn begin_gpu_copy(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
+        let (seq, span) = (self.log.next_seq(), buffer.span);
         self.log.ring.set_gauge(Gauge::LastGpuCopy, seq);
-        let is_pinned =
+        let matters =
             self.blocks.overlapping(span).any(|(.., block)| block.kind == MemoryKind::Pinned)
                 || self
                     .holders
                     .table
                     .overlapping(span)
-                    .any(|(.., holder)| holder.registration.pinner == Pinner::GpuDriver);
-        is_pinned
-            .then(|| self.begin_pinnable(caller, &Buffer::contiguous(Channel::Gpu, access, span)))?
+                    .any(|(.., holder)| holder.registration.pinner == Pinner::GpuDriver)
+                || self.flight.over(span).next().is_some();
+        // A CUDA-aware MPI copies the very buffers that it has in flight.
+        let is_exact = buffer.is_exact && Thread::current().mpi_call.get().is_none();
+        matters.then(|| self.begin_pinnable(caller, &Buffer { is_exact, ..buffer.clone() }))?
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn finish_transfers(&mut self, tickets: &[Ticket], outcome: Outcome) {
-        for &Ticket { slot, episode, wants_size } in tickets {
-            let received = outcome.received.filter(|_| wants_size);
-            if let Some(bytes) = received {
-                self.log.ring.set_tally(
-                    slot,
-                    Tally::Received,
-                    self.log.ring.tally(slot, Tally::Received).max(bytes + 1),
-                );
-            }
-            let seq = self.log.next_seq();
-            self.log.ring.add_tally(slot, Tally::Finished, 1);
-            self.log.ring.set_tally(slot, Tally::Last, seq);
-            if episode != 0 {
-                self.close_episode(episode, Outcome { received, ..outcome });
-            }
-            self.log.ring.release(slot);
+        for &ticket in tickets {
+            self.land(ticket, outcome);
+            self.count_finished(ticket);
+        }
+    }
+
+    /// The first half of finishing: the buffer is the program's again.
+    #[inline(always)]
+    pub(super) fn land(&mut self, ticket: Ticket, outcome: Outcome) {
+        let fold = &mut self.folds[ticket.fold];
+        fold.in_flight -= 1;
+        if fold.in_flight == 0 {
+            self.flight.leave(fold.buffer.span, ticket.fold);
+        }
+        if outcome.received.is_some() || ticket.has_episode || ticket.checksum != 0 {
+            self.examine_landed(ticket, outcome);
+        }
+    }
+
+    /// The second half: the program has asked for the completion.
+    #[inline(always)]
+    pub(super) fn count_finished(&mut self, ticket: Ticket) {
+        let (slot, seq) = (self.folds[ticket.fold].slot, self.log.next_seq());
+        self.log.ring.add_tally(slot, Tally::Finished, 1);
+        self.log.ring.set_tally(slot, Tally::Last, seq);
+        self.folds.release(&mut self.log, ticket.fold);
+    }
+
+    /// Finishes transfers whose end was not seen, so that nothing is concluded from their bytes.
+    pub(super) fn abandon_transfers(&mut self, tickets: &[Ticket]) {
+        for &ticket in tickets {
+            self.finish_transfers(&[Ticket { checksum: 0, ..ticket }], Outcome::default());
+        }
+    }
+
+    #[inline(never)]
+    fn examine_landed(&mut self, ticket: Ticket, outcome: Outcome) {
+        let fold = &self.folds[ticket.fold];
+        let (slot, seq, span) = (fold.slot, fold.seq, fold.buffer.span);
+        let received = outcome.received.filter(|_| fold.buffer.has_status);
+        if let Some(bytes) = received {
+            let most = self.log.ring.tally(slot, Tally::Received).max(bytes + 1);
+            self.log.ring.set_tally(slot, Tally::Received, most);
+        }
+        // An overlapping receive explains a change already.
+        if ticket.checksum != 0
+            && !fold.is_lost
+            && !fold.has_clashed
+            && ![0, ticket.checksum].contains(&self.checksum(ticket.fold))
+        {
+            let call = Thread::current().mpi_call.get().map_or("completion", |call| call.name);
+            let site = self.log.here(call);
+            self.interfere(ticket.fold, Intrusion::Write, None, span, site);
+        }
+        if ticket.has_episode {
+            self.close_episode(seq, Outcome { received, ..outcome });
         }
     }
 
     #[inline]
-    fn begin_copied(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
-        let key = buffer.fold_key(caller, self.log.script_position());
-        let slot = match self.folds.repeat(&mut self.log, &key) {
-            Some((slot, _)) => slot,
-            None => {
-                let site = self.log.call_site(caller.name, caller.return_address);
-                let event = self.transfer_event(buffer, false);
-                let slot = self.log.write_at(0, site, buffer.span, event).slot?;
-                self.folds.insert(&mut self.log, key, slot, site);
-                slot
-            }
-        };
-        Some(self.issue_ticket(slot, 0, false))
+    fn begin(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
+        if buffer.may_be_pinned() {
+            return self.begin_pinnable(caller, buffer);
+        }
+        let key = FoldKey::new(caller, buffer, self.log.script_position());
+        if let Some(id) = self.folds.find(&key) {
+            return Some(self.repeat(id));
+        }
+        let (site, event) = (self.log.cheap_site(caller), self.transfer_event(buffer, false));
+        let record = self.log.write_at(0, site, buffer.span, event);
+        let ticket = self.first(buffer, site, record)?;
+        self.folds.publish(&mut self.log, key, ticket.fold);
+        Some(ticket)
     }
 
     fn begin_pinnable(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
         let span = buffer.span;
         self.examine_witnesses(span, |log| log.here(caller.name));
-        let stale: Vec<_> =
-            buffer.channel.pinner().map(|pinner| self.holders.stale(pinner, span).collect())?;
+        let stale: Vec<_> = self.holders.stale(buffer.channel.pinner()?, span).collect();
         let history = |recorder: &Self| {
             if buffer.is_watched() { recorder.watches.history(span) } else { History::default() }
         };
         let mut now = history(self);
-        let position = self.log.script_position();
-        let key = |history: u64| buffer.fold_key(caller, history ^ position);
-        let repeat = stale.is_empty().then(|| self.folds.repeat(&mut self.log, &key(now.digest)));
+        let (position, is_foldable) = (self.log.script_position(), stale.is_empty());
+        let key = |history: u64| FoldKey::new(caller, buffer, history ^ position);
 
-        let (ticket, site) = if let Some((slot, site)) = repeat.flatten() {
-            (self.issue_ticket(slot, 0, buffer.has_status), site)
+        let mut ticket = if let Some(id) = self.folds.find(&key(now.digest)).filter(|_| is_foldable)
+        {
+            self.repeat(id)
         } else {
-            let (site, suspect) =
-                (self.log.here(caller.name), now.has_releases || !stale.is_empty());
+            let (site, suspect) = (self.log.here(caller.name), now.has_releases || !is_foldable);
             let (allocation, event) =
                 (self.allocation_record(span), self.transfer_event(buffer, suspect));
             let record = self.log.write_at(crate::sys::now(), site, span, event);
-            let slot = record.slot?;
-            let ticket =
-                self.issue_ticket(slot, if suspect { record.seq } else { 0 }, buffer.has_status);
-            let foldable = stale.is_empty();
+            let ticket = Ticket { has_episode: suspect, ..self.first(buffer, site, record)? };
             if suspect {
                 self.open_episode(buffer, site, record, allocation, stale);
             }
@@ -231,24 +174,82 @@ impl Recorder {
                 self.watch_transfer(span, site, record, allocation);
                 now = history(self);
             }
-            if foldable {
-                self.folds.insert(&mut self.log, key(now.digest), slot, site);
+            if is_foldable {
+                self.folds.publish(&mut self.log, key(now.digest), ticket.fold);
             }
-            (ticket, site)
+            ticket
         };
-        now.home.inspect(|&home| self.keep_sampling(home, site));
+        ticket.wants_size = buffer.has_status;
+        now.home.inspect(|&home| self.keep_sampling(home, self.folds[ticket.fold].site));
+        self.check_forked_children(buffer, ticket.fold);
         Some(ticket)
     }
 
-    #[inline]
-    fn issue_ticket(&mut self, slot: Slot, episode: u64, wants_size: bool) -> Ticket {
-        self.log.ring.retain(slot);
-        self.log.ring.set_tally(slot, Tally::Last, cutoff());
-        Ticket { slot, episode, wants_size }
+    fn first(&mut self, buffer: &Buffer, site: Site, record: Written) -> Option<Ticket> {
+        let Some(slot) = record.slot else {
+            // The ring is full, perhaps of nothing but folds.
+            self.folds.start_afresh(&mut self.log);
+            return None;
+        };
+        let id = self.folds.create(&mut self.log, buffer, site, record.seq, slot);
+        self.check_against_itself(id);
+        self.sweep_starts_if_due();
+        Some(self.take_off(id))
+    }
+
+    #[inline(always)]
+    fn repeat(&mut self, id: FoldId) -> Ticket {
+        self.folds.retain(id);
+        self.log.ring.add_tally(self.folds[id].slot, Tally::Started, 1);
+        self.take_off(id)
+    }
+
+    #[inline(always)]
+    fn take_off(&mut self, id: FoldId) -> Ticket {
+        let fold = &self.folds[id];
+        if self.flight.has_young_over(fold.buffer.span) || fold.clear_at != self.flight.epoch {
+            self.meet_rivals(id);
+        }
+        let (seq, fold) = (self.log.next_seq(), &mut self.folds[id]);
+        self.log.ring.set_tally(fold.slot, Tally::Last, seq);
+        fold.is_lost = false;
+        fold.in_flight += 1;
+        if fold.in_flight == 1 {
+            fold.since = seq;
+            self.flight.enter(fold.buffer.span, id);
+            self.starts.mark(&fold.buffer);
+        }
+        let wants_size = fold.has_clashed & fold.buffer.has_status;
+        let checksum = if options::verifies() { self.checksum(id) } else { 0 };
+        Ticket { fold: id, checksum, has_episode: false, wants_size }
+    }
+
+    /// Zero where the bytes may change in flight, or cannot be read.
+    #[cold]
+    fn checksum(&self, id: FoldId) -> u32 {
+        let buffer = &self.folds[id].buffer;
+        let must_stay = buffer.access == Access::Read
+            && buffer.is_exclusive()
+            && !matches!(buffer.hold, Hold::Call | Hold::Partitioned);
+        let sum =
+            (must_stay && !self.is_managed(buffer.span)).then(|| checksum::of(buffer.bytes()));
+        sum.flatten().map_or(0, |sum| (sum as u32).max(1))
+    }
+
+    pub(super) fn sweep_starts_if_due(&mut self) {
+        if self.starts.is_due_for_sweep() {
+            let in_flight = self.flight.over(Span { start: 0, end: u64::MAX });
+            self.starts.sweep(in_flight.map(|id| &self.folds[id].buffer));
+        }
+    }
+
+    /// For when a datatype's handle may come to name another type.
+    pub fn forget_shortcuts(&mut self) {
+        self.folds.forget_shortcuts();
     }
 
     fn transfer_event(&mut self, buffer: &Buffer, suspect: bool) -> Event {
-        let &Buffer { channel, access, direct, peer, largest_message, .. } = buffer;
+        let &Buffer { channel, access, hold, direct, peer, largest_message, .. } = buffer;
         let layout = buffer.layout.as_ref().map_or(0, |runs| self.log.layout_id(runs, suspect));
         // Without its layout, nothing says that the bytes moved are the ones that were released.
         let direct = direct && (layout != 0 || buffer.layout.is_none());
@@ -260,6 +261,7 @@ impl Recorder {
             peer,
             largest_message,
             layout,
+            hold,
         })
     }
 }

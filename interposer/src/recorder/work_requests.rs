@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pinwatch_trace::{
-    ALWAYS_COPIED_BYTES, Event, Pinner, Registration, Site, Span, Tally, WorkRequest,
+    ALWAYS_COPIED_BYTES, Event, Pinner, Registration, Site, Slot, Span, Tally, WorkRequest,
 };
 use rustc_hash::FxHashMap;
 
@@ -11,8 +11,13 @@ use super::Recorder;
 use super::decay::mix;
 use super::log::Evidence;
 use super::table::Id;
-use super::transfers::FoldKey;
 use crate::sys;
+
+/// When the table is full it starts afresh, and its records become evictable.
+const MAX_REPEATS: usize = 4096;
+
+/// The record of each recent request, by its buffer, its two keys and its remote address.
+pub type Repeats = FxHashMap<(Span, u32, u32, u64), Slot>;
 
 static ANY_STALE: AtomicBool = AtomicBool::new(false);
 
@@ -66,13 +71,19 @@ impl Recorder {
             return;
         }
         let WorkRequest { local_key, remote_key, remote_address, .. } = request;
-        let (key, now) =
-            (FoldKey::WorkRequest { span, local_key, remote_key, remote_address }, sys::now());
-        let slot = self.folds.repeat(&mut self.log, &key).map(|(slot, _)| slot).or_else(|| {
-            let site = Site { call: self.log.call_id(name), stack: 0 };
-            let slot = self.log.write_at(now, site, span, Event::WorkRequest(request)).slot?;
-            self.folds.insert(&mut self.log, key, slot, site);
-            Some(slot)
+        let (key, now) = ((span, local_key, remote_key, remote_address), sys::now());
+        let (log, known) = (&mut self.log, &mut self.work_requests);
+        let repeated =
+            known.get(&key).copied().inspect(|&slot| log.ring.add_tally(slot, Tally::Started, 1));
+        let slot = repeated.or_else(|| {
+            let site = Site { call: log.call_id(name), stack: 0 };
+            let slot = log.write_at(now, site, span, Event::WorkRequest(request)).slot;
+            if slot.is_none() || known.len() >= MAX_REPEATS.min(log.ring.memory().slots() / 8) {
+                known.drain().for_each(|(_, slot)| log.ring.release(slot));
+            }
+            log.ring.retain(slot?);
+            known.insert(key, slot?);
+            slot
         });
         if let Some(slot) = slot {
             self.log.ring.set_tally(

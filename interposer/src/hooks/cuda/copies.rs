@@ -1,10 +1,10 @@
 //! Copies that may touch pinned host memory. An asynchronous one is taken to end with its call.
 
-use pinwatch_trace::{Access, Span};
+use pinwatch_trace::{Access, Channel, Span};
 
 use super::driver_hooks;
 use crate::hook::Call;
-use crate::recorder::{Caller, Outcome, Ticket};
+use crate::recorder::{Buffer, Caller, Outcome, Ticket};
 use crate::session;
 
 driver_hooks! {
@@ -26,26 +26,31 @@ driver_hooks! {
     "cuMemcpyBatchAsync" ["", "_ptsz", "_v2", "_v2_ptsz"] => copy_batch,
 }
 
-type Side = (Access, Span);
-
-fn source(call: &Call, address: usize, length: usize) -> Side {
-    (Access::Read, Span::new(call.word(address), call.word(length)))
+fn side(access: Access, span: Span) -> Buffer {
+    Buffer::contiguous(Channel::Gpu, access, span)
 }
 
-fn target(call: &Call, address: usize, length: usize) -> Side {
-    (Access::Write, Span::new(call.word(address), call.word(length)))
+/// The bytes between the rows of a box are not touched.
+fn sides_of_box(spans: [Span; 2]) -> impl Iterator<Item = Buffer> {
+    let sides = [Access::Read, Access::Write].into_iter().zip(spans);
+    sides.map(|(access, span)| Buffer { is_exact: false, ..side(access, span) })
 }
 
-fn copy(call: &Call, sides: impl IntoIterator<Item = Side>) -> usize {
+fn source(call: &Call, address: usize, length: usize) -> Buffer {
+    side(Access::Read, Span::new(call.word(address), call.word(length)))
+}
+
+fn target(call: &Call, address: usize, length: usize) -> Buffer {
+    side(Access::Write, Span::new(call.word(address), call.word(length)))
+}
+
+fn copy(call: &Call, sides: impl IntoIterator<Item = Buffer>) -> usize {
     if !session::begin() {
         return call.forward();
     }
     let caller = Caller { name: call.name(), return_address: call.return_address };
     let tickets: Option<Vec<Ticket>> = session::record(|recorder| {
-        sides
-            .into_iter()
-            .filter_map(|(access, span)| recorder.begin_gpu_copy(caller, access, span))
-            .collect()
+        sides.into_iter().filter_map(|buffer| recorder.begin_gpu_copy(caller, &buffer)).collect()
     });
     let result = call.forward();
     if let Some(tickets) = tickets.filter(|tickets| !tickets.is_empty()) {
@@ -120,7 +125,7 @@ fn copy_2d(call: &mut Call) -> usize {
         return call.forward();
     };
     let spans = sides.map(|side| side.place.envelope(side.origin, size, [1, side.pitch]));
-    copy(call, [Access::Read, Access::Write].into_iter().zip(spans))
+    copy(call, sides_of_box(spans))
 }
 
 fn copy_3d(call: &mut Call) -> usize {
@@ -131,7 +136,7 @@ fn copy_3d(call: &mut Call) -> usize {
     let spans = sides.map(|side| {
         side.place.envelope(side.origin, size, [1, side.pitch, side.pitch.wrapping_mul(side.rows)])
     });
-    copy(call, [Access::Read, Access::Write].into_iter().zip(spans))
+    copy(call, sides_of_box(spans))
 }
 
 fn copy_batch(call: &mut Call) -> usize {
@@ -139,7 +144,7 @@ fn copy_batch(call: &mut Call) -> usize {
     // SAFETY: the targets, the sources and the sizes are arrays of `count` words.
     let item =
         |array: usize, index: usize| unsafe { *(call.arguments[array] as *const u64).add(index) };
-    let side = |access, array, index| (access, Span::new(item(array, index), item(2, index)));
+    let side = |access, array, index| side(access, Span::new(item(array, index), item(2, index)));
     copy(
         call,
         (0..count).flat_map(|index| [side(Access::Read, 1, index), side(Access::Write, 0, index)]),

@@ -104,10 +104,12 @@ impl<'a> Arguments<'a> {
         parts: impl IntoIterator<Item = Part>,
     ) -> Option<&mut Buffer> {
         let (mut shape, mut largest_message, mut direct) = (Shape::default(), 0, true);
+        let mut size = 0u64;
         for Part { offset, count, datatype } in parts {
             datatype.add_to(&mut shape, offset, count);
             largest_message =
                 largest_message.max(datatype.measures.size.wrapping_mul(count) as u64);
+            size = size.wrapping_add(datatype.measures.size.wrapping_mul(count) as u64);
             direct &= datatype.is_contiguous(count);
         }
         if shape.is_coarse {
@@ -121,6 +123,7 @@ impl<'a> Arguments<'a> {
         let buffer = self.bytes(access, span)?;
         (buffer.largest_message, buffer.direct, buffer.layout) =
             (largest_message, direct && !shape.is_coarse, shape.layout());
+        (buffer.size, buffer.is_exact) = (size, !shape.is_coarse);
         Some(buffer)
     }
 

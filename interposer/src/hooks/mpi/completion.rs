@@ -6,10 +6,10 @@ use arrayvec::ArrayVec;
 
 use super::abi::Abi;
 use super::transfer::Status;
-use super::{mpi_hooks, queries};
+use super::{mpi_hooks, queries, verify};
 use crate::hook::Call;
-use crate::recorder::{AwaitedSize, Outcome, cutoff, wants_sizes};
-use crate::{session, sys};
+use crate::recorder::{Outcome, cutoff, wants_sizes};
+use crate::{options, session, sys};
 
 mpi_hooks! {
     "Wait" [""] => |call, abi| complete(call, abi, one(call), Which::All, 1),
@@ -20,6 +20,10 @@ mpi_hooks! {
     "Testany" [""] => |call, abi| complete(call, abi, many(call), Which::Any { flag: Some(3) }, 4),
     "Waitsome" [""] => |call, abi| complete(call, abi, many(call), Which::Some, 4),
     "Testsome" [""] => |call, abi| complete(call, abi, many(call), Which::Some, 4),
+    "Request_get_status" [""] => |call, abi| look(call, abi, Requests::new(sys::address_of(&call.arguments), 1), Which::AllIf(1), 2),
+    "Request_get_status_all" [""] => |call, abi| look(call, abi, many(call), Which::AllIf(2), 3),
+    "Request_get_status_any" [""] => |call, abi| look(call, abi, many(call), Which::Any { flag: Some(3) }, 4),
+    "Request_get_status_some" [""] => |call, abi| look(call, abi, many(call), Which::Some, 4),
     "Start" [""] => |call, abi| start(call, abi, one(call)),
     "Startall" [""] => |call, abi| start(call, abi, many(call)),
     "Request_free" [""] => free,
@@ -62,6 +66,26 @@ enum Which {
 }
 
 impl Which {
+    /// For each request that the call completed, the position of its status, and its handle `before`.
+    ///
+    /// # Safety
+    /// The call must have succeeded.
+    #[inline(always)]
+    unsafe fn completed(
+        self,
+        call: &Call,
+        abi: &Abi,
+        before: &[usize],
+    ) -> impl Iterator<Item = (usize, usize)> {
+        // SAFETY: passed on to the caller.
+        let filled = unsafe { self.filled(call, before.len()) };
+        filled.filter_map(move |status| {
+            // SAFETY: `status` is among the filled ones.
+            let &handle = before.get(unsafe { self.request(call, status) })?;
+            (handle != abi.request_null).then_some((status, handle))
+        })
+    }
+
     /// The positions in the array of statuses that were filled.
     ///
     /// # Safety
@@ -96,7 +120,10 @@ impl Which {
     }
 }
 
-#[inline]
+/// The copies of more would not fit the library's heap.
+const MAX_REQUESTS: usize = 200_000;
+
+#[inline(never)]
 fn complete(
     call: &mut Call,
     abi: &Abi,
@@ -104,85 +131,100 @@ fn complete(
     which: Which,
     statuses: usize,
 ) -> usize {
+    if requests.count > 32 || wants_sizes() || options::verifies() {
+        return complete_with_statuses(call, abi, requests, which, statuses, false);
+    }
     // The call overwrites the handles of the requests that it completes.
-    if requests.count <= 32 {
-        let before: ArrayVec<usize, 32> = requests.handles(abi).collect();
-        complete_known(call, abi, requests, &before, which, statuses)
-    } else if requests.count <= MAX_REQUESTS {
-        complete_known(
-            call,
-            abi,
-            requests,
-            &requests.handles(abi).collect::<Vec<_>>(),
-            which,
-            statuses,
-        )
-    } else {
-        session::record(|recorder| recorder.note_too_many_requests());
-        call.forward()
-    }
-}
-
-/// The copies of more would not fit the library's heap.
-const MAX_REQUESTS: usize = 200_000;
-
-fn complete_known(
-    call: &mut Call,
-    abi: &Abi,
-    requests: Requests,
-    before: &[usize],
-    which: Which,
-    statuses: usize,
-) -> usize {
-    let mut own_statuses: Vec<Status> = Vec::new();
-    if wants_sizes() && call.arguments[statuses] == abi.status_ignore && !before.is_empty() {
-        own_statuses.resize(
-            if matches!(which, Which::Any { .. }) { 1 } else { before.len() },
-            Status::default(),
-        );
-        call.arguments[statuses] = sys::address_of_mut(&mut own_statuses[..]);
-    }
+    let before: ArrayVec<usize, 32> = requests.handles(abi).collect();
     let (cutoff, result) = (cutoff(), call.forward());
     if result as i32 != 0 {
-        let ended =
-            before.iter().zip(requests.handles(abi)).filter(|&(&before, now)| before != now);
-        session::record(|recorder| {
-            ended.for_each(|(&handle, _)| {
-                drop(recorder.request_completed(handle, cutoff, result as i32, false))
-            })
-        });
+        note_failure(abi, requests, &before, cutoff, result as i32);
         return result;
     }
     // SAFETY: the call has succeeded.
-    let filled = unsafe { which.filled(call, before.len()) };
-    if filled.is_empty() {
-        return result;
-    }
-    let has_status = call.arguments[statuses] != abi.status_ignore;
-    let awaited: Option<Vec<(usize, AwaitedSize)>> = session::record(|recorder| {
-        let complete = |status| {
-            // SAFETY: `status` is among the filled ones.
-            let &handle = before
-                .get(unsafe { which.request(call, status) })
-                .filter(|&&handle| handle != abi.request_null)?;
-            Some((status, recorder.request_completed(handle, cutoff, 0, has_status)?))
-        };
-        filled.filter_map(complete).collect()
-    });
-    for (status, tickets) in awaited.into_iter().flatten() {
-        // SAFETY: the call has filled that status, for a receive.
-        let received = unsafe {
-            queries::received_bytes(abi, call.arguments[statuses] + status * abi.status_bytes)
-        };
+    let mut completed = unsafe { which.completed(call, abi, &before) };
+    if let Some(first) = completed.next() {
         session::record(|recorder| {
-            recorder.finish_transfers(&tickets, Outcome { error: 0, received })
+            for (_, handle) in std::iter::once(first).chain(completed) {
+                recorder.request_completed(handle, cutoff, 0, false);
+            }
         });
     }
     result
 }
 
+/// A call that tells which operations are over, but leaves their requests to a later call.
+fn look(call: &mut Call, abi: &Abi, requests: Requests, which: Which, statuses: usize) -> usize {
+    complete_with_statuses(call, abi, requests, which, statuses, true)
+}
+
+#[inline(never)]
+fn complete_with_statuses(
+    call: &mut Call,
+    abi: &Abi,
+    requests: Requests,
+    which: Which,
+    statuses: usize,
+    keeps_requests: bool,
+) -> usize {
+    if requests.count > MAX_REQUESTS {
+        session::record(|recorder| recorder.note_too_many_requests());
+        return call.forward();
+    }
+    let (before, mut own_statuses): (Vec<usize>, Vec<Status>) =
+        (requests.handles(abi).collect(), Vec::new());
+    if (wants_sizes() || options::verifies())
+        && call.arguments[statuses] == abi.status_ignore
+        && !before.is_empty()
+    {
+        let count = if matches!(which, Which::Any { .. }) { 1 } else { before.len() };
+        own_statuses.resize(count, Status::default());
+        call.arguments[statuses] = sys::address_of_mut(&mut own_statuses[..]);
+    }
+    let (cutoff, result) = (cutoff(), call.forward());
+    if result as i32 != 0 {
+        note_failure(abi, requests, &before, cutoff, result as i32);
+        return result;
+    }
+    let has_status = call.arguments[statuses] != abi.status_ignore;
+    // SAFETY: the call has succeeded.
+    for (position, handle) in unsafe { which.completed(call, abi, &before) } {
+        let status = call.arguments[statuses] + position * abi.status_bytes;
+        if options::verifies() {
+            // SAFETY: the call has filled that status, for that request.
+            unsafe { verify::completed(abi, handle, cutoff, Some(status)) };
+        }
+        if keeps_requests {
+            session::record(|recorder| recorder.request_landed(handle));
+        } else if let Some(tickets) =
+            session::record(|recorder| recorder.request_completed(handle, cutoff, 0, has_status))
+                .flatten()
+        {
+            // SAFETY: the call has filled that status, for a receive.
+            let received = unsafe { queries::received_bytes(abi, status) };
+            session::record(|recorder| {
+                recorder.finish_transfers(&tickets, Outcome { error: 0, received })
+            });
+        }
+    }
+    result
+}
+
+/// After an error, the handles that changed tell which requests ended.
+#[cold]
+fn note_failure(abi: &Abi, requests: Requests, before: &[usize], cutoff: u64, error: i32) {
+    for (&handle, _) in before.iter().zip(requests.handles(abi)).filter(|&(&old, now)| old != now) {
+        session::record(|recorder| recorder.request_completed(handle, cutoff, error, false));
+        // SAFETY: there is no status.
+        unsafe { verify::completed(abi, handle, cutoff, None) };
+    }
+}
+
 fn start(call: &Call, abi: &Abi, requests: Requests) -> usize {
     let before: Vec<usize> = requests.handles(abi).take(MAX_REQUESTS).collect();
+    if options::verifies() {
+        before.iter().for_each(|&handle| verify::starting(call, abi, handle));
+    }
     session::record(|recorder| {
         before.iter().for_each(|&handle| recorder.persistent_started(handle, call.return_address))
     });
@@ -190,13 +232,17 @@ fn start(call: &Call, abi: &Abi, requests: Requests) -> usize {
     // Open MPI replaces a request whose last use it has not quite finished with.
     for (&old, new) in before.iter().zip(requests.handles(abi)).filter(|&(&old, new)| old != new) {
         session::record(|recorder| recorder.request_renamed(old, new));
+        verify::renamed(old, new);
     }
     result
 }
 
 fn free(call: &mut Call, abi: &Abi) -> usize {
-    session::record(|recorder| {
-        one(call).handles(abi).for_each(|handle| recorder.request_freed(handle))
-    });
+    for handle in one(call).handles(abi) {
+        session::record(|recorder| recorder.request_freed(handle));
+        if options::verifies() {
+            verify::freed(abi, handle);
+        }
+    }
     call.forward()
 }

@@ -149,7 +149,10 @@ fn free(call: &mut Call) -> usize {
     {
         // SAFETY: the argument points to a handle.
         let handle = unsafe { abi.handle_at(call.arguments[0], 0) };
-        session::record(|recorder| recorder.datatypes.types.remove(&handle));
+        session::record(|recorder| {
+            recorder.datatypes.types.remove(&handle);
+            recorder.forget_shortcuts();
+        });
     }
     call.forward()
 }

@@ -47,7 +47,7 @@ fn allocate(call: &mut Call, _: &Abi) -> usize {
 fn free(call: &mut Call, _: &Abi) -> usize {
     session::record(|recorder| {
         let (span, kind) = recorder.block_at(call.word(0), |kind| kind == MemoryKind::Library)?;
-        recorder.freed(kind, span, cutoff(), |recorder| recorder.log.here(call.name()));
+        recorder.freed(kind, span, cutoff(), |log| log.here(call.name()));
         Some(())
     });
     call.forward()

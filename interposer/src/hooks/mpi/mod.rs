@@ -19,9 +19,11 @@ mod point_to_point;
 mod queries;
 mod shape;
 mod transfer;
+mod verify;
 
 use self::abi::Abi;
 pub use self::datatypes::KnownTypes;
+pub use self::verify::Verification;
 use crate::hook::{Binding, Call};
 use crate::thread::Thread;
 use crate::{session, sys};
@@ -58,6 +60,7 @@ pub fn bindings() -> impl Iterator<Item = &'static Binding> {
         local::BINDINGS,
         lifecycle::BINDINGS,
         datatypes::BINDINGS,
+        verify::BINDINGS,
     ];
     families.into_iter().flatten().copied()
 }
@@ -66,6 +69,7 @@ pub fn forget_addresses() {
     if Abi::forget_if_unloaded() {
         queries::IMPORTS.iter().for_each(|import| import.forget());
         datatypes::forget_predefined();
+        verify::forget_addresses();
     }
 }
 

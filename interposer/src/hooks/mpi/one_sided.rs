@@ -6,7 +6,7 @@ use super::abi::Abi;
 use super::arguments::Arguments;
 use super::mpi_hooks;
 use super::point_to_point::with_peer;
-use super::transfer::{Describe, ending, nonblocking, outlasting};
+use super::transfer::{Describe, ending, outlasting, until_request_or_flush};
 use crate::hook::Call;
 use crate::recorder::{NewBlock, cutoff};
 use crate::session;
@@ -21,10 +21,10 @@ mpi_hooks! {
     "Get_accumulate" ["", "_c"] => |call, abi| until_synchronised(call, abi, 6, 11, get_accumulate),
     "Fetch_and_op" [""] => |call, abi| until_synchronised(call, abi, 3, 6, fetch_and_op),
     "Compare_and_swap" [""] => |call, abi| until_synchronised(call, abi, 4, 6, compare_and_swap),
-    "Rput" ["", "_c"] => |call, abi| nonblocking(call, abi, 8, put),
-    "Rget" ["", "_c"] => |call, abi| nonblocking(call, abi, 8, get),
-    "Raccumulate" ["", "_c"] => |call, abi| nonblocking(call, abi, 9, put),
-    "Rget_accumulate" ["", "_c"] => |call, abi| nonblocking(call, abi, 12, get_accumulate),
+    "Rput" ["", "_c"] => |call, abi| until_request_or_flush(call, abi, 8, put),
+    "Rget" ["", "_c"] => |call, abi| until_request_or_flush(call, abi, 8, get),
+    "Raccumulate" ["", "_c"] => |call, abi| until_request_or_flush(call, abi, 9, put),
+    "Rget_accumulate" ["", "_c"] => |call, abi| until_request_or_flush(call, abi, 12, get_accumulate),
 
     "Win_fence" [""] => |call, abi| synchronise_all(call, abi, 1),
     "Win_complete" [""] => |call, abi| synchronise_all(call, abi, 0),

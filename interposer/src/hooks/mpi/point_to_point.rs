@@ -1,39 +1,93 @@
 //! Sends and receives.
 
-use pinwatch_trace::Access;
+use pinwatch_trace::{Access, Hold};
 
+use super::abi::Abi;
 use super::arguments::Arguments;
 use super::mpi_hooks;
-use super::transfer::{blocking, nonblocking, persistent, receiving};
+use super::transfer::{
+    Describe, blocking, blocking_single, nonblocking, nonblocking_single, persistent, receiving,
+};
+use super::verify::{End, Signature, around};
+use crate::hook::Call;
 use crate::recorder::Buffer;
 
 mpi_hooks! {
-    "Send" ["", "_c"] => |call, abi| blocking(call, abi, send),
-    "Ssend" ["", "_c"] => |call, abi| blocking(call, abi, send),
-    "Rsend" ["", "_c"] => |call, abi| blocking(call, abi, send),
-    "Bsend" ["", "_c"] => |call, abi| blocking(call, abi, buffered_send),
-    "Recv" ["", "_c"] => |call, abi| receiving(call, abi, 6, receive),
-    "Mrecv" ["", "_c"] => |call, abi| receiving(call, abi, 4, matched_receive),
-    "Sendrecv" ["", "_c"] => |call, abi| receiving(call, abi, 11, |arguments| exchange(arguments, true)),
-    "Sendrecv_replace" ["", "_c"] => |call, abi| blocking(call, abi, replace),
+    "Send" ["", "_c"] => |call, abi| send_now(call, abi, send),
+    "Ssend" ["", "_c"] => |call, abi| send_now(call, abi, send),
+    "Rsend" ["", "_c"] => |call, abi| send_now(call, abi, send),
+    "Bsend" ["", "_c"] => |call, abi| send_now(call, abi, buffered_send),
+    "Recv" ["", "_c"] => |call, abi| around(call, abi, &const { incoming(End::Status(6)) }, |call| blocking_single(call, abi, Some(6), receive)),
+    "Mrecv" ["", "_c"] => |call, abi| around(call, abi, &const { matched(End::Status(4)) }, |call| receiving(call, abi, 4, matched_receive)),
+    "Sendrecv" ["", "_c"] => |call, abi| around(call, abi, &SENDRECV, |call| receiving(call, abi, 11, |arguments| exchange(arguments, true))),
+    "Sendrecv_replace" ["", "_c"] => |call, abi| around(call, abi, &REPLACE, |call| blocking(call, abi, replace)),
 
-    "Isend" ["", "_c"] => |call, abi| nonblocking(call, abi, 6, send),
-    "Issend" ["", "_c"] => |call, abi| nonblocking(call, abi, 6, send),
-    "Irsend" ["", "_c"] => |call, abi| nonblocking(call, abi, 6, send),
-    "Ibsend" ["", "_c"] => |call, abi| nonblocking(call, abi, 6, buffered_send),
-    "Irecv" ["", "_c"] => |call, abi| nonblocking(call, abi, 6, receive),
-    "Imrecv" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, matched_receive),
-    // MPICH does not fill the status of this one.
-    "Isendrecv" ["", "_c"] => |call, abi| nonblocking(call, abi, 11, |arguments| exchange(arguments, false)),
-    "Isendrecv_replace" ["", "_c"] => |call, abi| nonblocking(call, abi, 8, replace),
+    "Isend" ["", "_c"] => |call, abi| start_send(call, abi, send),
+    "Issend" ["", "_c"] => |call, abi| start_send(call, abi, send),
+    "Irsend" ["", "_c"] => |call, abi| start_send(call, abi, send),
+    "Ibsend" ["", "_c"] => |call, abi| start_send(call, abi, buffered_send),
+    "Irecv" ["", "_c"] => |call, abi| around(call, abi, &const { incoming(End::Request(6)) }, |call| nonblocking_single(call, abi, receive)),
+    "Imrecv" ["", "_c"] => |call, abi| around(call, abi, &const { matched(End::Request(4)) }, |call| nonblocking(call, abi, 4, matched_receive)),
+    // MPICH does not fill the status of these, so what they receive is not known.
+    "Isendrecv" ["", "_c"] => |call, abi| around(call, abi, &const { send_half(SENDRECV) }, |call| nonblocking(call, abi, 11, |arguments| exchange(arguments, false))),
+    "Isendrecv_replace" ["", "_c"] => |call, abi| around(call, abi, &const { send_half(REPLACE) }, |call| nonblocking(call, abi, 8, replace)),
 
-    "Send_init" ["", "_c"] => |call, abi| persistent(call, abi, 6, send),
-    "Ssend_init" ["", "_c"] => |call, abi| persistent(call, abi, 6, send),
-    "Rsend_init" ["", "_c"] => |call, abi| persistent(call, abi, 6, send),
-    "Bsend_init" ["", "_c"] => |call, abi| persistent(call, abi, 6, buffered_send),
-    "Recv_init" ["", "_c"] => |call, abi| persistent(call, abi, 6, receive),
+    "Send_init" ["", "_c"] => |call, abi| prepare_send(call, abi, send),
+    "Ssend_init" ["", "_c"] => |call, abi| prepare_send(call, abi, send),
+    "Rsend_init" ["", "_c"] => |call, abi| prepare_send(call, abi, send),
+    "Bsend_init" ["", "_c"] => |call, abi| prepare_send(call, abi, buffered_send),
+    "Recv_init" ["", "_c"] => |call, abi| around(call, abi, &const { incoming(End::Persistent(6)) }, |call| persistent(call, abi, 6, receive)),
     "Psend_init" [""] => |call, abi| persistent(call, abi, 8, |arguments| partitioned(arguments, Access::Read)),
     "Precv_init" [""] => |call, abi| persistent(call, abi, 8, |arguments| partitioned(arguments, Access::Write)),
+}
+
+const SENDRECV: Signature = Signature {
+    send: Some([0, 3, 4]),
+    receive: Some([5, 8]),
+    communicator: Some(10),
+    end: End::Status(11),
+};
+const REPLACE: Signature = Signature {
+    send: Some([0, 3, 4]),
+    receive: Some([0, 5]),
+    communicator: Some(7),
+    end: End::Status(8),
+};
+
+const fn outgoing(end: End) -> Signature {
+    Signature { send: Some([0, 3, 4]), receive: None, communicator: Some(5), end }
+}
+
+const fn incoming(end: End) -> Signature {
+    Signature { send: None, receive: Some([0, 3]), communicator: Some(5), end }
+}
+
+const fn matched(end: End) -> Signature {
+    Signature { communicator: None, ..incoming(end) }
+}
+
+const fn send_half(exchange: Signature) -> Signature {
+    Signature { receive: None, end: End::Return, ..exchange }
+}
+
+#[inline]
+fn send_now(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
+    around(call, abi, &const { outgoing(End::Return) }, |call| {
+        blocking_single(call, abi, None, describe)
+    })
+}
+
+#[inline]
+fn start_send(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
+    around(call, abi, &const { outgoing(End::Return) }, |call| {
+        nonblocking_single(call, abi, describe)
+    })
+}
+
+fn prepare_send(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
+    around(call, abi, &const { outgoing(End::Persistent(6)) }, |call| {
+        persistent(call, abi, 6, describe)
+    })
 }
 
 /// The buffer that starts at argument `index`, for the rank in argument `rank`.
@@ -87,5 +141,7 @@ fn replace(arguments: &mut Arguments) -> Option<()> {
 fn partitioned(arguments: &mut Arguments, access: Access) -> Option<()> {
     let peer = Some(arguments.call.int(4)).filter(|&peer| peer != arguments.abi.proc_null)?;
     let count = (arguments.call.word(2) as i64).wrapping_mul(arguments.call.int(1).into());
-    arguments.elements(access, 0, count, 3).map(|buffer| buffer.peer = peer)
+    arguments
+        .elements(access, 0, count, 3)
+        .map(|buffer| (buffer.peer, buffer.hold) = (peer, Hold::Partitioned))
 }

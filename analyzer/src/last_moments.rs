@@ -1,0 +1,53 @@
+//! What a process that did not finish was doing, whether or not a rule fired.
+
+use pinwatch_trace::{Event, Record};
+
+use crate::finding::Step;
+use crate::rules::Context;
+
+const LAST_CALLS: usize = 5;
+const IN_FLIGHT: usize = 8;
+
+/// When it last happened; `None` for what is no call of the program's.
+fn latest(record: &Record) -> Option<(u64, &'static str)> {
+    match record.event {
+        Event::Transfer(it) => Some((
+            record.seq.max(record.tallies.last),
+            if it.access.writes() { "wrote" } else { "read" },
+        )),
+        Event::Allocation(_) => Some((record.seq, "allocated")),
+        Event::Free(_) => Some((record.seq, "freed")),
+        Event::Release(it) if !it.witnessed && !it.by_driver => Some((record.seq, "released")),
+        Event::Registration(it) if it.mpi_call == 0 => Some((record.seq, "registered")),
+        _ => None,
+    }
+}
+
+/// Oldest first.
+fn newest<'t>(
+    records: impl Iterator<Item = &'t Record>,
+    count: usize,
+) -> Vec<(&'t Record, &'static str)> {
+    let mut dated: Vec<_> = records.filter_map(|record| Some((latest(record)?, record))).collect();
+    dated.sort_unstable_by_key(|&((when, _), _)| when);
+    dated
+        .drain(dated.len().saturating_sub(count)..)
+        .map(|((_, verb), record)| (record, verb))
+        .collect()
+}
+
+pub fn last_calls(context: &Context) -> Vec<Step> {
+    let calls = newest(context.trace.records.iter(), LAST_CALLS);
+    calls.into_iter().map(|(record, verb)| context.step("call", verb, record)).collect()
+}
+
+pub fn in_flight(context: &Context) -> Vec<Step> {
+    let is_in_flight = |it: &&Record| {
+        matches!(it.event, Event::Transfer(_)) && it.tallies.started > it.tallies.finished
+    };
+    let transfers = newest(context.trace.records.iter().filter(is_in_flight), IN_FLIGHT);
+    transfers
+        .into_iter()
+        .map(|(record, _)| context.step("in-flight", "had begun on", record))
+        .collect()
+}

@@ -1,0 +1,101 @@
+//! A message that arrived with other bytes than it left with.
+
+use super::{Candidate, JobContext, Rule};
+use crate::finding::{Address, Finding, Level, Step};
+use crate::messages::{Corruption, Message};
+use crate::words;
+
+pub static RULE: Rule = Rule::across_ranks(
+    "corrupt-message",
+    "What a rank received is not what was sent to it. Needs --verify.",
+    "\
+With `record --verify`, each rank takes the checksum of every point-to-point message as it is sent
+and as it is received, and the analysis matches the two. That needs no knowledge of the network, so
+it works on closed stacks too. It proves the damage; another finding usually names the cause, and
+a likely stale-registration behind a corrupt message becomes confirmed.
+
+## Example
+
+    rank 0: MPI_Send(halo, ...);   // the buffer holds step 7, but its registration is stale
+    rank 1: MPI_Recv(halo, ...);   // gets step 6
+
+## Cure
+
+Fix the other findings on the same buffers first. If there are none, run again with the
+registration cache off (`pinwatch explain leave-pinned`), and then suspect the library or hardware.
+
+## Levels
+
+- confirmed: between two ranks, no send of that tag and size has the checksum that arrived.
+
+## Blind spots
+
+Collective, one-sided and partitioned transfers are not matched, nor is device or managed memory.
+The first 131,072 messages of a rank are kept one by one (PINWATCH_VERIFY_MIB, 16 by default). After
+those, a running sum still proves corruption between two ranks, but cannot name the message.
+",
+    check,
+);
+
+fn check(job: &JobContext) -> Vec<Candidate> {
+    job.matching.corruptions.iter().map(|corruption| judge(job, corruption)).collect()
+}
+
+fn judge(job: &JobContext, corruption: &Corruption) -> Candidate {
+    let &Corruption { sender, receiver, message } = corruption;
+    let step = |role: &str, verb: &str, rank: u32, message: Message| {
+        let step = job
+            .rank(rank)
+            .and_then(|it| it.mail.steps.get(message.step))
+            .cloned()
+            .unwrap_or_default();
+        let label = format!(
+            "in rank {rank}, {} {verb} {} at {:#x}, with tag {}",
+            step.api,
+            words::bytes(message.bytes),
+            message.address,
+            message.tag
+        );
+        Step {
+            role: role.into(),
+            label,
+            address: Address(message.address),
+            length: message.bytes,
+            ..step
+        }
+    };
+    let events: Vec<Step> = message
+        .iter()
+        .flat_map(|&(sent, got)| {
+            [step("send", "sent", sender, sent), step("receive", "received", receiver, got)]
+        })
+        .collect();
+    let mut finding = Finding {
+        level: Level::Confirmed,
+        ranks: if sender == receiver { vec![sender] } else { vec![sender.min(receiver), sender.max(receiver)] },
+        count: 1,
+        cause: "a buffer was changed in flight, or the bytes went through a stale registration or handle".into(),
+        fault: "see the other findings on these buffers; with none, the library's or the hardware's".into(),
+        fixes: vec!["fix those findings first, or run with the registration cache off: pinwatch explain leave-pinned".into()],
+        addresses: events.iter().map(|step| step.address).collect(),
+        events,
+        ..Finding::default()
+    };
+    if message.is_some() {
+        finding.message =
+            format!("{} got other bytes than {} sent", finding.api("receive"), finding.api("send"));
+        finding.evidence = format!(
+            "no message of this tag and size left rank {sender} with the checksum that arrived"
+        );
+    } else {
+        finding.message = format!(
+            "a message from rank {sender} to rank {receiver} arrived with other bytes than were sent"
+        );
+        finding.evidence =
+            "as many messages arrived as left, but the sums of their checksums differ".into();
+        finding.fixes.push(
+            "raise PINWATCH_VERIFY_MIB and PINWATCH_MAX_MIB to learn which message it was".into(),
+        );
+    }
+    Candidate::new(finding, &["send", "receive"])
+}

@@ -1,0 +1,76 @@
+//! A transfer through registered pages that a forked child shares.
+
+use pinwatch_trace::{Event, Record};
+
+use super::{Candidate, Context, Rule};
+use crate::finding::{Address, Finding, Level, Step};
+
+pub static RULE: Rule = Rule::new(
+    "fork-with-registrations",
+    "A process forked while memory was registered, and nothing protected those pages.",
+    "\
+After fork, parent and child share their pages until one writes. Before Linux 5.9 that holds for
+registered pages too, so the parent's next write moves it to a copy while the adapter keeps the
+original, and the registration is stale. Newer kernels copy pinned pages at the fork, and there
+this rule is silent.
+
+## Example
+
+    MPI_Send(buffer, ...);   // registered, and the registration is kept
+    if (fork() == 0) load_data_forever();
+    fill(buffer);            // the parent gets new pages
+    MPI_Send(buffer, ...);   // sends the child's
+
+## Cure
+
+Start the children before MPI_Init, or with posix_spawn (in Python, the `spawn` or `forkserver`
+start method). With no rebuild, set RDMAV_FORK_SAFE=1; a child then cannot touch registered memory.
+
+## Levels
+
+- likely: a transfer used a registration from before the fork while the child, which had not
+  called exec, was alive.
+
+## Blind spots
+
+Whether the parent wrote to the pages is not seen. A child that has exited before the next large
+transfer is not noticed.
+",
+    check,
+);
+
+fn check(context: &Context) -> Vec<Candidate> {
+    let judge = |record: &Record| {
+        let Event::Fork(fork) = record.event else { return None };
+        let transfer =
+            context.history.record(fork.transfer).filter(|_| record.tallies.weight > 0)?;
+        let forked = context.step_at("fork", record.site, record.span);
+        let steps = [
+            context.history.record(fork.registration).map(|it| context.registration_step(it)),
+            Some(Step {
+                label: format!("fork made process {}, which shares those pages", { fork.child }),
+                ..forked
+            }),
+            Some(context.step("use", "transferred", transfer)),
+        ];
+        let story = Finding { events: steps.into_iter().flatten().collect(), ..Finding::default() };
+        let finding = Finding {
+            level: Level::Likely,
+            count: 1,
+            message: format!("{} used a registration whose pages a forked child shares", story.api("use")),
+            evidence: "the child was alive and had not called exec, and neither this kernel nor libibverbs protects registered pages".into(),
+            missing_link: Some("a write to the buffer since the fork, which would have moved this process to other pages".into()),
+            cause: "before Linux 5.9, a write after fork leaves the registered page to the child".into(),
+            fault: "the program's, on this kernel: it forked after memory had been registered".into(),
+            fixes: vec![
+                "with no rebuild: set RDMAV_FORK_SAFE=1, if the child leaves MPI's buffers alone; this advice is untested on such a kernel".into(),
+                "in the code: fork before MPI_Init, or start the child with posix_spawn".into(),
+            ],
+            settings: vec!["RDMAV_FORK_SAFE=1".into()],
+            addresses: vec![Address(record.span.start)],
+            ..story
+        };
+        Some(Candidate::new(finding, &["fork"]))
+    };
+    context.trace.records.iter().filter_map(judge).collect()
+}

@@ -1,0 +1,71 @@
+//! A source whose bytes changed before its transfer had completed.
+
+use pinwatch_trace::{Hold, Intrusion};
+
+use super::{Candidate, Context, Rule};
+use crate::finding::{Finding, Level};
+use crate::model::Clash;
+
+pub static RULE: Rule = Rule::new(
+    "modified-in-flight",
+    "The source of a pending send or a queued upload was changed. Needs --verify.",
+    "\
+A pending send, or an asynchronous upload from pinned memory, may read its source at any time
+until it completes. Small messages are usually copied at once, so a program that refills the buffer
+too early works until they grow. With `record --verify`, pinwatch compares the source's checksum at
+the start and at the completion.
+
+## Example
+
+    for (int peer = 1; peer < ranks; peer++) {
+        fill(buffer, peer);   // the last send may not have read it yet
+        MPI_Isend(buffer, n, MPI_INT, peer, 0, comm, &requests[peer]);
+    }
+
+## Cure
+
+Use a buffer for each pending transfer, or complete the transfer before the buffer is refilled.
+
+## Levels
+
+- confirmed: the checksum differed.
+
+## Blind spots
+
+The store itself is not seen, only the two calls around it. A change that is undone before the
+completion is missed, and so is one in device or managed memory.
+",
+    check,
+);
+
+fn check(context: &Context) -> Vec<Candidate> {
+    let judge = |clash: &Clash| {
+        let story = context.clash_story(clash, "completion", "found other bytes in");
+        let (began, ended) = (story.api("transfer"), story.api("completion"));
+        let wait = if clash.in_flight.1.hold == Hold::Queue {
+            "wait for its stream"
+        } else {
+            "complete it"
+        };
+        let finding = Finding {
+            level: Level::Confirmed,
+            message: format!("the source of {began} was changed before {ended} completed it"),
+            evidence: "the buffer's checksum at the completion differs from the one at the start"
+                .into(),
+            cause: "a source may be read at any time until its transfer completes".into(),
+            fault: "the program's: something wrote to the buffer between these two calls".into(),
+            fixes: vec![format!(
+                "give each pending {began} a buffer of its own, or {wait} before the buffer is written"
+            )],
+            ..story
+        };
+        Candidate::new(finding, &["transfer"])
+    };
+    context
+        .history
+        .clashes
+        .iter()
+        .filter(|clash| clash.how == Intrusion::Write)
+        .map(judge)
+        .collect()
+}

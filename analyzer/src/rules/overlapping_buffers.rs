@@ -1,0 +1,107 @@
+//! Two transfers that share bytes at one time, when one of them writes.
+
+use pinwatch_trace::{Channel, Hold, Intrusion, Record, Transfer};
+
+use super::{Candidate, Context, Rule};
+use crate::finding::{Finding, Level};
+use crate::model::Clash;
+use crate::words;
+
+pub static RULE: Rule = Rule::new(
+    "overlapping-buffers",
+    "Bytes that one transfer writes were in use by another at the same time.",
+    "\
+From the start of a receive until its completion, its buffer is the library's, and the buffer of a
+send may be read at any time until then. If two transfers share bytes and one writes them, the
+result depends on timing. Bytes are compared, so interleaved datatypes are fine, and so are several
+sends from one buffer.
+
+## Example
+
+    MPI_Irecv(field, n, MPI_DOUBLE, left, 0, comm, &request);
+    MPI_Send(field, n, MPI_DOUBLE, right, 0, comm);   // old values, new ones or a mixture
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+
+## Cure
+
+Give each transfer its own buffer, or complete the first before the second begins. Within one
+call, use MPI_IN_PLACE or MPI_Sendrecv_replace.
+
+## Levels
+
+- confirmed: the two shared bytes.
+- latent: a receive had room that reached into the other buffer, but its messages were shorter.
+
+## Blind spots
+
+The program's own loads and stores are not seen; `--verify` catches stores to a pending send. Nor
+are accesses to a window's memory, and datatypes too scattered to be followed byte by byte.
+",
+    check,
+);
+
+fn check(context: &Context) -> Vec<Candidate> {
+    let judge = |clash: &Clash| match (clash.how, clash.intruder) {
+        (Intrusion::Itself, _) => Some(with_itself(context, clash)),
+        (Intrusion::Transfer, Some(intruder)) if clash.in_flight.1.channel != Channel::Gpu => {
+            Some(with_another(context, clash, intruder))
+        }
+        _ => None,
+    };
+    context.history.clashes.iter().filter_map(judge).collect()
+}
+
+fn with_another(context: &Context, clash: &Clash, intruder: (&Record, Transfer)) -> Candidate {
+    let story = context.clash_story(clash, "use", "used");
+    let (first, second, shared) = (story.api("transfer"), story.api("use"), clash.record.span);
+    let stops_short = |(record, transfer): (&Record, Transfer)| {
+        let received = record.tallies.received.checked_sub(1).filter(|_| transfer.layout == 0);
+        received.is_some_and(|bytes| record.span.start.saturating_add(bytes) <= shared.start)
+    };
+    let is_harmless = stops_short(clash.in_flight) || stops_short(intruder);
+    let is_one_call =
+        clash.in_flight.0.site == intruder.0.site && clash.in_flight.1.access != intruder.1.access;
+    let finding = Finding {
+        level: if is_harmless { Level::Latent } else { Level::Confirmed },
+        message: match is_one_call {
+            true => format!("{second} was given the same bytes to read and to write"),
+            false => format!("{second} used bytes that {first} still had in flight"),
+        },
+        evidence: format!(
+            "the two buffers share {} at {:#x}, and at least one is written",
+            words::bytes(shared.len()),
+            shared.start
+        ),
+        missing_link: is_harmless.then(|| {
+            "the messages were too short to reach the shared bytes, so this run was unharmed".into()
+        }),
+        cause: "MPI may read or write a buffer at any time until its transfer completes".into(),
+        fault: "the program's: a buffer that is being written must not be in any other use".into(),
+        fixes: vec![match (is_one_call, clash.in_flight.1.hold) {
+            (true, _) => "use separate buffers, or MPI_IN_PLACE, or MPI_Sendrecv_replace".into(),
+            (_, Hold::Epoch) => {
+                format!("use a separate buffer, or flush or synchronise after {first} first")
+            }
+            _ => format!("use a separate buffer, or complete {first} first"),
+        }],
+        ..story
+    };
+    Candidate::new(finding, &["transfer", "use"])
+}
+
+fn with_itself(context: &Context, clash: &Clash) -> Candidate {
+    let mut story = context.clash_story(clash, "use", "used");
+    story.events.pop();
+    let finding = Finding {
+        level: Level::Confirmed,
+        message: format!("{} was to write some bytes twice", story.api("transfer")),
+        evidence: "its elements add up to more bytes than they cover".into(),
+        cause: "the blocks of its datatype, or its counts and displacements, overlap".into(),
+        fault: "the program's: only a buffer that is sent may name a byte twice".into(),
+        fixes: vec![
+            "make each stride or displacement at least as large as the block before it".into(),
+        ],
+        ..story
+    };
+    Candidate::new(finding, &["transfer"])
+}

@@ -1,0 +1,88 @@
+//! A transfer that nothing had completed when MPI was finalized.
+
+use pinwatch_trace::{Event, Gauge, Hold, Record, facts};
+
+use super::{Candidate, Context, Rule};
+use crate::finding::{Address, Finding, Level};
+use crate::words::counted;
+
+pub static RULE: Rule = Rule::new(
+    "unfinished-request",
+    "A nonblocking transfer was never completed.",
+    "\
+Every request must be completed or freed before MPI_Finalize. Until then nothing says that a
+receive's data has arrived, or that a send's buffer may be used again. The usual cause is a request
+variable that is overwritten, or a count in MPI_Waitall that is too small.
+
+## Example
+
+    MPI_Irecv(from_left, n, MPI_INT, left, 0, comm, &request);
+    MPI_Irecv(from_right, n, MPI_INT, right, 0, comm, &request);   // the first request is lost
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+
+## Cure
+
+Keep each request, and complete it with MPI_Wait or MPI_Test. A receive that is no longer wanted
+needs MPI_Cancel and then MPI_Wait.
+
+## Levels
+
+- confirmed: the process finalized MPI and exited with the transfer still open.
+
+## Blind spots
+
+Requests without a buffer, such as MPI_Ibarrier's, are not followed. Libraries give all sends that
+finish at once the same handle, so among those the oldest is named, which may not be the one.
+",
+    check,
+);
+
+fn check(context: &Context) -> Vec<Candidate> {
+    let (trace, catalog) = (context.trace, &context.trace.catalog);
+    let is_every_completion_seen = trace.stopped().is_none()
+        && catalog.facts_under(facts::BLIND_SPOT).all(|(name, _)| name != "requests");
+    if catalog.fact(facts::FINALIZED).is_none()
+        || trace.gauge(Gauge::Exited) == 0
+        || !is_every_completion_seen
+    {
+        return Vec::new();
+    }
+    let judge = |record: &Record| {
+        let Event::Transfer(transfer) = record.event else { return None };
+        let open =
+            record.tallies.started.checked_sub(record.tallies.finished).filter(|&open| open > 0)?;
+        let cure = match transfer.hold {
+            Hold::Request | Hold::Partitioned if transfer.access.writes() => {
+                "keep its request and complete it with MPI_Wait; if no message will come, call MPI_Cancel first"
+            }
+            Hold::Request | Hold::Partitioned => {
+                "keep its request and complete it with MPI_Wait or MPI_Test"
+            }
+            Hold::Epoch => {
+                "complete its request, or close the epoch or the file operation that it belongs to"
+            }
+            Hold::Call | Hold::Exposure | Hold::Queue => return None,
+        };
+        let step = context.step("transfer", "began a transfer of", record);
+        let finding = Finding {
+            level: Level::Confirmed,
+            count: open,
+            message: format!("{} was never completed", step.api),
+            evidence: format!(
+                "it was started {} and completed {} before MPI_Finalize",
+                counted(record.tallies.started, "time"),
+                counted(record.tallies.finished, "time")
+            ),
+            cause: "its request was overwritten, left out of a wait, or never waited for".into(),
+            fault:
+                "the program's: until a transfer is completed, its buffer is neither valid nor free"
+                    .into(),
+            fixes: vec![cure.into()],
+            addresses: vec![Address(record.span.start)],
+            events: vec![step],
+            ..Finding::default()
+        };
+        Some(Candidate::new(finding, &["transfer"]))
+    };
+    trace.records.iter().filter_map(judge).collect()
+}

@@ -1,0 +1,132 @@
+//! A message's bytes in the order in which they travel, which is all that both ends share.
+
+use std::hash::BuildHasher;
+
+use pinwatch_trace::{Access, Bytes, Message, Span};
+use rustc_hash::FxBuildHasher;
+
+use super::super::abi::Abi;
+use super::super::arguments::Arguments;
+use super::super::decoding;
+use crate::arch::PRIVATE_ADDRESSES;
+use crate::hook::{Call, Import};
+use crate::sys::address_of_mut;
+use crate::{checksum, session, sys};
+
+static CONTIGUOUS: Import = Import::new("PMPI_Type_contiguous");
+static COMMIT: Import = Import::new("PMPI_Type_commit");
+static FREE_TYPE: Import = Import::new("PMPI_Type_free");
+static PACK: Import = Import::new("PMPI_Pack");
+pub static IMPORTS: &[&Import] = &[&CONTIGUOUS, &COMMIT, &FREE_TYPE, &PACK];
+
+#[derive(Clone, Copy)]
+pub struct Content {
+    pub span: Span,
+    pub size: u64,
+    order: Order,
+}
+
+#[derive(Clone, Copy)]
+enum Order {
+    /// As the bytes lie in memory.
+    Plain,
+    /// As one element of `datatype` at `address` packs. The type is ours, since the program may
+    /// free its own before the receive completes.
+    Packed {
+        address: usize,
+        datatype: usize,
+    },
+    Unreadable,
+}
+
+impl Content {
+    /// The buffer whose address is argument `index`. `None` if it is empty or not valid.
+    pub fn of(call: &Call, abi: &Abi, index: usize) -> Option<Self> {
+        let mut arguments = Arguments::new(call, abi);
+        let count = arguments.count(index + 1);
+        let buffer = arguments.triple(Access::Read, index)?;
+        let (span, size, datatype) =
+            (buffer.span, buffer.size, abi.handle(call.arguments[index + 2]));
+        // SAFETY: the datatype has just been found valid.
+        let is_plain = buffer.layout.is_none() && unsafe { decoding::is_predefined(abi, datatype) };
+        // Reading managed memory would pull its pages off the GPU.
+        let order = if session::record(|recorder| recorder.is_managed(span))? {
+            Order::Unreadable
+        } else if is_plain && buffer.is_exact {
+            Order::Plain
+        } else {
+            let mut own = 0usize;
+            let is_packable = size <= i32::MAX as u64 && checksum::can_read(buffer.bytes());
+            // SAFETY: these take a count and a valid datatype, and pointers to a handle.
+            let is_made = is_packable
+                && unsafe {
+                    CONTIGUOUS.succeeds([count as usize, datatype, address_of_mut(&mut own)])
+                        && COMMIT.succeeds([address_of_mut(&mut own)])
+                };
+            if is_made {
+                Order::Packed { address: call.arguments[index], datatype: own }
+            } else {
+                Order::Unreadable
+            }
+        };
+        Some(Self { span, size, order })
+    }
+
+    /// A message made of its first `bytes`.
+    pub fn message(
+        self,
+        abi: &Abi,
+        is_sent: bool,
+        [peer, tag]: [i32; 2],
+        bytes: u64,
+        posted: u64,
+    ) -> Message {
+        let of_first = |start| {
+            checksum::of(Bytes { span: Span::new(start, bytes.min(self.size)), runs: None })
+        };
+        let sum = match self.order {
+            Order::Plain => of_first(self.span.start),
+            Order::Packed { address, datatype } => self.packed(abi, address, datatype, of_first),
+            Order::Unreadable => None,
+        };
+        let checksum = sum.map_or(0, |sum| FxBuildHasher.hash_one((sum, tag)));
+        Message { is_sent, is_readable: sum.is_some(), peer, tag, bytes, checksum, posted }
+    }
+
+    fn packed(
+        self,
+        abi: &Abi,
+        address: usize,
+        datatype: usize,
+        read: impl FnOnce(u64) -> Option<u64>,
+    ) -> Option<u64> {
+        // A faulty program may have released the buffer since the receive was posted.
+        [self.span.start, self.span.end - 1].into_iter().all(sys::is_readable).then_some(())?;
+        let (size, mut position) = (self.size as usize, 0i32);
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let room = sys::map(PRIVATE_ADDRESSES + (1 << 40), size, access, flags, -1).ok()?;
+        // SAFETY: the buffer is the program's, and the room is ours until it is unmapped here.
+        unsafe {
+            let is_packed = PACK.succeeds([
+                address,
+                1,
+                datatype,
+                room,
+                size,
+                address_of_mut(&mut position),
+                abi.comm_world,
+            ]);
+            let sum = is_packed.then(|| read(room as u64)).flatten();
+            let _ = sys::call(libc::SYS_munmap, [room, size]);
+            sum
+        }
+    }
+
+    pub fn release(self) {
+        if let Order::Packed { mut datatype, .. } = self.order {
+            // SAFETY: takes a pointer to a datatype handle, and this one is ours.
+            unsafe { FREE_TYPE.succeeds([address_of_mut(&mut datatype)]) };
+        }
+    }
+}
