@@ -106,6 +106,7 @@ fn stop(reason: Stop) {
     // SAFETY: an active trace has its header mapped, and the mapping is never removed.
     unsafe { AtomicU64::from_ptr((HEADER.load(Relaxed) as *mut u64).add(word)) }
         .store(value, Release);
+    let _ = crate::storage::mark_stopped(reason);
     sys::preserving_errno(|| warning::warn(reason.reason()));
 }
 

@@ -121,6 +121,15 @@ pub fn status(fd: c_int) -> Result<libc::stat> {
     }
 }
 
+pub fn status_of(path: &CStr) -> Result<libc::stat> {
+    // SAFETY: `path` ends in a NUL, and `stat` is plain data, which the kernel fills.
+    unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        let arguments = [libc::AT_FDCWD as usize, address_of(path), address_of_mut(&mut status)];
+        call(libc::SYS_newfstatat, arguments).map(|_| status)
+    }
+}
+
 /// Runs a write that could raise SIGPIPE or SIGXFSZ, either of which would end the job.
 pub fn without_signals(write: impl FnOnce() -> Result) -> Result {
     let bit = |signal: c_int| 1u64 << (signal - 1);

@@ -32,14 +32,32 @@ impl Name {
         let is_same_file = sys::status(descriptor.fd)?.st_ino == self.inode;
         if is_same_file { Ok(descriptor) } else { Err(libc::ESTALE) }
     }
+
+    /// Makes the file end within a slot, which readers take for damage. That needs neither a
+    /// descriptor nor a free block.
+    fn make_ragged(&self) -> sys::Result<()> {
+        let status = sys::status_of(&self.path)?;
+        if status.st_ino != self.inode {
+            return Err(libc::ESTALE);
+        }
+        let (path, length) = (sys::address_of(self.path.as_c_str()), status.st_size as usize);
+        let cut = |length: usize| {
+            // SAFETY: `path` ends in a NUL.
+            sys::without_signals(|| unsafe { sys::call(libc::SYS_truncate, [path, length]) })
+        };
+        cut(length | 1).or_else(|_| cut(length.saturating_sub(1) | 1)).map(drop)
+    }
 }
 
-/// Writes straight to the file's header, mapped or not. Needs neither memory nor the lock.
+/// Keeps the file, mapped or not, from looking complete. Needs neither memory nor the lock.
+/// On a full copy-on-write disk not even the header can change.
 pub fn mark_stopped(reason: Stop) -> sys::Result<()> {
     // SAFETY: the pointer is null or a leaked box.
     let name = unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.ok_or(libc::ENOENT)?;
     let (word, value) = Gauge::Stopped.encode(reason as u64);
-    write(name.open()?.fd, word * 8, sys::address_of(&value), 8)
+    name.open()
+        .and_then(|descriptor| write(descriptor.fd, word * 8, sys::address_of(&value), 8))
+        .or_else(|_| name.make_ragged())
 }
 
 impl File {
@@ -81,12 +99,6 @@ impl File {
 
     pub fn write(&mut self, offset: usize, source: usize, length: usize) -> sys::Result<()> {
         write(self.fd()?, offset, source, length)
-    }
-
-    pub fn set_length(&mut self, length: usize) -> sys::Result {
-        let fd = self.fd()? as usize;
-        // SAFETY: takes no pointers.
-        sys::without_signals(|| unsafe { sys::call(libc::SYS_ftruncate, [fd, length]) })
     }
 
     /// Opens the file again if the program has closed every descriptor, as daemons do.

@@ -81,15 +81,12 @@ impl Storage {
         }
     }
 
-    /// Later pages would contradict the one that is missing. The file must not look complete,
-    /// and on a full copy-on-write disk not even its header can change: a ragged end tells then.
+    /// Later pages would contradict the one that is missing.
     #[cold]
     fn freeze(&mut self, error: libc::c_int) {
         self.frozen = true;
         self.failure = Some(io::Error::from_raw_os_error(error));
-        if mark_stopped(Stop::Storage).is_err() {
-            let _ = self.file.set_length(self.length + 1);
-        }
+        let _ = mark_stopped(Stop::Storage);
     }
 
     #[inline]
