@@ -1,0 +1,44 @@
+"""A program may take the tracer's descriptors, memory or lock. It runs on, and the report knows."""
+
+import pytest
+
+from harness import filesystems
+from harness.paths import CUDA_PROGRAMS
+
+WARNING = "pinwatch: warning:"
+
+
+@pytest.fixture(params=[filesystems.tmpfs(65536), filesystems.RAMFS], ids=["mapped", "written"])
+def record(request, pinwatch, standin):
+    def record_case(case):
+        program = standin.program(CUDA_PROGRAMS / "rough_host.c").with_arguments(case)
+        recording = request.param.record(pinwatch, program)
+        assert recording.job.expect(0).stdout == f"{case} ok\n"
+        return recording
+
+    return record_case
+
+
+def test_the_trace_goes_on_when_its_descriptor_is_reused(record):
+    recording = record("reuse-descriptors")
+    assert WARNING not in recording.job.stderr
+    assert len(recording.events("deregistration")) == 2010
+    recording.report().assert_silent()
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        ("exhaust-descriptors", "Too many open files"),
+        ("exhaust-memory", "memory"),
+        ("lower-file-size-limit", "File too large"),
+        pytest.param("park-threads", "thread was stopped", marks=pytest.mark.full),
+    ],
+)
+def test_a_trace_that_cannot_go_on_says_so(record, case, cause):
+    recording = record(case)
+    (warning,) = recording.job.stderr.splitlines()
+    assert warning.startswith(WARNING)
+    assert cause in warning
+    report = recording.report()
+    assert (report.status, report["complete"], report.findings) == (3, False, [])
