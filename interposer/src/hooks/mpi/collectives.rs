@@ -6,6 +6,7 @@ use pinwatch_trace::Access::{self, Read, ReadWrite, Write};
 
 use super::arguments::{Arguments, Part};
 use super::datatypes::Datatype;
+use super::extensions::extension_hooks;
 use super::mpi_hooks;
 use super::queries::Communicator;
 use super::transfer::{blocking, nonblocking, persistent};
@@ -18,6 +19,10 @@ macro_rules! collectives {
             $immediate ["", "_c"] => |call, abi| nonblocking(call, abi, $count, $describe),
             $init ["", "_c"] => |call, abi| persistent(call, abi, $count + 1, $describe),
         )*}
+        /// Open MPI 4 has the persistent forms as an extension.
+        pub static EXTENSIONS: &[&$crate::hook::Binding] = extension_hooks! {$(
+            $init [""] => |call, abi| persistent(call, abi, $count + 1, $describe),
+        )*};
     };
 }
 

@@ -45,6 +45,17 @@ mpi_hooks! {
     "File_write_all_end" [""] => end_split,
     "File_write_ordered_end" [""] => end_split,
     "File_write_at_all_end" [""] => end_split,
+
+    // These make collective calls of their own, which would pass for the program's.
+    "File_open" [""] => |call, _| call.forward(),
+    "File_close" [""] => |call, _| call.forward(),
+    "File_sync" [""] => |call, _| call.forward(),
+    "File_set_view" [""] => |call, _| call.forward(),
+    "File_set_info" [""] => |call, _| call.forward(),
+    "File_set_size" [""] => |call, _| call.forward(),
+    "File_set_atomicity" [""] => |call, _| call.forward(),
+    "File_preallocate" [""] => |call, _| call.forward(),
+    "File_seek_shared" [""] => |call, _| call.forward(),
 }
 
 fn buffer(arguments: &mut Arguments, access: Access, index: usize) -> Option<()> {

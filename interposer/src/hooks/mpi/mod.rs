@@ -9,6 +9,7 @@ mod collectives;
 mod completion;
 mod datatypes;
 mod decoding;
+mod extensions;
 mod io;
 mod lifecycle;
 mod listeners;
@@ -55,6 +56,8 @@ pub fn bindings() -> impl Iterator<Item = &'static Binding> {
         point_to_point::BINDINGS,
         completion::BINDINGS,
         collectives::BINDINGS,
+        collectives::EXTENSIONS,
+        extensions::BINDINGS,
         one_sided::BINDINGS,
         io::BINDINGS,
         local::BINDINGS,

@@ -1,0 +1,47 @@
+//! The `MPIX_` calls that take buffers.
+
+use super::abi::Abi;
+use crate::hook::{Binding, Call};
+use crate::session;
+
+/// As `mpi_hooks`, but evaluates to the bindings.
+macro_rules! extension_hooks {
+    ($($name:literal [$($suffix:literal),*] => $run:expr,)*) => {
+        &[$($(
+            $crate::hooks::mpi::extensions::extension_hooks!(@one "MPIX_", $name, $suffix, $run),
+            $crate::hooks::mpi::extensions::extension_hooks!(@one "PMPIX_", $name, $suffix, $run),
+        )*)*]
+    };
+    (@one $prefix:literal, $name:literal, $suffix:literal, $run:expr) => {
+        $crate::hook::exported!(
+            concat!($prefix, $name, $suffix),
+            concat!("MPIX_", $name, $suffix),
+            $crate::hooks::mpi::NO_SUCH_CALL,
+            |call| $crate::hooks::mpi::outermost(call, $run)
+        )
+    };
+}
+pub(super) use extension_hooks;
+
+/// MPICH's streams and Intel's notified access are experiments, whose arguments may yet change.
+pub static BINDINGS: &[&Binding] = extension_hooks! {
+    "Stream_send" ["", "_c"] => unfollowed,
+    "Stream_isend" ["", "_c"] => unfollowed,
+    "Stream_recv" ["", "_c"] => unfollowed,
+    "Stream_irecv" ["", "_c"] => unfollowed,
+    "Send_enqueue" ["", "_c"] => unfollowed,
+    "Isend_enqueue" ["", "_c"] => unfollowed,
+    "Recv_enqueue" ["", "_c"] => unfollowed,
+    "Irecv_enqueue" ["", "_c"] => unfollowed,
+    "Allreduce_enqueue" ["", "_c"] => unfollowed,
+    "Put_notify" ["", "_c"] => unfollowed,
+    "Get_notify" ["", "_c"] => unfollowed,
+};
+
+fn unfollowed(call: &mut Call, _: &Abi) -> usize {
+    session::record(|recorder| {
+        let explanation = format!("the buffers of {} were not recorded", call.name());
+        recorder.log.blind_spot(call.name(), &explanation);
+    });
+    call.forward()
+}
