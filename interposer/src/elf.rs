@@ -1,9 +1,12 @@
 //! Reads the loaded objects' own tables. Unlike `dlsym`, this allocates nothing, leaves
 //! `dlerror` alone, and sees libraries that were loaded with `RTLD_LOCAL`.
 
+mod iteration;
+mod references;
+
 use std::ffi::{CStr, c_int, c_void};
 
-use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym, dl_phdr_info};
+use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 use pinwatch_trace::Span;
 
 use crate::arch;
@@ -11,12 +14,8 @@ use crate::arch;
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
-const DT_RELA: u64 = 7;
-const DT_RELASZ: u64 = 8;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
 const DT_VERSYM: u64 = 0x6fff_fff0;
-const DT_RELACOUNT: u64 = 0x6fff_fff9;
-const STB_WEAK: u8 = 2;
 const STT_GNU_IFUNC: u8 = 10;
 const VERSION_HIDDEN: u16 = 0x8000;
 const NT_GNU_BUILD_ID: u32 = 3;
@@ -37,7 +36,7 @@ pub fn find<R>(mut visit: impl FnMut(&Object) -> Option<R>) -> Option<R> {
         found.is_some()
     };
     // SAFETY: the callback gets the data that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut step).cast()) };
+    unsafe { iteration::of_libc()(Some(callback), (&raw mut step).cast()) };
     found
 }
 
@@ -51,6 +50,10 @@ pub fn for_each(mut visit: impl FnMut(&Object)) {
 /// Grows whenever an object is loaded or unloaded.
 pub fn changes() -> u64 {
     find(|object| Some(object.0.dlpi_adds + object.0.dlpi_subs)).unwrap_or(0)
+}
+
+pub fn our_span() -> Option<Span> {
+    find(|object| object.is_ours().then(|| object.span()))
 }
 
 /// Visits the objects that were loaded after this library.
@@ -136,6 +139,15 @@ impl Object<'_> {
 
     /// The address of the default version of a symbol that the object defines.
     pub fn symbol(&self, name: &str) -> Option<usize> {
+        self.definition(name, false)
+    }
+
+    /// As [`Self::symbol`], for a version that `dlsym` skips.
+    pub fn hidden_symbol(&self, name: &str) -> Option<usize> {
+        self.definition(name, true)
+    }
+
+    fn definition(&self, name: &str, is_hidden: bool) -> Option<usize> {
         let symbols = self.symbols()?;
         let versions = self.table::<u16>(DT_VERSYM);
         let matches = |&index: &usize| {
@@ -143,7 +155,7 @@ impl Object<'_> {
             // SAFETY: the version table has an entry for each symbol.
             let hidden = versions
                 .is_some_and(|versions| unsafe { *versions.add(index) } & VERSION_HIDDEN != 0);
-            symbol.st_shndx != 0 && !hidden && symbol_name == name.as_bytes()
+            symbol.st_shndx != 0 && hidden == is_hidden && symbol_name == name.as_bytes()
         };
         let (symbol, _) = symbols.get(self.candidates(name)?.find(matches)?);
         let address = self.bias().wrapping_add(symbol.st_value) as usize;
@@ -152,29 +164,6 @@ impl Object<'_> {
         }
         // SAFETY: such a symbol is a function that returns the real one.
         Some(unsafe { std::mem::transmute::<usize, extern "C" fn() -> usize>(address)() })
-    }
-
-    /// The places that hold the address of a symbol that the object can do without.
-    pub fn weak_references(&self) -> impl Iterator<Item = (&[u8], *mut usize)> {
-        let found =
-            self.symbols().zip(self.table::<Elf64_Rela>(DT_RELA)).zip(self.dynamic(DT_RELASZ));
-        found.into_iter().flat_map(move |((symbols, table), bytes)| {
-            // SAFETY: the dynamic section gives the table's address and size.
-            let all = unsafe {
-                std::slice::from_raw_parts(table, bytes as usize / size_of::<Elf64_Rela>())
-            };
-            let without_symbol = self.dynamic(DT_RELACOUNT).unwrap_or(0) as usize;
-            all.iter().skip(without_symbol).filter_map(move |relocation| {
-                if !arch::ADDRESS_RELOCATIONS.contains(&(relocation.r_info as u32)) {
-                    return None;
-                }
-                let index = (relocation.r_info >> 32) as usize;
-                let symbol = symbols.entry(index);
-                let place = self.bias().wrapping_add(relocation.r_offset) as *mut usize;
-                (symbol.st_shndx == 0 && symbol.st_info >> 4 == STB_WEAK)
-                    .then(|| (symbols.get(index).1, place))
-            })
-        })
     }
 
     /// The indices of the symbols that could have this name.
@@ -206,19 +195,19 @@ impl Object<'_> {
     }
 
     fn dynamic(&self, tag: u64) -> Option<u64> {
-        let section = self.segments(libc::PT_DYNAMIC).next()?;
+        self.dynamic_values(tag).next()
+    }
+
+    fn dynamic_values(&self, tag: u64) -> impl Iterator<Item = u64> {
         // SAFETY: the dynamic segment is an array of tag and value pairs.
-        let entries = unsafe {
+        let entries = self.segments(libc::PT_DYNAMIC).next().map_or(&[][..], |section| unsafe {
             std::slice::from_raw_parts(
                 section.start as *const [u64; 2],
                 section.len() as usize / 16,
             )
-        };
-        entries
-            .iter()
-            .take_while(|entry| entry[0] != 0)
-            .find(|entry| entry[0] == tag)
-            .map(|entry| entry[1])
+        });
+        let used = entries.iter().take_while(|entry| entry[0] != 0);
+        used.filter(move |entry| entry[0] == tag).map(|entry| entry[1])
     }
 
     /// The loader relocates these addresses in place, except in read-only dynamic sections.
@@ -247,7 +236,11 @@ impl<'a> Symbols<'a> {
 
     fn get(self, index: usize) -> (&'a Elf64_Sym, &'a [u8]) {
         let symbol = self.entry(index);
-        // SAFETY: a symbol's name is an offset to a NUL-terminated string.
-        (symbol, unsafe { CStr::from_ptr(self.names.add(symbol.st_name as usize)) }.to_bytes())
+        (symbol, self.string(symbol.st_name.into()))
+    }
+
+    fn string(self, offset: u64) -> &'a [u8] {
+        // SAFETY: offsets come from the object's own tables, and lead to NUL-terminated strings.
+        unsafe { CStr::from_ptr(self.names.add(offset as usize)) }.to_bytes()
     }
 }

@@ -47,7 +47,9 @@ pub fn refresh() {
     }
     let mut loaded = Vec::new();
     sys::preserving_errno(|| elf::for_each(|object| loaded.push(describe(object))));
+    let hidden_heap = hidden_heap();
     session::record(|recorder| {
+        hidden_heap.inspect(|explanation| recorder.log.blind_spot("heap", explanation));
         // Another thread may have brought a newer list meanwhile.
         if KNOWN.fetch_max(changes, Relaxed) < changes {
             recorder.modules_changed(loaded);
@@ -59,10 +61,33 @@ pub fn forget() {
     KNOWN.store(0, Relaxed);
 }
 
+/// Says which heap calls go to another allocator without passing our hooks.
+fn hidden_heap() -> Option<String> {
+    const DELETE: &str = "_ZdlPv";
+    let mut is_in_front = true;
+    elf::find(|object| {
+        is_in_front &= !object.is_ours();
+        object.symbol("free").and(object.symbol("malloc_usable_size"))?;
+        let calls = match is_in_front {
+            true => "its blocks",
+            false => object.symbol(DELETE).map(|_| "the blocks of C++ new and delete")?,
+        };
+        let name = String::from_utf8_lossy(object.file_name());
+        let name = if name.is_empty() { "the program" } else { &name };
+        Some(format!(
+            "{name} is an allocator that pinwatch does not wrap: {calls} have no allocation \
+             site, and a free is seen only if it gives pages back"
+        ))
+    })
+}
+
 fn describe(object: &Object) -> Loaded {
     let name = Path::new(std::ffi::OsStr::from_bytes(object.path().to_bytes()));
     let path = if name.as_os_str().is_empty() {
         std::env::current_exe()
+    } else if object.file_name() == object.path().to_bytes() {
+        // The kernel's own library, which is no file.
+        Ok(name.into())
     } else {
         std::path::absolute(name)
     };

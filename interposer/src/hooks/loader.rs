@@ -2,8 +2,9 @@
 //! libraries only through handles, where no export of ours would be found.
 
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::weak;
+use super::{scopes, weak};
 use crate::hook::{self, Binding, Call, Import, exported, invoke};
 use crate::{arch, elf, modules, sys};
 
@@ -17,6 +18,12 @@ arch::export_routed!(dlvsym, route_dlvsym);
 
 #[used]
 static DLCLOSE: &Binding = exported!("dlclose", "dlclose", usize::MAX, close);
+
+/// AddressSanitizer would end a program in which any library is loaded before its own.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
 
 /// # Safety
 /// `name` must be null or a C string.
@@ -36,6 +43,10 @@ unsafe extern "C" fn route_dlsym(
     let is_scope = handle == DEFAULT || handle == NEXT;
     if !is_scope {
         notice_new_objects();
+    }
+    // SAFETY: `dlsym` takes a C string.
+    if handle == NEXT && unsafe { is_wrapper_in_front(caller, name) } {
+        return lookup_hidden as *const () as usize;
     }
     // SAFETY: `dlsym` takes a C string.
     let Some(binding) = (unsafe { hooked(name) }) else { return real };
@@ -71,6 +82,38 @@ unsafe extern "C" fn route_dlvsym(
     }
 }
 
+/// # Safety
+/// `name` must be null or a C string.
+unsafe fn hidden_export<'a>(name: *const c_char) -> Option<(&'a str, usize)> {
+    // SAFETY: passed on to the caller.
+    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_str().ok())??;
+    Some((name, elf::find(|object| object.is_ours().then(|| object.hidden_symbol(name)))??))
+}
+
+/// Our mapping calls are hidden from caches that would patch them. A library in front of us that
+/// defines one itself only wants to pass its calls on, and must not pass them by us.
+///
+/// # Safety
+/// `name` must be null or a C string.
+unsafe fn is_wrapper_in_front(caller: usize, name: *const c_char) -> bool {
+    // SAFETY: passed on to the caller.
+    let Some((name, _)) = (unsafe { hidden_export(name) }) else { return false };
+    // Of several wrappers, only the last one has us as its next.
+    let mut last_is_caller = false;
+    elf::find(|object| {
+        if object.symbol(name).is_some() {
+            last_is_caller = object.contains(caller);
+        }
+        object.is_ours().then_some(())
+    });
+    last_is_caller
+}
+
+unsafe extern "C" fn lookup_hidden(_: usize, name: *const c_char) -> usize {
+    // SAFETY: the arguments are those of the program's `dlsym`.
+    unsafe { hidden_export(name) }.map_or(0, |(_, address)| address)
+}
+
 extern "C" fn nothing() -> usize {
     0
 }
@@ -78,8 +121,24 @@ extern "C" fn nothing() -> usize {
 /// A lookup through a handle usually follows a `dlopen`, which itself cannot be wrapped
 /// without changing where it searches.
 fn notice_new_objects() {
-    sys::preserving_errno(weak::unbind_missing);
+    static CHECKED: AtomicU64 = AtomicU64::new(0);
+    let changes = elf::changes();
+    if CHECKED.load(Relaxed) != changes {
+        sys::preserving_errno(|| {
+            weak::unbind_missing();
+            // SAFETY: a C string.
+            scopes::keep_apart(|| unsafe { lookup(NEXT, c"MPI_Init".as_ptr()) });
+        });
+        CHECKED.store(changes, Relaxed);
+    }
     modules::refresh();
+}
+
+/// # Safety
+/// As for `dlsym`.
+unsafe fn lookup(handle: usize, name: *const c_char) -> usize {
+    // SAFETY: passed on to the caller.
+    DLSYM.address().map_or(0, |dlsym| unsafe { invoke(dlsym, [handle, name as usize]) })
 }
 
 /// What the program would find if this library did not export the name. If that is nothing,
@@ -87,16 +146,14 @@ fn notice_new_objects() {
 unsafe extern "C" fn lookup_behind_us(_: usize, name: *const c_char) -> usize {
     // SAFETY: the arguments are those of the program's `dlsym`.
     unsafe {
-        let found = DLSYM.address().map_or(0, |dlsym| invoke(dlsym, [NEXT, name as usize]));
+        let found = lookup(NEXT, name);
         if found != 0 { found } else { hooked(name).and_then(Binding::real).unwrap_or(0) }
     }
 }
 
 unsafe extern "C" fn lookup_wrapped(handle: usize, name: *const c_char) -> usize {
     // SAFETY: the arguments are those of the program's `dlsym`.
-    unsafe {
-        wrapped(name, DLSYM.address().map_or(0, |dlsym| invoke(dlsym, [handle, name as usize])))
-    }
+    unsafe { wrapped(name, lookup(handle, name)) }
 }
 
 unsafe extern "C" fn lookup_version_wrapped(

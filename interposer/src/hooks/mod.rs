@@ -7,6 +7,7 @@ mod loader;
 mod mapping;
 pub mod mpi;
 mod process;
+mod scopes;
 mod verbs;
 mod weak;
 
@@ -26,7 +27,7 @@ fn optional() -> impl Iterator<Item = &'static Binding> {
 
 fn optional_named(symbol: &[u8]) -> Option<&'static Binding> {
     let is_candidate =
-        [&b"MPI_"[..], b"PMPI_", b"cu", b"ibv_"].iter().any(|prefix| symbol.starts_with(prefix));
+        [&b"MPI"[..], b"PMPI", b"cu", b"ibv_"].iter().any(|prefix| symbol.starts_with(prefix));
     is_candidate.then(|| optional().find(|binding| binding.hook().symbol.as_bytes() == symbol))?
 }
 
