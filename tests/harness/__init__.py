@@ -3,4 +3,6 @@
 import pytest
 
 # These make assertions for the tests, and their failures should show values too.
-pytest.register_assert_rewrite("harness.frameworks", "harness.particles", "harness.report")
+pytest.register_assert_rewrite(
+    "harness.frameworks", "harness.hosts", "harness.particles", "harness.report"
+)

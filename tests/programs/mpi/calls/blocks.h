@@ -10,10 +10,10 @@
 /* For the v and w variants: blocks out of order, with gaps, and none at the pointer itself. */
 #define SPREAD_FIRST 2
 #define SPREAD_END 20
-static const int block_counts[RANKS] = {COUNT, COUNT, COUNT};
-static const int spread[RANKS] = {9, SPREAD_END - COUNT, SPREAD_FIRST};
-static const int spread_bytes[RANKS] = {9 * sizeof(int), (SPREAD_END - COUNT) * sizeof(int),
-                                        SPREAD_FIRST * sizeof(int)};
+static const Count block_counts[RANKS] = {COUNT, COUNT, COUNT};
+static const Displacement spread[RANKS] = {9, SPREAD_END - COUNT, SPREAD_FIRST};
+static const Displacement spread_bytes[RANKS] = {
+    9 * sizeof(int), (SPREAD_END - COUNT) * sizeof(int), SPREAD_FIRST * sizeof(int)};
 
 static inline int *spread_source(int value)
 {

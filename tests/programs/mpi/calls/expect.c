@@ -1,7 +1,8 @@
 /* The main program shared by everything in this directory; see expect.h. */
 #include "expect.h"
 
-int rank, next, previous, nonblocking;
+MPI_Comm WORLD;
+int rank, next, previous, nonblocking, persistent;
 
 static struct {
     const char *access;
@@ -48,12 +49,19 @@ int *target(int count)
     return writes(filled(count, -1), count);
 }
 
-void announce(const char *call)
+void announce(const char *call, int uses)
 {
     for (size_t i = 0; i < noted_count; i++)
-        printf("expect %d %s %s %p %zu\n", rank, call, noted[i].access, (void *)noted[i].first,
-               noted[i].count * sizeof(int));
+        printf("expect %d %s %s %p %zu %d\n", rank, call, noted[i].access, (void *)noted[i].first,
+               noted[i].count * sizeof(int), uses);
     noted_count = 0;
+}
+
+void announce_completion(const void *buffer)
+{
+    int *marker = source(1, 0), *sum = target(1);
+    CALL(MPI_Reduce_local, marker, sum, 1, MPI_INT, MPI_SUM);
+    printf("over %d %p %p\n", rank, buffer, (void *)marker);
 }
 
 int all_equal(const int *first, int count, int value)
@@ -64,10 +72,53 @@ int all_equal(const int *first, int count, int value)
     return 1;
 }
 
-int main(int argc, char **argv)
+void attach_buffer(void)
+{
+    int *space = target(ATTACHED_INTS);
+    CALL(MPI_Buffer_attach, space, ATTACHED_INTS * sizeof(int));
+}
+
+void detach_buffer(void)
+{
+    void *detached;
+    Count size;
+    CALL(MPI_Buffer_detach, &detached, &size);
+}
+
+#ifdef SESSIONS
+MPI_Session session;
+
+static void start_mpi(void)
+{
+    MPI_Group group;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "calls", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &WORLD);
+    MPI_Group_free(&group);
+}
+
+static void end_mpi(void)
+{
+    MPI_Comm_free(&WORLD);
+    MPI_Session_finalize(&session);
+}
+#else
+static void start_mpi(void)
+{
+    MPI_Init(NULL, NULL);
+    WORLD = MPI_COMM_WORLD;
+}
+
+static void end_mpi(void)
+{
+    MPI_Finalize();
+}
+#endif
+
+int main(void)
 {
     int ranks;
-    MPI_Init(&argc, &argv);
+    start_mpi();
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);
     NEED(ranks == RANKS);
@@ -78,8 +129,13 @@ int main(int argc, char **argv)
     snprintf(path, sizeof path, "expected.%d", rank);
     NEED(freopen(path, "w", stdout));
 
-    for (nonblocking = 0; nonblocking <= 1; nonblocking++)
-        make_calls();
-    MPI_Finalize();
+    make_calls();
+    nonblocking = 1;
+    make_calls();
+#ifdef PERSISTENT_COLLECTIVES
+    persistent = 1;
+    make_calls();
+#endif
+    end_mpi();
     return 0;
 }

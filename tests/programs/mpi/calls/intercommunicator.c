@@ -6,7 +6,8 @@ enum { ROOT, BYSTANDER, REMOTE };
 
 static MPI_Comm bridge;
 static int root, peers;
-static const int counts[] = {COUNT, COUNT}, offsets[] = {0, COUNT};
+static const Count counts[] = {COUNT, COUNT};
+static const Displacement offsets[] = {0, COUNT};
 
 /* Whether the blocks hold the remote group's world ranks. */
 static int came_from_peers(const int *in)
@@ -29,61 +30,59 @@ static int *target_on(int owner)
 static void from_root(void)
 {
     int *buffer = rank == ROOT ? source_on(ROOT) : target_on(REMOTE);
-    EITHER(MPI_Bcast, MPI_Ibcast, buffer, COUNT, MPI_INT, root, bridge);
+    COLLECTIVE(Bcast, Ibcast, buffer, COUNT, MPI_INT, root, bridge);
     NEED(rank != REMOTE || all_equal(buffer, COUNT, ROOT));
 
     int *out = source_on(ROOT), *in = target_on(REMOTE);
-    EITHER(MPI_Scatter, MPI_Iscatter, out, COUNT, MPI_INT, in, COUNT, MPI_INT, root, bridge);
+    COLLECTIVE(Scatter, Iscatter, out, COUNT, MPI_INT, in, COUNT, MPI_INT, root, bridge);
     NEED(rank != REMOTE || all_equal(in, COUNT, ROOT));
 
     out = source_on(ROOT), in = target_on(REMOTE);
-    EITHER(MPI_Scatterv, MPI_Iscatterv, out, counts, offsets, MPI_INT, in, COUNT, MPI_INT, root,
-           bridge);
+    COLLECTIVE(Scatterv, Iscatterv, out, counts, offsets, MPI_INT, in, COUNT, MPI_INT, root,
+               bridge);
     NEED(rank != REMOTE || all_equal(in, COUNT, ROOT));
 }
 
 static void to_root(void)
 {
     int *out = source_on(REMOTE), *in = target_on(ROOT);
-    EITHER(MPI_Gather, MPI_Igather, out, COUNT, MPI_INT, in, COUNT, MPI_INT, root, bridge);
+    COLLECTIVE(Gather, Igather, out, COUNT, MPI_INT, in, COUNT, MPI_INT, root, bridge);
     NEED(rank != ROOT || came_from_peers(in));
 
     out = source_on(REMOTE), in = target_on(ROOT);
-    EITHER(MPI_Gatherv, MPI_Igatherv, out, COUNT, MPI_INT, in, counts, offsets, MPI_INT, root,
-           bridge);
+    COLLECTIVE(Gatherv, Igatherv, out, COUNT, MPI_INT, in, counts, offsets, MPI_INT, root, bridge);
     NEED(rank != ROOT || came_from_peers(in));
 
     out = source_on(REMOTE), in = target_on(ROOT);
-    EITHER(MPI_Reduce, MPI_Ireduce, out, in, COUNT, MPI_INT, MPI_SUM, root, bridge);
+    COLLECTIVE(Reduce, Ireduce, out, in, COUNT, MPI_INT, MPI_SUM, root, bridge);
     NEED(rank != ROOT || came_from_peers(in));
 }
 
 static void all_to_all(void)
 {
-    const int byte_offsets[] = {0, COUNT * sizeof(int)};
+    const Displacement byte_offsets[] = {0, COUNT * sizeof(int)};
     const MPI_Datatype types[] = {MPI_INT, MPI_INT};
 
     int *out = source(COUNT, rank), *in = target(peers * COUNT);
-    EITHER(MPI_Allgather, MPI_Iallgather, out, COUNT, MPI_INT, in, COUNT, MPI_INT, bridge);
+    COLLECTIVE(Allgather, Iallgather, out, COUNT, MPI_INT, in, COUNT, MPI_INT, bridge);
     NEED(came_from_peers(in));
 
     out = source(COUNT, rank), in = target(peers * COUNT);
-    EITHER(MPI_Allgatherv, MPI_Iallgatherv, out, COUNT, MPI_INT, in, counts, offsets, MPI_INT,
-           bridge);
+    COLLECTIVE(Allgatherv, Iallgatherv, out, COUNT, MPI_INT, in, counts, offsets, MPI_INT, bridge);
     NEED(came_from_peers(in));
 
     out = source(peers * COUNT, rank), in = target(peers * COUNT);
-    EITHER(MPI_Alltoall, MPI_Ialltoall, out, COUNT, MPI_INT, in, COUNT, MPI_INT, bridge);
+    COLLECTIVE(Alltoall, Ialltoall, out, COUNT, MPI_INT, in, COUNT, MPI_INT, bridge);
     NEED(came_from_peers(in));
 
     out = source(peers * COUNT, rank), in = target(peers * COUNT);
-    EITHER(MPI_Alltoallv, MPI_Ialltoallv, out, counts, offsets, MPI_INT, in, counts, offsets,
-           MPI_INT, bridge);
+    COLLECTIVE(Alltoallv, Ialltoallv, out, counts, offsets, MPI_INT, in, counts, offsets, MPI_INT,
+               bridge);
     NEED(came_from_peers(in));
 
     out = source(peers * COUNT, rank), in = target(peers * COUNT);
-    EITHER(MPI_Alltoallw, MPI_Ialltoallw, out, counts, byte_offsets, types, in, counts,
-           byte_offsets, types, bridge);
+    COLLECTIVE(Alltoallw, Ialltoallw, out, counts, byte_offsets, types, in, counts, byte_offsets,
+               types, bridge);
     NEED(came_from_peers(in));
 }
 
@@ -91,19 +90,19 @@ static void all_to_all(void)
 static void reductions(void)
 {
     int remote_sum = rank == REMOTE ? ROOT + BYSTANDER : REMOTE;
-    int share = COUNT / (RANKS - peers), shares[] = {share, share};
+    Count share = COUNT / (RANKS - peers), shares[] = {share, share};
 
     int *out = source(COUNT, rank), *in = target(COUNT);
-    EITHER(MPI_Allreduce, MPI_Iallreduce, out, in, COUNT, MPI_INT, MPI_SUM, bridge);
+    COLLECTIVE(Allreduce, Iallreduce, out, in, COUNT, MPI_INT, MPI_SUM, bridge);
     NEED(all_equal(in, COUNT, remote_sum));
 
     out = source(COUNT, rank), in = target(share);
-    EITHER(MPI_Reduce_scatter, MPI_Ireduce_scatter, out, in, shares, MPI_INT, MPI_SUM, bridge);
+    COLLECTIVE(Reduce_scatter, Ireduce_scatter, out, in, shares, MPI_INT, MPI_SUM, bridge);
     NEED(all_equal(in, share, remote_sum));
 
     out = source(COUNT, rank), in = target(share);
-    EITHER(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, out, in, share, MPI_INT, MPI_SUM,
-           bridge);
+    COLLECTIVE(Reduce_scatter_block, Ireduce_scatter_block, out, in, share, MPI_INT, MPI_SUM,
+               bridge);
     NEED(all_equal(in, share, remote_sum));
 }
 

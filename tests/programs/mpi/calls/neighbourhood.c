@@ -1,7 +1,8 @@
 /* Neighbourhood collectives, whose envelopes follow the topology and not the group's size. */
 #include "expect.h"
 
-static const int counts[] = {COUNT, COUNT}, offsets[] = {0, COUNT};
+static const Count counts[] = {COUNT, COUNT};
+static const Displacement offsets[] = {0, COUNT};
 static const MPI_Aint byte_offsets[] = {0, COUNT * sizeof(int)};
 
 struct neighbours {
@@ -20,28 +21,28 @@ static void exchange(MPI_Comm comm, struct neighbours neighbours)
     int sent = neighbours.destination_count * COUNT, received = neighbours.source_count * COUNT;
 
     int *out = source(COUNT, rank), *in = target(received);
-    EITHER(MPI_Neighbor_allgather, MPI_Ineighbor_allgather, out, COUNT, MPI_INT, in, COUNT,
-           MPI_INT, comm);
+    COLLECTIVE(Neighbor_allgather, Ineighbor_allgather, out, COUNT, MPI_INT, in, COUNT, MPI_INT,
+               comm);
     check(in, neighbours);
 
     out = source(COUNT, rank), in = target(received);
-    EITHER(MPI_Neighbor_allgatherv, MPI_Ineighbor_allgatherv, out, COUNT, MPI_INT, in, counts,
-           offsets, MPI_INT, comm);
+    COLLECTIVE(Neighbor_allgatherv, Ineighbor_allgatherv, out, COUNT, MPI_INT, in, counts, offsets,
+               MPI_INT, comm);
     check(in, neighbours);
 
     out = source(sent, rank), in = target(received);
-    EITHER(MPI_Neighbor_alltoall, MPI_Ineighbor_alltoall, out, COUNT, MPI_INT, in, COUNT, MPI_INT,
-           comm);
+    COLLECTIVE(Neighbor_alltoall, Ineighbor_alltoall, out, COUNT, MPI_INT, in, COUNT, MPI_INT,
+               comm);
     check(in, neighbours);
 
     out = source(sent, rank), in = target(received);
-    EITHER(MPI_Neighbor_alltoallv, MPI_Ineighbor_alltoallv, out, counts, offsets, MPI_INT, in,
-           counts, offsets, MPI_INT, comm);
+    COLLECTIVE(Neighbor_alltoallv, Ineighbor_alltoallv, out, counts, offsets, MPI_INT, in, counts,
+               offsets, MPI_INT, comm);
     check(in, neighbours);
 
     out = source(sent, rank), in = target(received);
-    EITHER(MPI_Neighbor_alltoallw, MPI_Ineighbor_alltoallw, out, counts, byte_offsets, types, in,
-           counts, byte_offsets, types, comm);
+    COLLECTIVE(Neighbor_alltoallw, Ineighbor_alltoallw, out, counts, byte_offsets, types, in,
+               counts, byte_offsets, types, comm);
     check(in, neighbours);
 
     MPI_Comm_free(&comm);

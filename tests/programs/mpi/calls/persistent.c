@@ -1,8 +1,6 @@
 /* Persistent requests in every send mode. A buffer is announced under the call that names it. */
 #include "expect.h"
 
-#define ROUNDS 3
-
 static void start(MPI_Request *request)
 {
     if (nonblocking)
@@ -15,7 +13,7 @@ static void pass_round_ring(MPI_Request send, int *out)
 {
     MPI_Request receive;
     int *in = target(COUNT);
-    CALL(MPI_Recv_init, in, COUNT, MPI_INT, previous, 0, WORLD, &receive);
+    CALL_FOR_ROUNDS(MPI_Recv_init, in, COUNT, MPI_INT, previous, 0, WORLD, &receive);
     for (int round = 0; round < ROUNDS; round++) {
         out[0] = rank + round;
         start(&receive);
@@ -35,20 +33,16 @@ static void pass_round_ring(MPI_Request send, int *out)
     do {                                                                                      \
         MPI_Request send;                                                                     \
         int *out = source(COUNT, rank);                                                       \
-        CALL(init, out, COUNT, MPI_INT, next, 0, WORLD, &send);                               \
+        CALL_FOR_ROUNDS(init, out, COUNT, MPI_INT, next, 0, WORLD, &send);                    \
         pass_round_ring(send, out);                                                           \
     } while (0)
 
 void make_calls(void)
 {
-    static char space[ROUNDS * (1024 + MPI_BSEND_OVERHEAD)];
-    void *detached;
-    int size;
-
     USE_SEND_MODE(MPI_Send_init);
     USE_SEND_MODE(MPI_Ssend_init);
     USE_SEND_MODE(MPI_Rsend_init);
-    MPI_Buffer_attach(space, sizeof space);
+    attach_buffer();
     USE_SEND_MODE(MPI_Bsend_init);
-    MPI_Buffer_detach(&detached, &size);
+    detach_buffer();
 }

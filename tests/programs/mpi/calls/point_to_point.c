@@ -16,16 +16,12 @@
 
 static void send_modes(void)
 {
-    static char space[1024 + MPI_BSEND_OVERHEAD];
-    void *detached;
-    int size;
-
     PASS_ROUND_RING(MPI_Send, MPI_Isend);
     PASS_ROUND_RING(MPI_Ssend, MPI_Issend);
     PASS_ROUND_RING(MPI_Rsend, MPI_Irsend);
-    MPI_Buffer_attach(space, sizeof space);
+    attach_buffer();
     PASS_ROUND_RING(MPI_Bsend, MPI_Ibsend);
-    MPI_Buffer_detach(&detached, &size);
+    detach_buffer();
 }
 
 static MPI_Request start_send(void)

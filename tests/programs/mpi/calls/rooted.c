@@ -6,7 +6,7 @@
 static void broadcast(void)
 {
     int *buffer = rank == ROOT ? source(COUNT, ROOT) : target(COUNT);
-    EITHER(MPI_Bcast, MPI_Ibcast, buffer, COUNT, MPI_INT, ROOT, WORLD);
+    COLLECTIVE(Bcast, Ibcast, buffer, COUNT, MPI_INT, ROOT, WORLD);
     NEED(all_equal(buffer, COUNT, ROOT));
 }
 
@@ -14,14 +14,14 @@ static void gather(int in_place)
 {
     if (rank != ROOT) {
         int *out = source(COUNT, rank);
-        EITHER(MPI_Gather, MPI_Igather, out, COUNT, MPI_INT, GARBAGE_POINTER, GARBAGE_COUNT,
-               GARBAGE_TYPE, ROOT, WORLD);
+        COLLECTIVE(Gather, Igather, out, COUNT, MPI_INT, GARBAGE_POINTER, GARBAGE_COUNT,
+                   GARBAGE_TYPE, ROOT, WORLD);
         return;
     }
     int *out = in_place ? MPI_IN_PLACE : source(COUNT, rank);
     int *in = writes(filled(ALL, ROOT), ALL);
-    EITHER(MPI_Gather, MPI_Igather, out, in_place ? GARBAGE_COUNT : COUNT,
-           in_place ? MPI_DATATYPE_NULL : MPI_INT, in, COUNT, MPI_INT, ROOT, WORLD);
+    COLLECTIVE(Gather, Igather, out, in_place ? GARBAGE_COUNT : COUNT,
+               in_place ? MPI_DATATYPE_NULL : MPI_INT, in, COUNT, MPI_INT, ROOT, WORLD);
     NEED(blocks_hold_their_rank(in));
 }
 
@@ -29,24 +29,26 @@ static void gatherv(int in_place)
 {
     if (rank != ROOT) {
         int *out = source(COUNT, rank);
-        EITHER(MPI_Gatherv, MPI_Igatherv, out, COUNT, MPI_INT, GARBAGE_POINTER, GARBAGE_POINTER,
-               GARBAGE_POINTER, GARBAGE_TYPE, ROOT, WORLD);
+        COLLECTIVE(Gatherv, Igatherv, out, COUNT, MPI_INT, GARBAGE_POINTER, GARBAGE_POINTER,
+                   GARBAGE_POINTER, GARBAGE_TYPE, ROOT, WORLD);
         return;
     }
     int *out = in_place ? MPI_IN_PLACE : source(COUNT, rank), *in = spread_target(ROOT);
-    EITHER(MPI_Gatherv, MPI_Igatherv, out, in_place ? GARBAGE_COUNT : COUNT,
-           in_place ? MPI_DATATYPE_NULL : MPI_INT, in, block_counts, spread, MPI_INT, ROOT, WORLD);
+    COLLECTIVE(Gatherv, Igatherv, out, in_place ? GARBAGE_COUNT : COUNT,
+               in_place ? MPI_DATATYPE_NULL : MPI_INT, in, block_counts, spread, MPI_INT, ROOT,
+               WORLD);
     NEED(spread_blocks_hold_their_rank(in));
 }
 
 /* An empty block's displacement is no part of the envelope. */
 static void gatherv_with_an_empty_block(void)
 {
-    const int counts[RANKS] = {0, COUNT, COUNT}, offsets[RANKS] = {1 << 20, 0, COUNT};
+    const Count counts[RANKS] = {0, COUNT, COUNT};
+    const Displacement offsets[RANKS] = {1 << 20, 0, COUNT};
     int *out = counts[rank] ? source(COUNT, rank) : NULL;
     int *in = rank == ROOT ? target(2 * COUNT) : NULL;
-    EITHER(MPI_Gatherv, MPI_Igatherv, out, counts[rank], MPI_INT, in, counts, offsets, MPI_INT,
-           ROOT, WORLD);
+    COLLECTIVE(Gatherv, Igatherv, out, counts[rank], MPI_INT, in, counts, offsets, MPI_INT, ROOT,
+               WORLD);
     NEED(rank != ROOT || (all_equal(in, COUNT, 1) && all_equal(in + COUNT, COUNT, 2)));
 }
 
@@ -55,11 +57,11 @@ static void scatter(int in_place)
     int *in = rank == ROOT && in_place ? MPI_IN_PLACE : target(COUNT);
     if (rank == ROOT) {
         int *out = source(ALL, ROOT);
-        EITHER(MPI_Scatter, MPI_Iscatter, out, COUNT, MPI_INT, in, in_place ? GARBAGE_COUNT : COUNT,
-               in_place ? MPI_DATATYPE_NULL : MPI_INT, ROOT, WORLD);
+        COLLECTIVE(Scatter, Iscatter, out, COUNT, MPI_INT, in, in_place ? GARBAGE_COUNT : COUNT,
+                   in_place ? MPI_DATATYPE_NULL : MPI_INT, ROOT, WORLD);
     } else {
-        EITHER(MPI_Scatter, MPI_Iscatter, GARBAGE_POINTER, GARBAGE_COUNT, GARBAGE_TYPE, in, COUNT,
-               MPI_INT, ROOT, WORLD);
+        COLLECTIVE(Scatter, Iscatter, GARBAGE_POINTER, GARBAGE_COUNT, GARBAGE_TYPE, in, COUNT,
+                   MPI_INT, ROOT, WORLD);
     }
     NEED(in == MPI_IN_PLACE || all_equal(in, COUNT, ROOT));
 }
@@ -69,12 +71,12 @@ static void scatterv(int in_place)
     int *in = rank == ROOT && in_place ? MPI_IN_PLACE : target(COUNT);
     if (rank == ROOT) {
         int *out = spread_source(ROOT);
-        EITHER(MPI_Scatterv, MPI_Iscatterv, out, block_counts, spread, MPI_INT, in,
-               in_place ? GARBAGE_COUNT : COUNT, in_place ? MPI_DATATYPE_NULL : MPI_INT, ROOT,
-               WORLD);
+        COLLECTIVE(Scatterv, Iscatterv, out, block_counts, spread, MPI_INT, in,
+                   in_place ? GARBAGE_COUNT : COUNT, in_place ? MPI_DATATYPE_NULL : MPI_INT, ROOT,
+                   WORLD);
     } else {
-        EITHER(MPI_Scatterv, MPI_Iscatterv, GARBAGE_POINTER, GARBAGE_POINTER, GARBAGE_POINTER,
-               GARBAGE_TYPE, in, COUNT, MPI_INT, ROOT, WORLD);
+        COLLECTIVE(Scatterv, Iscatterv, GARBAGE_POINTER, GARBAGE_POINTER, GARBAGE_POINTER,
+                   GARBAGE_TYPE, in, COUNT, MPI_INT, ROOT, WORLD);
     }
     NEED(in == MPI_IN_PLACE || all_equal(in, COUNT, ROOT));
 }
@@ -83,7 +85,7 @@ static void reduce(int in_place)
 {
     int *out = rank == ROOT && in_place ? MPI_IN_PLACE : source(COUNT, rank);
     int *in = rank == ROOT ? writes(filled(COUNT, rank), COUNT) : GARBAGE_POINTER;
-    EITHER(MPI_Reduce, MPI_Ireduce, out, in, COUNT, MPI_INT, MPI_SUM, ROOT, WORLD);
+    COLLECTIVE(Reduce, Ireduce, out, in, COUNT, MPI_INT, MPI_SUM, ROOT, WORLD);
     NEED(rank != ROOT || all_equal(in, COUNT, RANK_SUM));
 }
 

@@ -20,12 +20,11 @@ static void allgather(void)
     MPI_Datatype type = in_place ? MPI_DATATYPE_NULL : MPI_INT;
 
     int *out = source_or_in_place(COUNT), *in = result(ALL);
-    EITHER(MPI_Allgather, MPI_Iallgather, out, count, type, in, COUNT, MPI_INT, WORLD);
+    COLLECTIVE(Allgather, Iallgather, out, count, type, in, COUNT, MPI_INT, WORLD);
     NEED(blocks_hold_their_rank(in));
 
     out = source_or_in_place(COUNT), in = spread_target(rank);
-    EITHER(MPI_Allgatherv, MPI_Iallgatherv, out, count, type, in, block_counts, spread, MPI_INT,
-           WORLD);
+    COLLECTIVE(Allgatherv, Iallgatherv, out, count, type, in, block_counts, spread, MPI_INT, WORLD);
     NEED(spread_blocks_hold_their_rank(in));
 }
 
@@ -33,28 +32,28 @@ static void alltoall(void)
 {
     const MPI_Datatype types[RANKS] = {MPI_INT, MPI_INT, MPI_INT};
     MPI_Datatype type = in_place ? MPI_DATATYPE_NULL : MPI_INT;
-    const int *counts = in_place ? NULL : block_counts;
+    const Count *counts = in_place ? NULL : block_counts;
 
     int *out = source_or_in_place(ALL), *in = result(ALL);
-    EITHER(MPI_Alltoall, MPI_Ialltoall, out, in_place ? GARBAGE_COUNT : COUNT, type, in, COUNT,
-           MPI_INT, WORLD);
+    COLLECTIVE(Alltoall, Ialltoall, out, in_place ? GARBAGE_COUNT : COUNT, type, in, COUNT, MPI_INT,
+               WORLD);
     NEED(blocks_hold_their_rank(in));
 
     out = in_place ? MPI_IN_PLACE : spread_source(rank), in = spread_target(rank);
-    EITHER(MPI_Alltoallv, MPI_Ialltoallv, out, counts, in_place ? NULL : spread, type, in,
-           block_counts, spread, MPI_INT, WORLD);
+    COLLECTIVE(Alltoallv, Ialltoallv, out, counts, in_place ? NULL : spread, type, in, block_counts,
+               spread, MPI_INT, WORLD);
     NEED(spread_blocks_hold_their_rank(in));
 
     out = in_place ? MPI_IN_PLACE : spread_source(rank), in = spread_target(rank);
-    EITHER(MPI_Alltoallw, MPI_Ialltoallw, out, counts, in_place ? NULL : spread_bytes,
-           in_place ? NULL : types, in, block_counts, spread_bytes, types, WORLD);
+    COLLECTIVE(Alltoallw, Ialltoallw, out, counts, in_place ? NULL : spread_bytes,
+               in_place ? NULL : types, in, block_counts, spread_bytes, types, WORLD);
     NEED(spread_blocks_hold_their_rank(in));
 }
 
 static void allreduce(void)
 {
     int *out = source_or_in_place(COUNT), *in = result(COUNT);
-    EITHER(MPI_Allreduce, MPI_Iallreduce, out, in, COUNT, MPI_INT, MPI_SUM, WORLD);
+    COLLECTIVE(Allreduce, Iallreduce, out, in, COUNT, MPI_INT, MPI_SUM, WORLD);
     NEED(all_equal(in, COUNT, RANK_SUM));
 }
 
@@ -62,13 +61,13 @@ static void allreduce(void)
 static void reduce_scatter(void)
 {
     int *out = source_or_in_place(ALL), *in = result(in_place ? ALL : COUNT);
-    EITHER(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, out, in, COUNT, MPI_INT, MPI_SUM,
-           WORLD);
+    COLLECTIVE(Reduce_scatter_block, Ireduce_scatter_block, out, in, COUNT, MPI_INT, MPI_SUM,
+               WORLD);
     NEED(all_equal(in, COUNT, RANK_SUM));
 
-    const int shares[RANKS] = {COUNT - 1, COUNT, COUNT + 1};
+    const Count shares[RANKS] = {COUNT - 1, COUNT, COUNT + 1};
     out = source_or_in_place(ALL), in = result(in_place ? ALL : shares[rank]);
-    EITHER(MPI_Reduce_scatter, MPI_Ireduce_scatter, out, in, shares, MPI_INT, MPI_SUM, WORLD);
+    COLLECTIVE(Reduce_scatter, Ireduce_scatter, out, in, shares, MPI_INT, MPI_SUM, WORLD);
     NEED(all_equal(in, shares[rank], RANK_SUM));
 }
 
@@ -77,22 +76,22 @@ static void scan(void)
     int sum_below = rank * (rank - 1) / 2;
 
     int *out = source_or_in_place(COUNT), *in = result(COUNT);
-    EITHER(MPI_Scan, MPI_Iscan, out, in, COUNT, MPI_INT, MPI_SUM, WORLD);
+    COLLECTIVE(Scan, Iscan, out, in, COUNT, MPI_INT, MPI_SUM, WORLD);
     NEED(all_equal(in, COUNT, sum_below + rank));
 
     /* Rank 0 receives nothing, so its receive buffer counts only as input in place. */
     out = source_or_in_place(COUNT);
     in = rank == 0 && !in_place ? filled(COUNT, -1) : result(COUNT);
-    EITHER(MPI_Exscan, MPI_Iexscan, out, in, COUNT, MPI_INT, MPI_SUM, WORLD);
+    COLLECTIVE(Exscan, Iexscan, out, in, COUNT, MPI_INT, MPI_SUM, WORLD);
     NEED(rank == 0 || all_equal(in, COUNT, sum_below));
 }
 
 static void without_data(void)
 {
     int *out = filled(1, rank), *in = filled(1, -1);
-    EITHER(MPI_Barrier, MPI_Ibarrier, WORLD);
-    EITHER(MPI_Allreduce, MPI_Iallreduce, out, in, 0, MPI_INT, MPI_SUM, WORLD);
-    EITHER(MPI_Alltoall, MPI_Ialltoall, out, 0, MPI_INT, in, 0, MPI_INT, WORLD);
+    MPI_Barrier(WORLD);
+    COLLECTIVE(Allreduce, Iallreduce, out, in, 0, MPI_INT, MPI_SUM, WORLD);
+    COLLECTIVE(Alltoall, Ialltoall, out, 0, MPI_INT, in, 0, MPI_INT, WORLD);
     NEED(*in == -1);
 }
 
