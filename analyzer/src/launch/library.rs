@@ -70,14 +70,26 @@ fn can_be_preloaded(path: &Path) -> bool {
 /// Whether only this user and root can rename or replace anything along the path.
 fn is_private(directory: &Path) -> Result<bool> {
     const STICKY: u32 = 0o1000;
+    let outsider = owner_outside_namespace();
     for (depth, ancestor) in directory.ancestors().enumerate() {
         let status = fs::metadata(ancestor)?;
         let is_closed = status.mode() & 0o022 == 0 || depth > 0 && status.mode() & STICKY != 0;
-        if !is_closed || ![0, user()].contains(&status.uid()) {
+        // The first two are the library's directory and its place, which must be our own.
+        let is_trusted =
+            [0, user()].contains(&status.uid()) || depth > 1 && Some(status.uid()) == outsider;
+        if !is_closed || !is_trusted {
             return Ok(false);
         }
     }
     Ok(true)
+}
+
+/// In a container's user namespace, root's directories appear to belong to this user.
+fn owner_outside_namespace() -> Option<u32> {
+    let map = fs::read_to_string("/proc/self/uid_map").ok()?;
+    let maps_everyone = map.split_whitespace().eq(["0", "0", "4294967295"]);
+    let overflow = fs::read_to_string("/proc/sys/kernel/overflowuid").ok()?;
+    overflow.trim().parse().ok().filter(|_| !maps_everyone)
 }
 
 fn allows_execution(directory: &Path) -> Result<bool> {

@@ -2,6 +2,7 @@
 
 mod environment;
 pub mod library;
+mod open_mpi;
 mod run_directory;
 
 use std::ffi::OsString;
@@ -29,7 +30,7 @@ impl Job {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         let run = run_directory::create(directory, &words[0]).and_then(|run| {
-            environment::preload(&mut command, &library::unpack(Some(&run))?, &run, options);
+            command = environment::preloaded(words, &library::unpack(Some(&run))?, &run, options);
             Ok(run)
         });
         let run = run.map_err(|error| format!("{error:#}"));

@@ -11,10 +11,10 @@ use anyhow::{Context, Result};
 use pinwatch_trace::DEFAULT_DIRECTORY;
 use pinwatch_trace::job::Launch;
 
+use super::environment::is_launcher;
+
 /// An empty file that marks a run, also one that left no trace. Its age is the run's.
 pub const MARKER: &str = "pinwatch-run";
-
-const LAUNCHERS: [&str; 7] = ["mpirun", "mpiexec", "orterun", "prterun", "srun", "aprun", "jsrun"];
 
 pub fn started_at(run: &Path) -> Option<SystemTime> {
     fs::metadata(run.join(MARKER)).and_then(|marker| marker.modified()).ok()
@@ -54,9 +54,7 @@ fn create_in(parent: &Path, program: &OsStr) -> io::Result<PathBuf> {
 
 /// As a per-rank wrapper, all ranks must arrive at one directory without a message.
 fn job_of_this_rank(program: &OsStr) -> Option<String> {
-    let name = Path::new(program).file_name()?.to_string_lossy();
-    let starts_a_job = LAUNCHERS.iter().any(|launcher| name.starts_with(launcher));
     Launch::of_this_process()
-        .filter(|launch| launch.size != Some(1) && !starts_a_job)
+        .filter(|launch| launch.size != Some(1) && !is_launcher(program))
         .map(|launch| launch.job)
 }

@@ -1,0 +1,53 @@
+"""Jobs under a real Slurm."""
+
+import os
+
+import pytest
+
+from harness.cluster import one_node_slurm
+from harness.hosts import HOSTS, assert_finds_only_the_hazard
+from harness.paths import SCRIPTS
+from harness.process import Command, output_of, run
+
+pytestmark = pytest.mark.full
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    if os.geteuid() != 0:
+        pytest.skip("Slurm's daemons need root")
+    output_of(SCRIPTS / "install-extra", "slurmctld", "slurmd", "slurm-client", timeout=1800)
+    with one_node_slurm(tmp_path_factory.mktemp("slurm")) as running:
+        yield running
+
+
+@pytest.fixture
+def program(builder, mpi):
+    return Command([builder.program(HOSTS / "settings.c", mpi=mpi)])
+
+
+def srun(mpi, rank):
+    interface = "pmix" if mpi.family == "openmpi" else "pmi2"
+    return rank.under("srun", f"--mpi={interface}", "--ntasks=2")
+
+
+def test_around_srun(pinwatch, slurm, mpi, program, tmp_path):
+    run(slurm.inside(pinwatch.wrap(srun(mpi, program), "record")), cwd=tmp_path).expect(0)
+    assert_finds_only_the_hazard(pinwatch.trace(tmp_path / "pinwatch-trace"), ranks=2)
+
+
+def test_under_srun_each_step_is_a_run(pinwatch, slurm, mpi, program, tmp_path):
+    step = srun(mpi, pinwatch.wrap(program, "record"))
+    allocation = Command(["salloc", "--ntasks=2", "sh", "-c", f"{step} && {step}"])
+    run(slurm.inside(allocation), cwd=tmp_path).expect(0)
+    runs = list(tmp_path.glob("pinwatch-trace/run-*"))
+    assert len(runs) == 2
+    for directory in runs:
+        assert_finds_only_the_hazard(pinwatch.trace(directory), ranks=2)
+
+
+def test_mpirun_in_a_batch_job(pinwatch, slurm, mpi, program, tmp_path):
+    script = pinwatch.wrap(mpi.launch(program), "record")
+    batch = Command(["sbatch", "--wait", "--ntasks=2", "--wrap", str(script)])
+    run(slurm.inside(batch), cwd=tmp_path).expect(0)
+    assert_finds_only_the_hazard(pinwatch.trace(tmp_path / "pinwatch-trace"), ranks=2)
