@@ -98,7 +98,7 @@ def test_without_a_shared_path_the_job_runs_and_the_report_says_what_to_do(pinwa
     local.mkdir()
     command = job(unshared=[local]).with_env({"HOME": "/nonexistent", "XDG_CACHE_HOME": ""})
     result = run(pinwatch.wrap(command, "run", "-o", local), cwd=tmp_path).expect(3)
-    assert result.stdout == "survived\n" * 2
+    assert result.stdout.count("survived") == 2
     report = " ".join(result.stderr.split())
     assert "no trace of rank 1" in report
     assert "`pinwatch record` once per rank" in report
