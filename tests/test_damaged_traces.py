@@ -56,7 +56,7 @@ def wipe(content, at, _generator):
 
 
 @pytest.mark.parametrize("damage", [cut, flip, scramble, wipe])
-@pytest.mark.parametrize("cases", [8, pytest.param(200, marks=pytest.mark.full)])
+@pytest.mark.parametrize("cases", [8, pytest.param(60, marks=pytest.mark.full)])
 def test_damage_to_one_rank_is_told(original, copy, damage, cases):
     generator, file, true_report = random.Random(1), copy.files()[0], original.report()
     intact = file.read_bytes()

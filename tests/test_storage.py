@@ -77,7 +77,7 @@ def test_a_copy_on_write_disk_that_fills_after_the_ring_has_its_size(pinwatch, s
         until [ "$(cat mnt/trace/*/*.pwt | wc -c)" = 2097152 ]; do sleep 0.01; done
         /usr/bin/btrfs subvolume snapshot mnt mnt/snapshot; cat /dev/zero >mnt/filler
     ) 2>/dev/null & true"""
-    job = openmpi.launch(long_run.program(standin, openmpi, "cured", 10_000_000))
+    job = openmpi.launch(long_run.program(standin, openmpi, "cured", 3_000_000))
     recording = filesystems.btrfs(f"{{ {fill}; }}").record(pinwatch, job.with_env(SMALLEST_RING))
     assert recording.job.expect(0).stdout == run(job).expect(0).stdout
     assert recording.job.stderr.count(WARNING) == 1

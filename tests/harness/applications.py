@@ -1,4 +1,4 @@
-"""Real programs from Debian: how to run each on two ranks, and what its results are."""
+"""Real programs from Debian: how to run each, and what its results are."""
 
 from __future__ import annotations
 
