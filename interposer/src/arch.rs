@@ -70,6 +70,11 @@ pub fn registers() -> (u64, UnwindRegsX86_64) {
     (ip, UnwindRegsX86_64::new(ip, sp, bp))
 }
 
+/// Where the return address lay that unwinding has just followed.
+pub fn return_address_place(registers: &UnwindRegsX86_64) -> u64 {
+    registers.sp().wrapping_sub(8)
+}
+
 const _: () = assert!(size_of::<Call>() == 128 && hook::MAX_ARGUMENTS == 14);
 
 /// Every hook jumps here with its [`Binding`] in r11. Gathers a [`Call`] on the stack, and
@@ -101,8 +106,24 @@ pub unsafe extern "C" fn enter() {
     )
 }
 
-/// Exports `$symbol`, which enters the hook of `$binding`.
+/// Exports `$symbol`, which enters the hook of `$binding`; or else calls `$quick` with a
+/// [`hook::QuickCall`]. Its two extra words travel in vector registers, which no hooked function
+/// uses, so that the stack need not move.
 macro_rules! export {
+    ($symbol:expr, $binding:path, $quick:path) => {
+        #[unsafe(naked)]
+        #[unsafe(export_name = $symbol)]
+        unsafe extern "C" fn export() {
+            std::arch::naked_asm!(
+                "lea r11, [rip + {}]",
+                "movq xmm0, [rsp]",
+                "movq xmm1, r11",
+                "jmp {}",
+                sym $binding,
+                sym $quick,
+            )
+        }
+    };
     ($symbol:expr, $binding:path) => {
         #[unsafe(naked)]
         #[unsafe(export_name = $symbol)]
@@ -156,7 +177,32 @@ macro_rules! export_routed {
     };
 }
 
-pub(crate) use {export, export_hidden, export_routed};
+/// Defines a function for [`export`] to jump to, which passes its call to `$run`.
+macro_rules! quick_entry {
+    ($name:ident, $run:path) => {
+        #[allow(clippy::too_many_arguments)]
+        pub extern "C-unwind" fn $name(
+            a: usize,
+            b: usize,
+            c: usize,
+            d: usize,
+            e: usize,
+            f: usize,
+            g: usize,
+            return_address: f64,
+            binding: f64,
+        ) -> usize {
+            $run($crate::hook::QuickCall {
+                arguments: [a, b, c, d, e, f, g],
+                return_address: return_address.to_bits() as usize,
+                // SAFETY: the export put the address of its static binding there.
+                binding: unsafe { &*(binding.to_bits() as *const $crate::hook::Binding) },
+            })
+        }
+    };
+}
+
+pub(crate) use {export, export_hidden, export_routed, quick_entry};
 
 const THUNK_BYTES: usize = 16;
 

@@ -54,6 +54,12 @@ impl Binding {
         }
     }
 
+    /// `None` until the first call has looked it up.
+    #[inline(always)]
+    pub fn known_real(&self) -> Option<usize> {
+        Some(self.real.load(Relaxed)).filter(|&real| real != 0)
+    }
+
     #[cold]
     fn resolve(&self) -> Option<usize> {
         elf::next(self.hook().symbol).inspect(|&real| self.real.store(real, Relaxed))
@@ -89,9 +95,42 @@ pub fn wrap(hook: &'static Hook, real: usize) -> usize {
 pub struct Call {
     pub arguments: [usize; MAX_ARGUMENTS],
     pub return_address: usize,
-    binding: &'static Binding,
+    pub binding: &'static Binding,
 }
 
+/// A call of at most seven arguments that is still in registers; see [`arch::export`].
+#[derive(Clone, Copy)]
+pub struct QuickCall {
+    pub arguments: [usize; 7],
+    pub return_address: usize,
+    pub binding: &'static Binding,
+}
+
+impl QuickCall {
+    /// Runs the ordinary hook.
+    #[inline(always)]
+    pub fn dispatch(self) -> usize {
+        let Self { arguments: [a, b, c, d, e, f, g], return_address, binding } = self;
+        dispatch(&mut Call {
+            arguments: [a, b, c, d, e, f, g, 0, 0, 0, 0, 0, 0, 0],
+            return_address,
+            binding,
+        })
+    }
+
+    /// # Safety
+    /// As for [`invoke`].
+    #[inline(always)]
+    pub unsafe fn forward_to(&self, function: usize) -> usize {
+        type W = usize;
+        type Function = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W) -> W;
+        let [a, b, c, d, e, f, g] = self.arguments;
+        // SAFETY: passed on to the caller.
+        unsafe { std::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f, g) }
+    }
+}
+
+#[inline(never)]
 pub extern "C-unwind" fn dispatch(call: &mut Call) -> usize {
     let hook = call.hook();
     if call.binding.real().is_some() { (hook.run)(call) } else { hook.if_missing }
@@ -157,16 +196,17 @@ pub unsafe fn invoke<const N: usize>(function: usize, arguments: [usize; N]) -> 
     }
 }
 
-/// Declares a hook and exports its symbol. Evaluates to the export's binding.
+/// Declares a hook and exports its symbol. Evaluates to the export's binding. With `$quick`, the
+/// export goes there first.
 macro_rules! exported {
-    ($symbol:expr, $name:expr, $if_missing:expr, $run:expr) => {{
+    ($symbol:expr, $name:expr, $if_missing:expr, $run:expr $(, $quick:path)?) => {{
         static BINDING: $crate::hook::Binding = $crate::hook::Binding::new(&$crate::hook::Hook {
             symbol: $symbol,
             name: $name,
             run: $run,
             if_missing: $if_missing,
         });
-        $crate::arch::export!($symbol, BINDING);
+        $crate::arch::export!($symbol, BINDING $(, $quick)?);
         &BINDING
     }};
 }

@@ -71,17 +71,21 @@ impl Lock {
     /// says that waiting is.
     #[inline(always)]
     pub fn acquire(&self, seat: &Cell<usize>, is_pointless: fn() -> bool) -> Option<Held<'_>> {
-        let inside = &self.inside[seat.get() % SEATS];
-        if self.favoured.load(Relaxed) == seat.get() {
-            inside.store(true, Relaxed);
-            // Whoever ends the favour turns this into a full fence.
-            compiler_fence(SeqCst);
-            if self.favoured.load(Acquire) == seat.get() {
-                return Some(Held(inside));
-            }
-            inside.store(false, Release);
+        self.acquire_by_favour(seat).or_else(|| self.acquire_plainly(seat, is_pointless))
+    }
+
+    #[inline(always)]
+    pub fn acquire_by_favour(&self, seat: &Cell<usize>) -> Option<Held<'_>> {
+        let seat = Some(seat.get()).filter(|&seat| seat != 0)?;
+        let inside = &self.inside[seat % SEATS];
+        inside.store(true, Relaxed);
+        // Whoever ends the favour turns this into a full fence.
+        compiler_fence(SeqCst);
+        if self.favoured.load(Acquire) == seat {
+            return Some(Held(inside));
         }
-        self.acquire_plainly(seat, is_pointless)
+        inside.store(false, Release);
+        None
     }
 
     #[inline(always)]

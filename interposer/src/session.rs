@@ -57,7 +57,7 @@ pub fn begin() -> bool {
 }
 
 /// Runs `step` on the recorder, unless there is none or this thread is inside it already.
-#[inline(always)]
+#[inline]
 pub fn record<R>(step: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
     if !is_active() {
         return None;
@@ -66,18 +66,44 @@ pub fn record<R>(step: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
         // SAFETY: the pointer is null or a leaked box, and the lock makes this its only borrow.
         let recorder = unsafe { recorder.as_mut() }.filter(|_| is_active())?;
         let outcome = match arena::has_room() {
-            true => catch_unwind(AssertUnwindSafe(|| step(recorder))).map_err(|_| Stop::Panic),
+            true => catch_unwind(AssertUnwindSafe(|| {
+                recorder.clear_lane();
+                step(recorder)
+            }))
+            .map_err(|_| Stop::Panic),
             false => Err(Stop::Memory),
         };
         if let Err(reason) = outcome {
             stop(reason);
         }
-        recorder.log.settle(outcome.is_err());
+        recorder.settle(outcome.is_err());
         outcome.ok()
     })?
 }
 
+/// As [`record`], for the steps of the recorder's lane, which need none of its precautions.
+/// Only the thread that the lock favours gets in, and it must not be inside the recorder already.
 #[inline(always)]
+pub fn record_in_lane<R>(
+    thread: &Thread,
+    step: impl FnOnce(&mut Recorder) -> Option<R>,
+) -> Option<R> {
+    thread.busy.set(true);
+    compiler_fence(SeqCst);
+    let mut result = None;
+    if let Some(held) = LOCK.acquire_by_favour(&thread.seat) {
+        if is_active() {
+            // SAFETY: an active trace has a leaked box, and the lock makes this its only borrow.
+            result = step(unsafe { &mut **RECORDER.0.get() });
+        }
+        LOCK.release(held);
+    }
+    compiler_fence(SeqCst);
+    thread.busy.set(false);
+    result
+}
+
+#[inline]
 fn locked<R>(work: impl FnOnce(&mut *mut Recorder) -> R) -> Option<R> {
     let thread = Thread::current();
     if thread.busy.get() {

@@ -1,6 +1,7 @@
 //! Captures call stacks, and gives each distinct one an id.
 
 mod python;
+mod recent;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -35,6 +36,8 @@ pub struct Stacks {
     /// By id less one; `None` once it is in the trace. Most stacks never get there.
     unwritten: Vec<Option<&'static [Frame]>>,
     scratch: Vec<Frame>,
+    recent: recent::Recent,
+    links: Vec<recent::Link>,
 }
 
 impl Stacks {
@@ -50,6 +53,8 @@ impl Stacks {
             ids: FxHashMap::default(),
             unwritten: Vec::new(),
             scratch: Vec::new(),
+            recent: recent::Recent::new(),
+            links: Vec::new(),
         }
     }
 
@@ -84,6 +89,7 @@ impl Stacks {
             }
         }
         self.loaded.sort_unstable();
+        self.recent.forget();
         let gone: Vec<Span> = before
             .iter()
             .filter(|old| self.loaded.binary_search(old).is_err())
@@ -103,7 +109,13 @@ impl Stacks {
         let mut at = FrameAddress::from_instruction_pointer(ip);
         self.scratch.clear();
         self.python.capture(&mut self.scratch);
-        let script_frames = self.scratch.len();
+        let (script_frames, stack_pointer) = (self.scratch.len(), registers.sp());
+        if script_frames == 0
+            && let Some(id) = self.recent.find(stack_pointer, |at| read(at).ok())
+        {
+            return id;
+        }
+        self.links.clear();
         for _ in 0..2 * MAX_FRAMES {
             let caller = self.unwinder.unwind_frame(at, &mut registers, &mut self.cache, &mut read);
             let Some(caller) = caller.ok().flatten().and_then(FrameAddress::from_return_address)
@@ -111,6 +123,7 @@ impl Stacks {
                 break;
             };
             at = caller;
+            self.links.push((arch::return_address_place(&registers), at.address()));
             if self.ours.range().contains(&at.address()) {
                 continue;
             }
@@ -124,16 +137,12 @@ impl Stacks {
             }
         }
         self.scratch.rotate_left(script_frames);
-        self.intern()
-    }
-
-    /// The id of a stack of one native frame, and the lines of a script that led to it.
-    pub fn call_site(&mut self, return_address: u64) -> u32 {
-        let frame = self.frame(return_address);
-        self.scratch.clear();
-        self.scratch.push(frame);
-        self.python.capture(&mut self.scratch);
-        self.intern()
+        let id = self.intern();
+        // A signal's frame keeps its return address elsewhere, and so never matches.
+        if script_frames == 0 && !self.links.is_empty() {
+            self.recent.add(stack_pointer, &self.links, id);
+        }
+        id
     }
 
     /// Tells apart the lines of a script whose calls all return to one address.

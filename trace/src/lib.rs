@@ -32,7 +32,7 @@ pub use catalog::{Catalog, Entry, Frame, Module, Run, ScriptFrame};
 pub use event::*;
 pub use header::{Gauge, HEADER_BYTES, Identity, Stop, VERSION};
 pub use reader::{ReadError, Trace};
-pub use ring::{Memory, Ring, Slot, VecMemory};
+pub use ring::{Counters, Memory, Ring, Slot, VecMemory};
 pub use slot::{Record, SLOT_BYTES, Tallies, Tally};
 pub use span::Span;
 pub use span_index::SpanIndex;

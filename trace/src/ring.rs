@@ -174,6 +174,40 @@ fn tally_word(slot: Slot, tally: Tally) -> usize {
     HEADER_WORDS + slot.0 as usize * SLOT_WORDS + FIRST_TALLY + tally as usize
 }
 
+/// A transfer's tallies `started`, `finished` and `last`, for a writer that has no time to go
+/// through the ring. It must keep the slot retained, and be the ring's only writer meanwhile.
+#[derive(Clone, Copy)]
+pub struct Counters(&'static [AtomicU64; 3]);
+
+impl Counters {
+    /// `words` gives the three words of the ring's memory that begin at an index.
+    pub fn of(slot: Slot, words: impl FnOnce(usize) -> &'static [AtomicU64; 3]) -> Self {
+        Self(words(tally_word(slot, Tally::Started)))
+    }
+
+    #[inline(always)]
+    pub fn start(self, seq: u64) {
+        self.count(Tally::Started);
+        self.store(Tally::Last, seq);
+    }
+
+    #[inline(always)]
+    pub fn finish(self) {
+        self.count(Tally::Finished);
+    }
+
+    #[inline(always)]
+    fn count(self, tally: Tally) {
+        self.store(tally, self.0[tally as usize].load(Ordering::Relaxed).wrapping_add(1));
+    }
+
+    /// Wraps where the ring would saturate, which at a call a nanosecond takes three days.
+    #[inline(always)]
+    fn store(self, tally: Tally, value: u64) {
+        self.0[tally as usize].store(slot::guard(slot::guarded_value(value)), Ordering::Release);
+    }
+}
+
 impl Gauge {
     fn word(self) -> usize {
         FIRST_GAUGE + self as usize

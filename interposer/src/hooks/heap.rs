@@ -50,9 +50,25 @@ fn note_allocated(name: &'static str, block: Pointer, size: usize) -> Pointer {
     block
 }
 
+static NEXT_MALLOC: AtomicUsize = AtomicUsize::new(0);
+
+/// Kept to a load and a jump for a small block.
 #[unsafe(no_mangle)]
 extern "C" fn malloc(size: usize) -> Pointer {
-    allocate("malloc", size, || next!(malloc(usize) -> Pointer)(size))
+    match NEXT_MALLOC.load(Relaxed) {
+        // SAFETY: this is the next `malloc`.
+        real @ 1.. if size < LARGE => unsafe {
+            transmute::<usize, extern "C" fn(usize) -> Pointer>(real)(size)
+        },
+        _ => malloc_slowly(size),
+    }
+}
+
+#[inline(never)]
+extern "C" fn malloc_slowly(size: usize) -> Pointer {
+    let real = next!(malloc(usize) -> Pointer);
+    NEXT_MALLOC.store(real as usize, Relaxed);
+    note_allocated("malloc", real(size), size)
 }
 
 #[unsafe(no_mangle)]
@@ -84,10 +100,32 @@ unsafe extern "C" fn posix_memalign(block: *mut Pointer, alignment: usize, size:
     error
 }
 
+/// The next `free`, once it is known to be glibc's.
+static GLIBC_FREE: AtomicUsize = AtomicUsize::new(0);
+
+/// Kept to a few loads and a jump for a small block that nothing depends on.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: Pointer) {
+    let real = GLIBC_FREE.load(Relaxed);
+    // SAFETY: the program promises null or a live block, and with glibc's `free` it is glibc's.
+    unsafe {
+        if real != 0 && !block.is_null() && !Chunk::of_glibc(block).may_matter() {
+            transmute::<usize, extern "C" fn(Pointer)>(real)(block)
+        } else {
+            free_slowly(block)
+        }
+    }
+}
+
+/// # Safety
+/// `block` must be null or live.
+#[inline(never)]
+unsafe extern "C" fn free_slowly(block: Pointer) {
     let real = next!(free(Pointer) -> ());
-    // SAFETY: the program promises a live block.
+    if SIZER.load(Relaxed) == GLIBC && GLIBC_FREE.load(Relaxed) == 0 {
+        GLIBC_FREE.store(real as usize, Relaxed);
+    }
+    // SAFETY: passed on to the caller.
     match unsafe { Chunk::if_tracked(block) } {
         None => real(block),
         Some(chunk) => free_tracked(chunk, || real(block)),
@@ -176,19 +214,34 @@ impl Chunk {
         // SAFETY: passed on to the caller.
         let chunk =
             (session::is_active() && !block.is_null()).then(|| unsafe { Self::of(block) })?;
-        (chunk.span.len() >= smallest_tracked_block() || may_hold_buffer_in_flight(chunk.span))
-            .then_some(chunk)
+        chunk.may_matter().then_some(chunk)
+    }
+
+    #[inline(always)]
+    fn may_matter(self) -> bool {
+        self.span.end.wrapping_sub(self.span.start) >= smallest_tracked_block()
+            || may_hold_buffer_in_flight(self.span)
     }
 
     /// # Safety
     /// `block` must be live.
     #[inline]
     unsafe fn of(block: Pointer) -> Self {
-        const IS_MMAPPED: u64 = 2;
-        if SIZER.load(Relaxed) != GLIBC {
-            // SAFETY: passed on to the caller.
-            return unsafe { Self::of_other_allocator(block) };
+        // SAFETY: passed on to the caller.
+        unsafe {
+            if SIZER.load(Relaxed) == GLIBC {
+                Self::of_glibc(block)
+            } else {
+                Self::of_other_allocator(block)
+            }
         }
+    }
+
+    /// # Safety
+    /// `block` must be live, and glibc's.
+    #[inline(always)]
+    unsafe fn of_glibc(block: Pointer) -> Self {
+        const IS_MMAPPED: u64 = 2;
         // SAFETY: glibc keeps a chunk's size and flags in the word before the block.
         let header = unsafe { block.cast::<u64>().sub(1).read_unaligned() };
         // A chunk in the heap may also use the first word of the next one.

@@ -23,17 +23,16 @@ pub struct Flight {
 }
 
 impl Flight {
+    /// Returns whether others settled to make room.
     #[inline]
-    pub fn enter(&mut self, span: Span, id: FoldId) {
-        if self.young.len() < SHORT {
-            self.long_for = 0;
-        } else {
-            self.long_for += 1;
-            if self.young.is_full() || self.long_for > PATIENCE {
-                self.settle();
-            }
+    pub fn enter(&mut self, span: Span, id: FoldId) -> bool {
+        self.long_for = if self.young.len() < SHORT { 0 } else { self.long_for + 1 };
+        let must_settle = self.young.is_full() || self.long_for > PATIENCE;
+        if must_settle {
+            self.settle();
         }
         self.young.push((span, id));
+        must_settle
     }
 
     #[inline]

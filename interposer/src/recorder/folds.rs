@@ -11,7 +11,6 @@ use super::log::Log;
 
 /// When the table is full it starts afresh, and its records become evictable.
 const MAX_KNOWN: usize = 4096;
-const SHORTCUTS: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FoldId(u32);
@@ -45,32 +44,13 @@ pub struct FoldKey {
     context: u64,
 }
 
-/// The raw arguments of a call with one small buffer, which lead to its fold without being decoded.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Shortcut {
-    pub hook: usize,
-    pub return_address: usize,
-    pub address: usize,
-    pub count: i64,
-    pub datatype: usize,
-    pub peer: i32,
-}
-
-#[derive(Clone, Copy)]
-struct Remembered {
-    shortcut: Shortcut,
-    fold: FoldId,
-    /// Covers the folds' era and the line of a script.
-    context: u64,
-}
-
+#[derive(Default)]
 pub struct Folds {
     all: Vec<Fold>,
     vacant: Vec<FoldId>,
     known: FxHashMap<FoldKey, FoldId>,
-    shortcuts: Box<[Remembered]>,
-    /// Shortcuts of an earlier era are void.
-    era: u64,
+    /// The lane's shortcuts from an earlier era are void. Within one, every published fold lives.
+    pub era: u64,
 }
 
 impl FoldKey {
@@ -87,21 +67,7 @@ impl FoldKey {
     }
 }
 
-impl Shortcut {
-    #[inline]
-    fn place(&self) -> usize {
-        let mixed = self.return_address ^ self.address.rotate_left(17) ^ (self.peer as usize) << 40;
-        mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SHORTCUTS.ilog2())
-    }
-}
-
 impl Folds {
-    pub fn new() -> Self {
-        let void = Remembered { shortcut: Shortcut::default(), fold: FoldId(0), context: 0 };
-        let (all, vacant, known) = Default::default();
-        Self { all, vacant, known, shortcuts: vec![void; SHORTCUTS].into(), era: 1 }
-    }
-
     #[inline]
     pub fn find(&self, key: &FoldKey) -> Option<FoldId> {
         self.known.get(key).copied()
@@ -174,19 +140,6 @@ impl Folds {
         log.ring.release(self[id].slot);
         self[id].buffer.layout = None;
         self.vacant.push(id);
-    }
-
-    #[inline]
-    pub fn follow(&self, shortcut: &Shortcut, script_position: u64) -> Option<FoldId> {
-        let known = self.shortcuts.get(shortcut.place())?;
-        (known.shortcut == *shortcut && known.context == self.era ^ script_position)
-            .then_some(known.fold)
-    }
-
-    /// `fold` must be published, and stays alive for that reason until the era ends.
-    pub fn remember(&mut self, shortcut: Shortcut, script_position: u64, fold: FoldId) {
-        self.shortcuts[shortcut.place()] =
-            Remembered { shortcut, fold, context: self.era ^ script_position };
     }
 
     /// For when the same arguments may come to mean something else.

@@ -81,6 +81,7 @@ impl Recorder {
         if !self.folds[earlier].is_lost {
             (self.folds[earlier].has_clashed, self.folds[later].has_clashed) = (true, true);
             ANY_OVERLAP.store(true, Relaxed);
+            self.folds.forget_shortcuts();
             self.interfere(
                 earlier,
                 Intrusion::Transfer,

@@ -8,7 +8,6 @@ use pinwatch_trace::{
 };
 use rustc_hash::FxHashMap;
 
-use super::buffer::Caller;
 use crate::modules::Loaded;
 use crate::stacks::Stacks;
 use crate::storage::Storage;
@@ -17,7 +16,6 @@ use crate::{sys, warning};
 
 /// Layouts stay in the trace for good. This many runs take about 1 MiB.
 const MAX_LAYOUT_RUNS: usize = 20_000;
-const SPARE_STACKS: u32 = 10_000;
 
 /// Written only under the recorder's lock.
 static SEQUENCE: AtomicU64 = AtomicU64::new(0);
@@ -37,9 +35,6 @@ pub struct Log {
     facts: FxHashMap<String, String>,
     layouts: FxHashMap<Arc<[Run]>, u32>,
     layout_runs: usize,
-    spare_stacks: u32,
-    /// Where the libraries of MPI lie.
-    bindings: Vec<Span>,
     /// Something was written that must reach the file before the hook returns.
     urgent: bool,
     exited: bool,
@@ -89,8 +84,6 @@ impl Log {
             facts: FxHashMap::default(),
             layouts: FxHashMap::default(),
             layout_runs: 0,
-            spare_stacks: SPARE_STACKS,
-            bindings: Vec::new(),
             urgent: true,
             exited: false,
         }
@@ -110,19 +103,6 @@ impl Log {
 
     pub fn stack_here(&mut self) -> u32 {
         self.stacks.capture()
-    }
-
-    /// For small transfers that never repeat, which cannot all afford a stack. The first ones get
-    /// theirs, and so do those that would otherwise name a language binding and no line of the user's.
-    pub fn cheap_site(&mut self, caller: Caller) -> Site {
-        let Caller { name, return_address } = caller;
-        self.spare_stacks = self.spare_stacks.saturating_sub(1);
-        if self.spare_stacks > 0
-            || self.bindings.iter().any(|it| it.range().contains(&(return_address as u64)))
-        {
-            return self.here(name);
-        }
-        Site { call: self.call_id(name), stack: self.stacks.call_site(return_address as u64) }
     }
 
     /// See [`Stacks::script_position`].
@@ -226,11 +206,6 @@ impl Log {
 
     /// Returns the spans of the modules that were unloaded.
     pub fn set_modules(&mut self, loaded: Vec<Loaded>) -> Vec<Span> {
-        let is_binding = |path: &[u8]| {
-            path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(b"libmpi"))
-        };
-        let bindings = loaded.iter().filter(|it| is_binding(&it.module.path));
-        self.bindings = bindings.map(|it| it.module.span).collect();
         let (entries, gone) = self.stacks.set_modules(loaded);
         entries.iter().for_each(|entry| self.define(entry));
         gone
@@ -241,12 +216,14 @@ impl Log {
         self.ring.retained() > self.ring.memory().slots() / 2
     }
 
-    /// Ends each step of the recorder.
+    /// Ends each step of the recorder. Returns whether the file was brought up to date.
     #[inline]
-    pub fn settle(&mut self, is_last: bool) {
-        if self.urgent | self.exited | is_last || self.ring.memory().failure.is_some() {
+    pub fn settle(&mut self, is_last: bool) -> bool {
+        let is_due = self.urgent | self.exited | is_last || self.ring.memory().failure.is_some();
+        if is_due {
             self.flush();
         }
+        is_due
     }
 
     #[cold]

@@ -14,6 +14,7 @@ mod forks;
 mod holders;
 mod identity;
 mod interference;
+mod lane;
 mod log;
 mod messages;
 mod releases;
@@ -29,9 +30,9 @@ use pinwatch_trace::{Route, facts};
 
 pub use self::blocks::NewBlock;
 pub use self::buffer::{Buffer, Buffers, Caller, Outcome};
-pub use self::folds::Shortcut;
 pub use self::holders::{NewHolder, smallest_tracked_block};
 pub use self::identity::host_name;
+pub use self::lane::{Pass, Shortcut};
 pub use self::log::cutoff;
 pub use self::requests::wants_sizes;
 pub use self::starts::may_hold_buffer_in_flight;
@@ -51,6 +52,7 @@ pub struct Recorder {
     sampling: sampling::Sampling,
     folds: folds::Folds,
     flight: flight::Flight,
+    lane: lane::Lane,
     starts: starts::Starts,
     interferences: interference::Interferences,
     work_requests: work_requests::Repeats,
@@ -75,7 +77,8 @@ impl Recorder {
             holders: Default::default(),
             watches: Default::default(),
             sampling: sampling::Sampling::new(),
-            folds: folds::Folds::new(),
+            folds: Default::default(),
+            lane: lane::Lane::new(),
             flight: Default::default(),
             starts: Default::default(),
             interferences: Default::default(),
@@ -91,6 +94,7 @@ impl Recorder {
     }
 
     pub fn modules_changed(&mut self, loaded: Vec<Loaded>) {
+        self.folds.forget_shortcuts();
         // The loader unmaps a library's static buffers without passing a wrapper.
         for span in self.log.set_modules(loaded) {
             self.released("dlclose", Route::Unmap, span.outer_pages(crate::arch::PAGE), cutoff());

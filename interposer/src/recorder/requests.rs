@@ -47,6 +47,13 @@ pub struct Requests {
     one_sided: Vec<usize>,
 }
 
+impl Requests {
+    #[inline(always)]
+    pub fn has(&self, handle: usize) -> bool {
+        !self.pending.is_empty() && self.pending.contains_key(&handle)
+    }
+}
+
 fn count_size_wanted(pending: &Pending, change: isize) {
     if pending.wants_size {
         SIZES_WANTED.store(SIZES_WANTED.load(Relaxed).wrapping_add_signed(change), Relaxed);
@@ -54,15 +61,18 @@ fn count_size_wanted(pending: &Pending, change: isize) {
 }
 
 impl Recorder {
-    #[inline(always)]
     pub fn request_started(&mut self, handle: usize, tickets: Tickets) {
+        let since = self.log.next_seq();
+        self.request_pending(handle, tickets, since);
+    }
+
+    pub(super) fn request_pending(&mut self, handle: usize, tickets: Tickets, since: u64) {
         if self.requests.pending.len() >= MAX_PENDING {
             self.note_too_many_requests();
             return self.abandon_transfers(&tickets);
         }
         let wants_size = tickets.iter().any(|ticket| ticket.wants_size);
-        let pending =
-            Pending { tickets, since: self.log.next_seq(), has_landed: false, wants_size };
+        let pending = Pending { tickets, since, has_landed: false, wants_size };
         count_size_wanted(&pending, 1);
         if let Some(earlier) = self.requests.pending.insert(handle, pending) {
             self.share_handle(handle, earlier);
@@ -101,7 +111,6 @@ impl Recorder {
 
     /// Finishes the request's transfers. If they want its size and it `has_status`, they are
     /// returned, for the caller to finish once it has asked MPI.
-    #[inline(always)]
     pub fn request_completed(
         &mut self,
         handle: usize,
@@ -173,6 +182,13 @@ impl Recorder {
         if let Some(mut queue) = self.requests.sharing.remove(&handle) {
             queue.iter_mut().for_each(|pending| self.land_early(pending));
             self.requests.sharing.insert(handle, queue);
+        }
+    }
+
+    /// One request with this handle is complete, which may have been any that had begun by `cutoff`.
+    pub fn earlier_requests_landed(&mut self, handle: usize, cutoff: u64) {
+        if self.requests.pending.get(&handle).is_some_and(|pending| pending.since <= cutoff) {
+            self.request_landed(handle);
         }
     }
 

@@ -7,7 +7,7 @@ use pinwatch_trace::{
 
 use super::Recorder;
 use super::buffer::{Buffer, Caller, Outcome};
-use super::folds::{FoldId, FoldKey, Shortcut};
+use super::folds::{FoldId, FoldKey};
 use super::log::Written;
 use super::watches::History;
 use crate::thread::Thread;
@@ -26,31 +26,16 @@ pub struct Ticket {
     pub wants_size: bool,
 }
 
+impl Ticket {
+    pub(super) fn plain(fold: FoldId) -> Self {
+        Self { fold, checksum: 0, has_episode: false, wants_size: false }
+    }
+}
+
 impl Recorder {
     #[inline]
     pub fn begin_transfers(&mut self, caller: Caller, buffers: &[Buffer]) -> Tickets {
         buffers.iter().filter_map(|buffer| self.begin(caller, buffer)).collect()
-    }
-
-    /// Begins a transfer that is known by its raw arguments.
-    #[inline(always)]
-    pub fn repeat_transfer(&mut self, shortcut: &Shortcut) -> Option<Ticket> {
-        let id = self.folds.follow(shortcut, self.log.script_position())?;
-        Some(self.repeat(id))
-    }
-
-    /// Begins a transfer, and lets [`Self::repeat_transfer`] find it if it needs no witness.
-    pub fn begin_repeatable(
-        &mut self,
-        caller: Caller,
-        buffer: &Buffer,
-        shortcut: Shortcut,
-    ) -> Option<Ticket> {
-        let ticket = self.begin(caller, buffer)?;
-        if !buffer.may_be_pinned() {
-            self.folds.remember(shortcut, self.log.script_position(), ticket.fold);
-        }
-        Some(ticket)
     }
 
     /// Copies that touch no pinned memory, and no buffer in flight, are not recorded.
@@ -70,7 +55,7 @@ impl Recorder {
         matters.then(|| self.begin_pinnable(caller, &Buffer { is_exact, ..buffer.clone() }))?
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn finish_transfers(&mut self, tickets: &[Ticket], outcome: Outcome) {
         for &ticket in tickets {
             self.land(ticket, outcome);
@@ -79,7 +64,7 @@ impl Recorder {
     }
 
     /// The first half of finishing: the buffer is the program's again.
-    #[inline(always)]
+    #[inline]
     pub(super) fn land(&mut self, ticket: Ticket, outcome: Outcome) {
         let fold = &mut self.folds[ticket.fold];
         fold.in_flight -= 1;
@@ -92,7 +77,7 @@ impl Recorder {
     }
 
     /// The second half: the program has asked for the completion.
-    #[inline(always)]
+    #[inline]
     pub(super) fn count_finished(&mut self, ticket: Ticket) {
         let (slot, seq) = (self.folds[ticket.fold].slot, self.log.next_seq());
         self.log.ring.add_tally(slot, Tally::Finished, 1);
@@ -132,7 +117,7 @@ impl Recorder {
     }
 
     #[inline]
-    fn begin(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
+    pub(super) fn begin(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
         if buffer.may_be_pinned() {
             return self.begin_pinnable(caller, buffer);
         }
@@ -140,7 +125,7 @@ impl Recorder {
         if let Some(id) = self.folds.find(&key) {
             return Some(self.repeat(id));
         }
-        let (site, event) = (self.log.cheap_site(caller), self.transfer_event(buffer, false));
+        let (site, event) = (self.log.here(caller.name), self.transfer_event(buffer, false));
         let record = self.log.write_at(0, site, buffer.span, event);
         let ticket = self.first(buffer, site, record)?;
         self.folds.publish(&mut self.log, key, ticket.fold);
@@ -197,31 +182,40 @@ impl Recorder {
         Some(self.take_off(id))
     }
 
-    #[inline(always)]
+    #[inline]
     fn repeat(&mut self, id: FoldId) -> Ticket {
         self.folds.retain(id);
         self.log.ring.add_tally(self.folds[id].slot, Tally::Started, 1);
         self.take_off(id)
     }
 
-    #[inline(always)]
+    #[inline]
     fn take_off(&mut self, id: FoldId) -> Ticket {
         let fold = &self.folds[id];
         if self.flight.has_young_over(fold.buffer.span) || fold.clear_at != self.flight.epoch {
             self.meet_rivals(id);
         }
-        let (seq, fold) = (self.log.next_seq(), &mut self.folds[id]);
+        let seq = self.log.next_seq();
+        self.put_in_flight(id, seq);
+        let fold = &self.folds[id];
         self.log.ring.set_tally(fold.slot, Tally::Last, seq);
+        let wants_size = fold.has_clashed & fold.buffer.has_status;
+        let checksum = if options::verifies() { self.checksum(id) } else { 0 };
+        Ticket { checksum, wants_size, ..Ticket::plain(id) }
+    }
+
+    #[inline]
+    pub(super) fn put_in_flight(&mut self, id: FoldId, since: u64) {
+        let fold = &mut self.folds[id];
         fold.is_lost = false;
         fold.in_flight += 1;
         if fold.in_flight == 1 {
-            fold.since = seq;
-            self.flight.enter(fold.buffer.span, id);
+            fold.since = since;
             self.starts.mark(&fold.buffer);
+            if self.flight.enter(fold.buffer.span, id) {
+                self.folds.forget_shortcuts();
+            }
         }
-        let wants_size = fold.has_clashed & fold.buffer.has_status;
-        let checksum = if options::verifies() { self.checksum(id) } else { 0 };
-        Ticket { fold: id, checksum, has_episode: false, wants_size }
     }
 
     /// Zero where the bytes may change in flight, or cannot be read.
@@ -240,6 +234,7 @@ impl Recorder {
         if self.starts.is_due_for_sweep() {
             let in_flight = self.flight.over(Span { start: 0, end: u64::MAX });
             self.starts.sweep(in_flight.map(|id| &self.folds[id].buffer));
+            self.folds.forget_shortcuts();
         }
     }
 

@@ -11,7 +11,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use pinwatch_trace::{HEADER_BYTES, MAX_TRACE_BYTES, Memory, SLOT_BYTES, Stop};
+use pinwatch_trace::{Counters, HEADER_BYTES, MAX_TRACE_BYTES, Memory, SLOT_BYTES, Slot, Stop};
 
 use self::file::File;
 pub use self::file::mark_stopped;
@@ -64,6 +64,17 @@ impl Storage {
 
     pub fn base(&self) -> usize {
         self.base
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.unwritten.is_none()
+    }
+
+    pub fn counters(&self, slot: Slot) -> Counters {
+        // SAFETY: the mapping is never removed, and a slot that was written lies inside it.
+        Counters::of(slot, |word| unsafe {
+            &*(self.base as *const [AtomicU64; 3]).byte_add(word * 8)
+        })
     }
 
     pub fn slots(&self) -> usize {

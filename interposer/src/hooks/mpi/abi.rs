@@ -156,6 +156,13 @@ impl Abi {
         unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.unwrap_or_else(detect).abi.as_ref()
     }
 
+    /// As [`Self::current`], but `None` also if nobody has asked yet.
+    #[inline(always)]
+    pub fn known() -> Option<&'static Self> {
+        // SAFETY: null or a leaked box.
+        unsafe { CURRENT.load(Ordering::Acquire).as_ref() }?.abi.as_ref()
+    }
+
     pub fn forget_if_unloaded() -> bool {
         // SAFETY: null or a leaked box.
         let is_gone = unsafe { CURRENT.load(Ordering::Acquire).as_ref() }

@@ -9,12 +9,13 @@ use super::transfer::Status;
 use super::{mpi_hooks, queries, verify};
 use crate::hook::Call;
 use crate::recorder::{Outcome, cutoff, wants_sizes};
+use crate::thread::Thread;
 use crate::{options, session, sys};
 
 mpi_hooks! {
-    "Wait" [""] => |call, abi| complete(call, abi, one(call), Which::All, 1),
+    "Wait" [""] via wait => |call, abi| complete(call, abi, one(call), Which::All, 1),
     "Test" [""] => |call, abi| complete(call, abi, one(call), Which::AllIf(1), 2),
-    "Waitall" [""] => |call, abi| complete(call, abi, many(call), Which::All, 2),
+    "Waitall" [""] via wait_all => |call, abi| complete(call, abi, many(call), Which::All, 2),
     "Testall" [""] => |call, abi| complete(call, abi, many(call), Which::AllIf(2), 3),
     "Waitany" [""] => |call, abi| complete(call, abi, many(call), Which::Any { flag: None }, 3),
     "Testany" [""] => |call, abi| complete(call, abi, many(call), Which::Any { flag: Some(3) }, 4),
@@ -31,9 +32,9 @@ mpi_hooks! {
 
 /// A call's array of requests.
 #[derive(Clone, Copy)]
-struct Requests {
+pub struct Requests {
     array: usize,
-    count: usize,
+    pub count: usize,
 }
 
 fn one(call: &Call) -> Requests {
@@ -45,12 +46,13 @@ fn many(call: &Call) -> Requests {
 }
 
 impl Requests {
-    fn new(array: usize, count: i32) -> Self {
+    #[inline]
+    pub fn new(array: usize, count: i32) -> Self {
         Self { array, count: if array == 0 { 0 } else { count.max(0) as usize } }
     }
 
     #[inline]
-    fn handles(self, abi: &Abi) -> impl Iterator<Item = usize> {
+    pub fn handles(self, abi: &Abi) -> impl Iterator<Item = usize> {
         // SAFETY: the program passed an array of this many requests.
         (0..self.count).map(move |index| unsafe { abi.handle_at(self.array, index) })
     }
@@ -66,7 +68,8 @@ enum Which {
 }
 
 impl Which {
-    /// For each request that the call completed, the position of its status, and its handle `before`.
+    /// For each request that the call completed, the position of its status, and its own among
+    /// the handles from `before` the call.
     ///
     /// # Safety
     /// The call must have succeeded.
@@ -81,8 +84,8 @@ impl Which {
         let filled = unsafe { self.filled(call, before.len()) };
         filled.filter_map(move |status| {
             // SAFETY: `status` is among the filled ones.
-            let &handle = before.get(unsafe { self.request(call, status) })?;
-            (handle != abi.request_null).then_some((status, handle))
+            let position = unsafe { self.request(call, status) };
+            (*before.get(position)? != abi.request_null).then_some((status, position))
         })
     }
 
@@ -123,6 +126,9 @@ impl Which {
 /// The copies of more would not fit the library's heap.
 const MAX_REQUESTS: usize = 200_000;
 
+/// More requests than this take the slower way, which needs the heap.
+pub const FEW: usize = 32;
+
 #[inline(never)]
 fn complete(
     call: &mut Call,
@@ -131,26 +137,53 @@ fn complete(
     which: Which,
     statuses: usize,
 ) -> usize {
-    if requests.count > 32 || wants_sizes() || options::verifies() {
+    if requests.count > FEW || wants_sizes() || options::verifies() {
         return complete_with_statuses(call, abi, requests, which, statuses, false);
     }
     // The call overwrites the handles of the requests that it completes.
-    let before: ArrayVec<usize, 32> = requests.handles(abi).collect();
+    let mut before = ArrayVec::<usize, FEW>::new();
+    requests.handles(abi).for_each(|handle| _ = before.try_push(handle));
     let (cutoff, result) = (cutoff(), call.forward());
     if result as i32 != 0 {
         note_failure(abi, requests, &before, cutoff, result as i32);
         return result;
     }
     // SAFETY: the call has succeeded.
-    let mut completed = unsafe { which.completed(call, abi, &before) };
-    if let Some(first) = completed.next() {
-        session::record(|recorder| {
-            for (_, handle) in std::iter::once(first).chain(completed) {
-                recorder.request_completed(handle, cutoff, 0, false);
-            }
-        });
+    let positions = unsafe { which.completed(call, abi, &before) };
+    let completed: ArrayVec<usize, FEW> = positions.map(|(_, position)| before[position]).collect();
+    if !completed.is_empty() {
+        note_completed(Thread::current(), abi, &completed, cutoff);
     }
     result
+}
+
+#[inline(always)]
+pub fn note_completed(thread: &'static Thread, abi: &Abi, handles: &[usize], cutoff: u64) {
+    let in_lane = session::record_in_lane(
+        thread,
+        #[inline(always)]
+        |recorder| Some(recorder.complete_in_lane(handles, abi.request_null, cutoff)),
+    );
+    let (left, is_settled) = in_lane.unwrap_or((handles.len(), false));
+    if !is_settled {
+        note_completed_slowly(abi, handles, left, cutoff);
+    }
+}
+
+/// The lane has finished all but the first `left`. Others may share the handles of those.
+#[inline(never)]
+fn note_completed_slowly(abi: &Abi, handles: &[usize], left: usize, cutoff: u64) {
+    session::record(|recorder| {
+        for (position, &handle) in
+            handles.iter().enumerate().filter(|&(_, &it)| it != abi.request_null)
+        {
+            if position < left {
+                recorder.request_completed(handle, cutoff, 0, false);
+            } else {
+                recorder.earlier_requests_landed(handle, cutoff);
+            }
+        }
+    });
 }
 
 /// A call that tells which operations are over, but leaves their requests to a later call.
@@ -188,8 +221,9 @@ fn complete_with_statuses(
     }
     let has_status = call.arguments[statuses] != abi.status_ignore;
     // SAFETY: the call has succeeded.
-    for (position, handle) in unsafe { which.completed(call, abi, &before) } {
-        let status = call.arguments[statuses] + position * abi.status_bytes;
+    for (status, position) in unsafe { which.completed(call, abi, &before) } {
+        let (status, handle) =
+            (call.arguments[statuses] + status * abi.status_bytes, before[position]);
         if options::verifies() {
             // SAFETY: the call has filled that status, for that request.
             unsafe { verify::completed(abi, handle, cutoff, Some(status)) };
@@ -212,7 +246,7 @@ fn complete_with_statuses(
 
 /// After an error, the handles that changed tell which requests ended.
 #[cold]
-fn note_failure(abi: &Abi, requests: Requests, before: &[usize], cutoff: u64, error: i32) {
+pub fn note_failure(abi: &Abi, requests: Requests, before: &[usize], cutoff: u64, error: i32) {
     for (&handle, _) in before.iter().zip(requests.handles(abi)).filter(|&(&old, now)| old != now) {
         session::record(|recorder| recorder.request_completed(handle, cutoff, error, false));
         // SAFETY: there is no status.

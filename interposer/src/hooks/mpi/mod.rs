@@ -18,6 +18,7 @@ mod one_sided;
 mod open_mpi;
 mod point_to_point;
 mod queries;
+mod quick;
 mod shape;
 mod transfer;
 mod verify;
@@ -25,7 +26,7 @@ mod verify;
 use self::abi::Abi;
 pub use self::datatypes::KnownTypes;
 pub use self::verify::Verification;
-use crate::hook::{Binding, Call};
+use crate::hook::{Binding, Call, Hook};
 use crate::thread::Thread;
 use crate::{session, sys};
 
@@ -33,19 +34,24 @@ use crate::{session, sys};
 const NO_SUCH_CALL: usize = 16;
 
 /// Declares hooks as `"Name" ["suffix", ...] => hook`, where `_c` is the large-count form.
+/// `via entry` before the arrow sends the exports to that entry of [`quick`] first.
 macro_rules! mpi_hooks {
-    ($($name:literal [$($suffix:literal),*] => $run:expr,)*) => {
+    ($($name:literal $suffixes:tt $(via $quick:ident)? => $run:expr,)*) => {
+        $crate::hooks::mpi::mpi_hooks!(@all $($name $suffixes [$($quick)?] => $run,)*);
+    };
+    (@all $($name:literal [$($suffix:literal),*] $quick:tt => $run:expr,)*) => {
         pub static BINDINGS: &[&$crate::hook::Binding] = &[$($(
-            $crate::hooks::mpi::mpi_hooks!(@one "MPI_", $name, $suffix, $run),
-            $crate::hooks::mpi::mpi_hooks!(@one "PMPI_", $name, $suffix, $run),
+            $crate::hooks::mpi::mpi_hooks!(@one "MPI_", $name, $suffix, $run, $quick),
+            $crate::hooks::mpi::mpi_hooks!(@one "PMPI_", $name, $suffix, $run, $quick),
         )*)*];
     };
-    (@one $prefix:literal, $name:literal, $suffix:literal, $run:expr) => {
+    (@one $prefix:literal, $name:literal, $suffix:literal, $run:expr $(, [$($quick:ident)?])?) => {
         $crate::hook::exported!(
             concat!($prefix, $name, $suffix),
             concat!("MPI_", $name, $suffix),
             $crate::hooks::mpi::NO_SUCH_CALL,
             |call| $crate::hooks::mpi::outermost(call, $run)
+            $($(, $crate::hooks::mpi::quick::$quick)?)?
         )
     };
 }
@@ -79,13 +85,26 @@ pub fn forget_addresses() {
 /// A call from further down the stack than this is taken to be on another stack.
 const DEEPEST_CALL: usize = 1 << 20;
 
-fn outermost(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
-    struct Inside(&'static Thread);
-    impl Drop for Inside {
-        fn drop(&mut self) {
-            self.0.mpi_call.set(None);
-        }
+/// Marks a thread as inside an MPI call, also until an exception or a cancellation unwinds it.
+struct Inside(&'static Thread);
+
+impl Inside {
+    #[inline(always)]
+    fn enter(thread: &'static Thread, hook: &'static Hook, frame: usize) -> Self {
+        thread.mpi_call.set(Some(hook));
+        thread.mpi_frame.set(frame);
+        Self(thread)
     }
+}
+
+impl Drop for Inside {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.mpi_call.set(None);
+    }
+}
+
+fn outermost(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
     // The position on the stack tells a nested call from one after a `longjmp` out of MPI.
     let (thread, frame) = (Thread::current(), sys::address_of(call));
     let is_nested = thread.mpi_call.get().is_some()
@@ -93,9 +112,7 @@ fn outermost(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
     if is_nested || !session::begin() {
         return call.forward();
     }
-    thread.mpi_call.set(Some(call.hook()));
-    thread.mpi_frame.set(frame);
-    let _inside = Inside(thread);
+    let _inside = Inside::enter(thread, call.hook(), frame);
     match Abi::current() {
         Some(abi) => run(call, abi),
         None => call.forward(),

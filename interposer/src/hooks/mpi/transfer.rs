@@ -6,7 +6,7 @@ use super::abi::Abi;
 use super::arguments::Arguments;
 use super::queries;
 use crate::hook::Call;
-use crate::recorder::{Buffers, Caller, Outcome, Recorder, Shortcut, Ticket, Tickets};
+use crate::recorder::{Buffers, Caller, Outcome, Recorder, Ticket, Tickets};
 use crate::{session, sys};
 
 /// Lists the buffers of a call. It may stop early, where an argument is not valid.
@@ -19,7 +19,7 @@ pub fn caller(call: &Call) -> Caller {
     Caller { name: call.name(), return_address: call.return_address }
 }
 
-fn buffers(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Buffers {
+pub fn buffers(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Buffers {
     let mut arguments = Arguments::new(call, abi);
     describe(&mut arguments);
     for buffer in arguments.buffers.iter_mut().filter(|buffer| buffer.hold == Hold::Call) {
@@ -37,35 +37,6 @@ fn begin(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Option<Ticke
         .then(|| session::record(|recorder| recorder.begin_transfers(caller(call), &buffers)))?
 }
 
-/// As [`begin`], for a call whose first four arguments say all: address, count, datatype and peer.
-#[inline(always)]
-fn begin_single(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Option<Ticket> {
-    let shortcut = Shortcut {
-        hook: sys::address_of(call.hook()),
-        return_address: call.return_address,
-        address: call.arguments[0],
-        // The upper half of an `int` may be garbage, which at worst hides the shortcut.
-        count: call.word(1) as i64,
-        datatype: call.arguments[2],
-        peer: call.int(3),
-    };
-    session::record(|recorder| recorder.repeat_transfer(&shortcut))?
-        .or_else(|| begin_new(call, abi, hold, describe, &shortcut))
-}
-
-#[inline(never)]
-fn begin_new(
-    call: &Call,
-    abi: &Abi,
-    hold: Hold,
-    describe: Describe,
-    shortcut: &Shortcut,
-) -> Option<Ticket> {
-    let buffers = buffers(call, abi, hold, describe);
-    let buffer = buffers.first()?;
-    session::record(|recorder| recorder.begin_repeatable(caller(call), buffer, *shortcut))?
-}
-
 /// The use ends when the call returns.
 #[inline(never)]
 pub fn blocking(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
@@ -80,20 +51,12 @@ pub fn receiving(call: &mut Call, abi: &Abi, status: usize, describe: Describe) 
     finish_after(call, abi, Some(status), &tickets)
 }
 
-/// As [`blocking`] or [`receiving`], for a plain send or receive.
-#[inline(never)]
-pub fn blocking_single(
+pub fn finish_after(
     call: &mut Call,
     abi: &Abi,
     status: Option<usize>,
-    describe: Describe,
+    tickets: &[Ticket],
 ) -> usize {
-    let Some(ticket) = begin_single(call, abi, Hold::Call, describe) else { return call.forward() };
-    finish_after(call, abi, status, &[ticket])
-}
-
-#[inline(always)]
-fn finish_after(call: &mut Call, abi: &Abi, status: Option<usize>, tickets: &[Ticket]) -> usize {
     let mut own_status = Status::default();
     let status = status.filter(|_| tickets.iter().any(|ticket| ticket.wants_size));
     if let Some(status) = status.filter(|&status| call.arguments[status] == abi.status_ignore) {
@@ -113,20 +76,13 @@ fn finish_after(call: &mut Call, abi: &Abi, status: Option<usize>, tickets: &[Ti
 /// The use lasts until the request in argument `request` completes.
 #[inline(never)]
 pub fn nonblocking(call: &mut Call, abi: &Abi, request: usize, describe: Describe) -> usize {
-    hand_over_after(call, begin(call, abi, Hold::Request, describe), |recorder, tickets| {
-        // SAFETY: the call has succeeded, so it has written a request there.
-        recorder.request_started(unsafe { abi.handle_at(call.arguments[request], 0) }, tickets)
-    })
+    await_request(call, abi, request, begin(call, abi, Hold::Request, describe))
 }
 
-/// As [`nonblocking`], for a plain send or receive.
-#[inline(never)]
-pub fn nonblocking_single(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
-    let tickets =
-        begin_single(call, abi, Hold::Request, describe).map(|it| Tickets::from_iter([it]));
+pub fn await_request(call: &Call, abi: &Abi, request: usize, tickets: Option<Tickets>) -> usize {
     hand_over_after(call, tickets, |recorder, tickets| {
         // SAFETY: the call has succeeded, so it has written a request there.
-        recorder.request_started(unsafe { abi.handle_at(call.arguments[6], 0) }, tickets)
+        recorder.request_started(unsafe { abi.handle_at(call.arguments[request], 0) }, tickets)
     })
 }
 
@@ -169,7 +125,6 @@ pub fn outlasting(
     hand_over_after(call, begin(call, abi, Hold::Epoch, describe), hand_over)
 }
 
-#[inline(always)]
 fn hand_over_after(
     call: &Call,
     tickets: Option<Tickets>,
