@@ -1,0 +1,140 @@
+"""What the library adds to a job."""
+
+from __future__ import annotations
+
+import re
+import statistics
+from collections.abc import Iterator
+
+from harness import applications, extras
+from harness.paths import ROOT
+from harness.process import Command, run
+from rig import PROGRAMS, Rig, Row, eztrace, heaptrack, untraced
+
+MIB = 1 << 20
+ITERATIONS = 2_000_000
+
+
+def added(rig: Rig, case: str, iterations: int, *options: str) -> tuple[float, float]:
+    """The untraced time for each operation, and what pinwatch adds to it."""
+    tools = (untraced, rig.pinwatch(*options))
+    alone, traced = rig.best(*(rig.one_rank(tool, case, iterations) for tool in tools))
+    return alone.nanoseconds, traced.nanoseconds - alone.nanoseconds
+
+
+def described(alone: float, more: float) -> str:
+    return f"{more:+.1f} ns on {alone:.1f} ns"
+
+
+def calls(rig: Rig) -> Iterator[Row]:
+    extras.install("eztrace")
+    tools = (untraced, rig.pinwatch(), eztrace)
+    alone, ours, theirs = rig.best(*(rig.one_rank(tool, "plain", ITERATIONS) for tool in tools))
+    more, their_more = (it.nanoseconds - alone.nanoseconds for it in (ours, theirs))
+    figures = f"{described(alone.nanoseconds, more)}; EZTrace {their_more:+.0f} ns"
+    yield Row("Time added per MPI call, against EZTrace's", figures, more / their_more, 1 / 8)
+
+    crowded = added(rig, "crowded", ITERATIONS)
+    measure = "The same with 1,000 requests pending and 100,000 regions, against the plain loop's"
+    yield Row(measure, described(*crowded), crowded[1] / more, 2)
+
+    short = rig.sample(rig.one_rank(rig.pinwatch(), "plain", ITERATIONS // 100))
+    figures = (
+        f"{ours.trace_bytes >> 10} KiB ({short.trace_bytes >> 10} KiB for 1/100 of the calls); "
+        f"EZTrace {theirs.trace_bytes // MIB} MiB"
+    )
+    yield Row(
+        "Trace bytes, against EZTrace's", figures, ours.trace_bytes / theirs.trace_bytes, 1 / 50
+    )
+
+
+def other_calls(rig: Rig) -> Iterator[Row]:
+    alone, more = added(rig, "malloc", 10 * ITERATIONS)
+    measure = "Time added to a small `malloc` and `free`, with requests pending"
+    yield Row(measure, described(alone, more), more, max(3, alone / 4), " ns")
+
+    alone, more = added(rig, "watched", ITERATIONS // 20)
+    yield Row(
+        "Time added to a transfer with a page witness",
+        described(alone, more),
+        more / 1000,
+        2,
+        " µs",
+    )
+
+    yield Row("Per call, two threads at once", described(*added(rig, "threads", ITERATIONS // 4)))
+    yield Row(
+        "Per call, traffic that never repeats", described(*added(rig, "irregular", ITERATIONS // 4))
+    )
+    verified = added(rig, "plain", ITERATIONS // 20, "--verify")
+    yield Row("Per call with `--verify`, 8 bytes", described(*verified))
+    verified = added(rig, "watched", ITERATIONS // 100, "--verify")
+    yield Row("Per transfer with `--verify`, 16 KiB", described(*verified))
+
+
+def python(rig: Rig) -> Iterator[Row]:
+    script = Command([ROOT / "target/venv/bin/python", PROGRAMS / "calls.py"])
+    jobs = (rig.mpi.launch(tool(script), ranks=1) for tool in (untraced, rig.pinwatch()))
+    alone, ours = (it.nanoseconds for it in rig.best(*jobs))
+    yield Row("Per call from Python, through mpi4py", described(alone, ours - alone))
+
+
+def allocations(rig: Rig) -> Iterator[Row]:
+    extras.install("heaptrack")
+    pinned, heap = (rig.deep.with_arguments(kind, "200000") for kind in ("pinned", "heap"))
+    times = [
+        it.nanoseconds for it in rig.best(pinned, rig.pinwatch()(pinned), heap, heaptrack(heap))
+    ]
+    more, their_more = times[1] - times[0], times[3] - times[2]
+    measure = "A pinned allocation under 32 frames, against heaptrack's allocation"
+    yield Row(measure, f"{more:+.0f} ns; heaptrack {their_more:+.0f} ns", more / their_more, 1)
+
+
+def footprint(rig: Rig) -> Iterator[Row]:
+    tools = (untraced, rig.pinwatch())
+    growth = []
+    for case in ("plain", "irregular"):
+        alone, ours = rig.best(
+            *(rig.one_rank(tool, case, ITERATIONS // 2) for tool in tools), repeats=1
+        )
+        growth.append((ours.peak_bytes - alone.peak_bytes) / MIB)
+    figures = "{:.1f} MiB on the plain loop, {:.1f} MiB once the ring has wrapped".format(*growth)
+    yield Row("Resident memory added", figures, max(growth), 16, " MiB")
+
+    alone, ours = rig.best(*(rig.one_rank(tool, "start", 0) for tool in tools), repeats=10)
+    more = (ours.nanoseconds - alone.nanoseconds) / 1e6
+    figures = (
+        f"{more:+.1f} ms on {alone.nanoseconds / 1e6:.1f} ms of CPU time to the end of `MPI_Init`"
+    )
+    yield Row("Start-up added", figures, more, 20, " ms")
+
+
+def lammps(rig: Rig) -> Iterator[Row]:
+    job = rig.mpi.launch(applications.lammps(rig.work, cells=20, steps=400))
+
+    def seconds(command: Command) -> float:
+        with rig.scratch() as cwd:
+            loop = re.search(r"Loop time of (\S+)", run(command, cwd=cwd).expect(0).stdout)
+        assert loop
+        return float(loop[1])
+
+    pairs = [(seconds(job), seconds(rig.pinwatch()(job))) for _ in range(9)]
+    percents = sorted(100 * (ours / alone - 1) for alone, ours in pairs)
+    median = statistics.median(percents)
+    figures = (
+        f"{median:+.1f}% on {min(pairs)[0]:.2f} s "
+        f"(median of 9 pairs; quartiles {percents[2]:+.1f}% and {percents[6]:+.1f}%)"
+    )
+    yield Row("LAMMPS wall time added, 2 ranks", figures, median, 2, "%")
+
+
+def gpu(rig: Rig) -> Iterator[Row]:
+    program = Command([rig.builder.compile(Command(["nvcc", "-O2", PROGRAMS / "gpu.cu"]), "gpu")])
+    for case, name in (("copy", "`cudaMemcpyAsync`"), ("launch", "a kernel launch")):
+        job = program.with_arguments(case, "50000")
+        alone, ours = (it.nanoseconds for it in rig.best(job, rig.pinwatch()(job), repeats=7))
+        theirs = rig.sample(
+            program.with_arguments(case, "5000").under("compute-sanitizer")
+        ).nanoseconds
+        figures = f"{described(alone, ours - alone)}; compute-sanitizer {theirs - alone:+.0f} ns"
+        yield Row(f"Time added to {name}", figures, 100 * (ours / alone - 1), 5, "%")
