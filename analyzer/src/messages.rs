@@ -155,8 +155,9 @@ pub fn match_up<'a>(mail_by_rank: impl Iterator<Item = (u32, &'a Mail)>) -> Matc
         let are_sums_comparable =
             [sent.readable, received.count, received.readable] == [sent.count; 3];
         let differ = are_sums_comparable && sent.sum != received.sum;
-        // If some sends are not listed, a receive without a partner may belong to one of those.
-        let pairs = if is_whole[0] { mismatches(&messages) } else { Vec::new() };
+        // If some sends are not listed, a receive without a partner may belong to one of those,
+        // so it is believed only where the sums agree that something was damaged.
+        let pairs = if is_whole[0] || differ { mismatches(&messages) } else { Vec::new() };
         let unplaced = (differ && pairs.is_empty()).then_some(None);
         let found = pairs.into_iter().map(Some).chain(unplaced);
         matching.corruptions.extend(found.map(|message| Corruption { sender, receiver, message }));

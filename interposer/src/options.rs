@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use pinwatch_trace::SLOT_BYTES;
 
+use crate::warning;
+
 const DEFAULT_VERIFY_MIB: usize = 16;
 
 /// How many messages are kept one by one. Zero without `--verify`.
@@ -19,10 +21,23 @@ pub fn is_set(name: &str) -> bool {
 }
 
 pub fn read() {
-    let mebibytes =
-        std::env::var("PINWATCH_VERIFY_MIB").ok().and_then(|text| text.trim().parse().ok());
-    let messages = mebibytes.unwrap_or(DEFAULT_VERIFY_MIB).saturating_mul((1 << 20) / SLOT_BYTES);
-    VERIFIED_MESSAGES.store(if is_set("PINWATCH_VERIFY") { messages.max(1) } else { 0 }, Relaxed);
+    let mebibytes = if is_set("PINWATCH_VERIFY") { verify_mebibytes() } else { 0 };
+    VERIFIED_MESSAGES.store(mebibytes.saturating_mul((1 << 20) / SLOT_BYTES), Relaxed);
+}
+
+fn verify_mebibytes() -> usize {
+    let setting = std::env::var_os("PINWATCH_VERIFY_MIB").unwrap_or_default();
+    let text = setting.to_string_lossy();
+    match text.trim().parse() {
+        Ok(mebibytes @ 1..) => mebibytes,
+        _ if text.trim().is_empty() => DEFAULT_VERIFY_MIB,
+        _ => {
+            warning::bad_setting(&format!(
+                "PINWATCH_VERIFY_MIB is {text:?}, not a whole number above 0; using {DEFAULT_VERIFY_MIB}"
+            ));
+            DEFAULT_VERIFY_MIB
+        }
+    }
 }
 
 #[inline]

@@ -10,14 +10,18 @@ use super::super::arguments::Arguments;
 use super::super::decoding;
 use crate::arch::PRIVATE_ADDRESSES;
 use crate::hook::{Call, Import};
-use crate::sys::address_of_mut;
+use crate::sys::{address_of, address_of_mut};
 use crate::{checksum, session, sys};
 
-static CONTIGUOUS: Import = Import::new("PMPI_Type_contiguous");
+static DISPLACED: Import = Import::new("PMPI_Type_create_hindexed");
 static COMMIT: Import = Import::new("PMPI_Type_commit");
 static FREE_TYPE: Import = Import::new("PMPI_Type_free");
 static PACK: Import = Import::new("PMPI_Pack");
-pub static IMPORTS: &[&Import] = &[&CONTIGUOUS, &COMMIT, &FREE_TYPE, &PACK];
+pub static IMPORTS: &[&Import] = &[&DISPLACED, &COMMIT, &FREE_TYPE, &PACK];
+
+/// MPICH may move only ten of the sixteen bytes of a `long double`, so the two ends of a message
+/// can differ in the rest. Packing then leaves that many bytes of its room as they were.
+const UNTOUCHED: [u8; 6] = [0xd7; 6];
 
 #[derive(Clone, Copy)]
 pub struct Content {
@@ -30,10 +34,9 @@ pub struct Content {
 enum Order {
     /// As the bytes lie in memory.
     Plain,
-    /// As one element of `datatype` at `address` packs. The type is ours, since the program may
-    /// free its own before the receive completes.
+    /// As one element of `datatype` at the start of the span packs. The type is ours, since the
+    /// program may free its own before the receive completes, and MPICH packs no `MPI_BOTTOM`.
     Packed {
-        address: usize,
         datatype: usize,
     },
     Unreadable,
@@ -55,19 +58,21 @@ impl Content {
         } else if is_plain && buffer.is_exact {
             Order::Plain
         } else {
-            let mut own = 0usize;
+            let (mut own, length) = (0usize, count as i32);
+            let offset = (call.arguments[index] as u64).wrapping_sub(span.start);
             let is_packable = size <= i32::MAX as u64 && checksum::can_read(buffer.bytes());
-            // SAFETY: these take a count and a valid datatype, and pointers to a handle.
+            // SAFETY: these take one block of a valid datatype, and pointers to a handle.
             let is_made = is_packable
                 && unsafe {
-                    CONTIGUOUS.succeeds([count as usize, datatype, address_of_mut(&mut own)])
-                        && COMMIT.succeeds([address_of_mut(&mut own)])
+                    DISPLACED.succeeds([
+                        1,
+                        address_of(&length),
+                        address_of(&offset),
+                        datatype,
+                        address_of_mut(&mut own),
+                    ]) && COMMIT.succeeds([address_of_mut(&mut own)])
                 };
-            if is_made {
-                Order::Packed { address: call.arguments[index], datatype: own }
-            } else {
-                Order::Unreadable
-            }
+            if is_made { Order::Packed { datatype: own } } else { Order::Unreadable }
         };
         Some(Self { span, size, order })
     }
@@ -86,7 +91,7 @@ impl Content {
         };
         let sum = match self.order {
             Order::Plain => of_first(self.span.start),
-            Order::Packed { address, datatype } => self.packed(abi, address, datatype, of_first),
+            Order::Packed { datatype } => self.packed(abi, datatype, of_first),
             Order::Unreadable => None,
         };
         let checksum = sum.map_or(0, |sum| FxBuildHasher.hash_one((sum, tag)));
@@ -96,7 +101,6 @@ impl Content {
     fn packed(
         self,
         abi: &Abi,
-        address: usize,
         datatype: usize,
         read: impl FnOnce(u64) -> Option<u64>,
     ) -> Option<u64> {
@@ -108,8 +112,9 @@ impl Content {
         let room = sys::map(PRIVATE_ADDRESSES + (1 << 40), size, access, flags, -1).ok()?;
         // SAFETY: the buffer is the program's, and the room is ours until it is unmapped here.
         unsafe {
+            std::ptr::write_bytes(room as *mut u8, UNTOUCHED[0], size);
             let is_packed = PACK.succeeds([
-                address,
+                self.span.start as usize,
                 1,
                 datatype,
                 room,
@@ -117,14 +122,15 @@ impl Content {
                 address_of_mut(&mut position),
                 abi.comm_world,
             ]);
-            let sum = is_packed.then(|| read(room as u64)).flatten();
+            let padding = libc::memmem(room as _, size, UNTOUCHED.as_ptr().cast(), UNTOUCHED.len());
+            let sum = (is_packed && padding.is_null()).then(|| read(room as u64)).flatten();
             let _ = sys::call(libc::SYS_munmap, [room, size]);
             sum
         }
     }
 
     pub fn release(self) {
-        if let Order::Packed { mut datatype, .. } = self.order {
+        if let Order::Packed { mut datatype } = self.order {
             // SAFETY: takes a pointer to a datatype handle, and this one is ours.
             unsafe { FREE_TYPE.succeeds([address_of_mut(&mut datatype)]) };
         }

@@ -58,8 +58,9 @@ struct Incoming {
 
 #[derive(Default)]
 pub struct Verification {
-    /// By request. A handle has two only while another thread's completion is not yet recorded.
-    receiving: FxHashMap<usize, Vec<Incoming>>,
+    /// By request, each with when it got that handle. A handle has two only while another thread's
+    /// completion is not yet recorded.
+    receiving: FxHashMap<usize, Vec<(u64, Incoming)>>,
     persistent_sends: FxHashMap<usize, Outgoing>,
     persistent_receives: FxHashMap<usize, Incoming>,
     probed: FxHashMap<usize, Source>,
@@ -155,7 +156,8 @@ fn verified(
 
 fn await_arrival(request: usize, incoming: Incoming) {
     session::record(|recorder| {
-        recorder.verification.receiving.entry(request).or_default().push(incoming)
+        let since = recorder.log.next_seq();
+        recorder.verification.receiving.entry(request).or_default().push((since, incoming))
     });
 }
 
@@ -200,8 +202,9 @@ pub fn renamed(old: usize, new: usize) {
 pub unsafe fn completed(abi: &Abi, request: usize, cutoff: u64, status: Option<usize>) {
     let taken = session::record(|recorder| {
         let Verification { receiving, persistent_receives, .. } = &mut recorder.verification;
-        let waiting = receiving.get_mut(&request).filter(|waiting| waiting[0].posted <= cutoff)?;
-        let incoming = waiting.remove(0);
+        let waiting = receiving.get_mut(&request)?;
+        let (_, incoming) =
+            waiting.remove(waiting.iter().rposition(|&(since, _)| since <= cutoff)?);
         waiting.is_empty().then(|| receiving.remove(&request));
         Some((incoming, persistent_receives.contains_key(&request)))
     });

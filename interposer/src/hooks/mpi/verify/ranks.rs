@@ -25,10 +25,7 @@ pub enum Source {
 
 /// `None` for no process, and for one outside this world.
 pub fn in_world(abi: &Abi, communicator: usize, rank: i32) -> Option<i32> {
-    match Source::of(abi, communicator, Some(rank).filter(|&rank| rank >= 0)?)? {
-        Source::Known(rank) => Some(rank),
-        _ => Some(rank),
-    }
+    Source::of(abi, communicator, Some(rank).filter(|&rank| rank >= 0)?)?.in_world(abi, rank)
 }
 
 /// A program that uses only sessions has no world to ask about.
