@@ -36,8 +36,9 @@ array, or describe the section with a derived datatype.
 
 ## Blind spots
 
-A buffer on the stack whose function has returned is not noticed, nor is a block that goes back to
-the program's own pool. After MPI_Request_free, a transfer is taken to be over.
+A buffer on the stack whose function has returned is not noticed, and a small Fortran temporary may
+lie there. Nor is a block that goes back to the program's own pool. After MPI_Request_free, a
+transfer is taken to be over.
 ",
     check,
 );
@@ -48,9 +49,16 @@ fn check(context: &Context) -> Vec<Candidate> {
 }
 
 fn judge(context: &Context, clash: &Clash) -> Candidate {
-    let verb = if clash.how == Intrusion::Free { "freed" } else { "released" };
-    let (story, transfer) = (context.clash_story(clash, "release", verb), clash.in_flight.1);
+    let verb = if clash.how == Intrusion::Free { "gave back" } else { "released" };
+    let (mut story, transfer) = (context.clash_story(clash, "release", verb), clash.in_flight.1);
+    let is_exposure = transfer.hold == Hold::Exposure;
+    if is_exposure && let Some(step) = story.events.iter_mut().find(|step| step.role == "transfer")
+    {
+        *step = context.step("transfer", "handed MPI", clash.in_flight.0);
+    }
     let (began, free) = (story.api("transfer"), story.api("release"));
+    // C++'s delete, and a compiler's own clean-up, reach the trace as `free` too.
+    let by = if free == "free" { String::new() } else { format!(", by {free}") };
     let ending = match transfer.hold {
         Hold::Call => "that call has returned in the other thread",
         Hold::Request | Hold::Partitioned => "MPI_Wait or MPI_Test has completed the request",
@@ -71,17 +79,24 @@ fn judge(context: &Context, clash: &Clash) -> Candidate {
     {
         fixes.push("if this is the compiler's temporary copy of an array section, pass a contiguous array or a derived datatype".into());
     }
-    let is_exposure = transfer.hold == Hold::Exposure;
     let finding = Finding {
         level: if is_exposure { Level::Latent } else { Level::Confirmed },
-        message: format!("{free} {verb} a buffer that {began} still had in flight"),
-        evidence: format!("nothing had completed {began} by then"),
-        missing_link: is_exposure.then(|| "no later access to that memory was seen".into()),
+        message: match is_exposure {
+            true => format!("memory that {began} had handed to MPI was freed too early{by}"),
+            false => format!("the buffer of {began} was freed while still in flight{by}"),
+        },
+        evidence: match is_exposure {
+            true => "no MPI_Win_free, MPI_Win_detach or MPI_Buffer_detach had taken it back".into(),
+            false => format!("nothing had completed that {began} by then"),
+        },
+        missing_link: is_exposure
+            .then(|| "any later access to that memory by MPI or a peer".into()),
         cause: match transfer.access.writes() {
+            _ if is_exposure => "MPI may read or write such memory until it is taken back".into(),
             true => "the data may arrive later, and overwrite whatever has the memory then".into(),
             false => "the data may be read later, when the memory holds something else".into(),
         },
-        fault: "the program's: a buffer must outlive its transfer".into(),
+        fault: "the program's: a buffer must outlive its use by MPI or the GPU".into(),
         fixes,
         ..story
     };

@@ -27,7 +27,8 @@ LimitMEMLOCK=infinity for slurmd or sshd, or `--ulimit memlock=-1` for a contain
 
 ## Levels
 
-- confirmed: a registration failed, and would have taken the rank past its limit.
+- confirmed: a registration failed, and would have taken the rank past its limit. The job then
+  fails, hangs, or copies its messages, which is slower.
 - latent: the same, but the library made room, registered the buffer after all, and finished.
 
 ## Blind spots
@@ -53,12 +54,12 @@ fn check(context: &Context) -> Vec<Candidate> {
             count: record.tallies.started,
             message: format!("a network registration failed at the locked-memory limit of {}", bytes(denial.limit)),
             evidence: format!(
-                "with {} locked already, registering {} more failed: {}",
-                bytes(denial.pinned),
+                "the rank had {} locked when its request for {} failed: {}",
+                if denial.pinned == 0 { "nothing".into() } else { bytes(denial.pinned) },
                 bytes(record.span.len()),
                 std::io::Error::from_raw_os_error(denial.error)
             ),
-            missing_link: has_recovered.then(|| "the library made room and tried again, so this run was only slower".into()),
+            missing_link: has_recovered.then(|| "any harm: the library made room and tried again, so this run was only slower".into()),
             cause: "the rank inherited RLIMIT_MEMLOCK from the process that started it".into(),
             fault: "the system's set-up: RDMA needs a limit as large as the memory that a rank may use".into(),
             fixes: vec![

@@ -33,7 +33,8 @@ Use a buffer for each pending transfer, or complete the transfer before the buff
 ## Blind spots
 
 The store itself is not seen, only the two calls around it. A change that is undone before the
-completion is missed, and so is one in device or managed memory.
+completion is missed, and so is one in device or managed memory. A store into the buffer of a
+pending receive or MPI_Get cannot be told from the arrival of its data.
 ",
     check,
 );

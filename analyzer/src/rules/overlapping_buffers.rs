@@ -65,24 +65,34 @@ fn with_another(context: &Context, clash: &Clash, intruder: (&Record, Transfer))
         level: if is_harmless { Level::Latent } else { Level::Confirmed },
         message: match is_one_call {
             true => format!("{second} was given the same bytes to read and to write"),
-            false => format!("{second} used bytes that {first} still had in flight"),
+            false => {
+                format!("{second} was given bytes that an earlier {first} still had in flight")
+            }
         },
         evidence: format!(
-            "the two buffers share {} at {:#x}, and at least one is written",
+            "the two buffers share {} at {:#x}, and {}",
             words::bytes(shared.len()),
-            shared.start
+            shared.start,
+            match (clash.in_flight.1.access.writes(), intruder.1.access.writes()) {
+                (true, true) => "both are written",
+                (true, false) => "the first is written while the second is read",
+                (false, _) => "the second is written while the first is read",
+            }
         ),
         missing_link: is_harmless.then(|| {
-            "the messages were too short to reach the shared bytes, so this run was unharmed".into()
+            "a message long enough to reach the shared bytes, so this run was unharmed".into()
         }),
         cause: "MPI may read or write a buffer at any time until its transfer completes".into(),
         fault: "the program's: a buffer that is being written must not be in any other use".into(),
         fixes: vec![match (is_one_call, clash.in_flight.1.hold) {
             (true, _) => "use separate buffers, or MPI_IN_PLACE, or MPI_Sendrecv_replace".into(),
             (_, Hold::Epoch) => {
-                format!("use a separate buffer, or flush or synchronise after {first} first")
+                "use a separate buffer, or flush or synchronise between the two calls".into()
             }
-            _ => format!("use a separate buffer, or complete {first} first"),
+            (_, Hold::Call) => {
+                format!("use a separate buffer, or wait for the thread that is in {first}")
+            }
+            _ => format!("use a separate buffer, or complete the earlier {first} first"),
         }],
         ..story
     };
