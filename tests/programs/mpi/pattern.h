@@ -12,14 +12,14 @@ static inline uint64_t pattern_word(unsigned pattern, size_t index)
 
 static inline void fill_pattern(void *buffer, size_t size, unsigned pattern)
 {
-    uint64_t *words = buffer;
+    uint64_t *words = (uint64_t *)buffer;
     for (size_t i = 0; i < size / sizeof *words; i++)
         words[i] = pattern_word(pattern, i);
 }
 
 static inline long count_wrong_words(const void *buffer, size_t size, unsigned pattern)
 {
-    const uint64_t *words = buffer;
+    const uint64_t *words = (const uint64_t *)buffer;
     long wrong = 0;
     for (size_t i = 0; i < size / sizeof *words; i++)
         wrong += words[i] != pattern_word(pattern, i);

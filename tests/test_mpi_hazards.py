@@ -1,0 +1,157 @@
+"""Faulty MPI programs are found at their lines, and correct ones are silent."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import pytest
+
+from harness.hazards import HAZARDS, VERIFY, Fault, Program, lines_of, outcomes
+from harness.process import run
+
+WRONG, HARMLESS, LATENT = Fault(), Fault("ok"), Fault("ok", "latent")
+POSTED = Fault(marks={"send": "post"})
+
+
+@dataclass(frozen=True, eq=False)
+class Hazard:
+    rule: str
+    roles: tuple[str, ...]
+    program: Program
+    faults: dict[str, Fault]
+
+    @property
+    def settings(self):
+        return VERIFY if self.rule in ("modified-in-flight", "corrupt-message") else {}
+
+    def story(self, case):
+        marks = {role: f"{case} {role}" for role in self.roles} | dict(self.faults[case].marks)
+        return {role: self.program.line(mark) for role, mark in marks.items() if mark}
+
+
+def freed(source, **faults):
+    return Hazard("freed-in-flight", ("transfer", "release"), Program(HAZARDS / source), faults)
+
+
+FREED = freed(
+    "freed.c",
+    **dict.fromkeys(
+        ("every_size", "tiny_receive", "inside_block", "grown", "shrunk", "unmapped"), WRONG
+    ),
+    window_memory=LATENT,
+)
+TEMPORARY = freed("freed_temporary.f90", section=Fault(marks={"release": "section transfer"}))
+MODIFIED = Hazard(
+    "modified-in-flight",
+    ("transfer", "completion"),
+    Program(HAZARDS / "modified.c"),
+    {"refill": WRONG, **dict.fromkeys(("small", "persistent", "strided", "put"), HARMLESS)},
+)
+CORRUPTED = Hazard(
+    "corrupt-message",
+    ("send", "receive"),
+    Program(HAZARDS / "corrupted.c", HAZARDS / "saboteur.c"),
+    {
+        **dict.fromkeys(("wildcards", "short_message", "split", "inter", "to_self"), POSTED),
+        **dict.fromkeys(("permuted", "persistent", "probed", "replace", "threads"), POSTED),
+        **dict.fromkeys(("swapped", "restarted"), WRONG),
+    },
+)
+ALL = [
+    FREED,
+    freed("freed_objects.cpp", dying_vector=WRONG, growing_vector=WRONG, deleted=WRONG),
+    TEMPORARY,
+    Hazard(
+        "overlapping-buffers",
+        ("transfer", "use"),
+        Program(HAZARDS / "overlapping.c"),
+        {
+            **dict.fromkeys(("shift", "one_word", "corner", "one_sided"), WRONG),
+            "spare_room": LATENT,
+            "short_stride": Fault(marks={"use": None}),
+            "one_call": Fault("ok", marks={"transfer": "one_call use"}),
+        },
+    ),
+    Hazard(
+        "unfinished-request",
+        ("transfer",),
+        Program(HAZARDS / "unfinished.c"),
+        {"overwritten": WRONG, **dict.fromkeys(("miscount", "small_send", "collective"), HARMLESS)},
+    ),
+    MODIFIED,
+    CORRUPTED,
+]
+
+each_hazard = pytest.mark.parametrize("hazard", ALL, ids=lambda it: it.program.source.stem)
+with_and_without_verify = pytest.mark.parametrize("settings", [{}, VERIFY], ids=["plain", "verify"])
+
+
+@pytest.fixture(scope="module")
+def faulty(pinwatch, builder, mpi):
+    """Gives a hazard's job and report, from one run."""
+
+    @cache
+    def record(hazard):
+        job = hazard.program.job(builder, mpi, "faulty").with_env(hazard.settings)
+        recording = pinwatch.record(job)
+        return recording.job, recording.report()
+
+    return record
+
+
+def finding_of(report, hazard, case):
+    findings = [it for it in report.findings if it["rule"] == hazard.rule]
+    stories = [lines_of(finding, hazard.roles) for finding in findings]
+    assert stories.count(hazard.story(case)) == 1, f"{case} is not among {stories}"
+    return findings[stories.index(hazard.story(case))]
+
+
+@each_hazard
+def test_the_damage_is_the_same_with_and_without_pinwatch(builder, mpi, faulty, hazard):
+    expected = {case: fault.outcome for case, fault in hazard.faults.items()}
+    assert outcomes(run(hazard.program.job(builder, mpi, "faulty"))) == expected
+    assert outcomes(faulty(hazard)[0]) == expected
+
+
+@each_hazard
+def test_each_fault_is_one_finding_at_its_lines(faulty, hazard):
+    _, report = faulty(hazard)
+    for case, fault in hazard.faults.items():
+        assert finding_of(report, hazard, case)["level"] == fault.level, case
+    # The large refilled buffer really arrives wrong.
+    consequences = ["corrupt-message"] if hazard is MODIFIED else []
+    rules = [finding["rule"] for finding in report.findings]
+    assert sorted(rules) == sorted([hazard.rule] * len(hazard.faults) + consequences)
+    assert (report["incomplete"], report.status) == ([], 1)
+
+
+@each_hazard
+@with_and_without_verify
+def test_the_corrected_twins_are_silent(pinwatch, builder, mpi, hazard, settings):
+    recording = pinwatch.record(hazard.program.job(builder, mpi, "corrected").with_env(settings))
+    assert outcomes(recording.job) == dict.fromkeys(hazard.faults, "ok")
+    recording.report().assert_silent()
+
+
+@pytest.mark.parametrize("patterns", ["requests", "arguments", "memory"])
+@with_and_without_verify
+def test_correct_patterns_are_silent(pinwatch, builder, mpi, patterns, settings):
+    program = Program(HAZARDS / f"correct_{patterns}.c")
+    recording = pinwatch.record(program.job(builder, mpi, "corrected").with_env(settings))
+    assert set(outcomes(recording.job).values()) == {"ok"}
+    recording.report().assert_silent()
+    assert bool(recording.events("message")) == bool(settings)
+
+
+def test_a_freed_block_of_every_size_is_counted(faulty):
+    sizes_from_8_bytes_to_64_mib = 24
+    finding = finding_of(faulty(FREED)[1], FREED, "every_size")
+    assert (finding["count"], finding["ranks"]) == (sizes_from_8_bytes_to_64_mib, [0])
+
+
+def test_a_fortran_temporary_gets_its_own_advice(faulty):
+    finding = finding_of(faulty(TEMPORARY)[1], TEMPORARY, "section")
+    assert "array section" in " ".join(finding["fixes"])
+
+
+def test_only_the_damaged_messages_are_counted(faulty):
+    assert {finding["count"] for finding in faulty(CORRUPTED)[1].findings} == {1}
