@@ -13,9 +13,18 @@ from harness.source import marked
 pytestmark = pytest.mark.lab
 
 STACKS = (*CACHING_STACKS, "openib-pinned0", "ucx-norcache", "ofi-userfaultfd")
-# "hidden" keeps work requests from the tracer, as mlx5 does.
-MODES = ("root", "hidden", "unprivileged")
-QUICK_STACKS = {"root": STACKS, "hidden": ("openib", "mpich"), "unprivileged": ("ucx",)}
+# "hidden" keeps work requests from the tracer, as mlx5 does. "verified" adds --verify to that.
+MODES = ("root", "hidden", "verified", "unprivileged")
+QUICK_STACKS = {
+    "root": STACKS,
+    "hidden": ("openib",),
+    "verified": ("mpich",),
+    "unprivileged": ("ucx",),
+}
+SETTINGS = {
+    "hidden": {"PINWATCH_WORK_REQUESTS": "0"},
+    "verified": {"PINWATCH_WORK_REQUESTS": "0", "PINWATCH_VERIFY": "1"},
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,7 @@ class Row:
     @property
     def untraced(self):
         """The row whose untraced run serves this one."""
-        return replace(self, mode="root") if self.mode == "hidden" else self
+        return replace(self, mode="root") if self.mode in SETTINGS else self
 
     @property
     def has_kernel_monitor(self):
@@ -42,6 +51,10 @@ class Row:
     def expected_verdicts(self):
         corrupt = routes.both_ways(routes.UNHOOKED_ROUTES if self.stack in CACHING_STACKS else ())
         return {case: "CORRUPT" if case in corrupt else "ok" for case in self.cases}
+
+    @property
+    def corrupt_cases(self):
+        return {case for case, verdict in self.expected_verdicts.items() if verdict == "CORRUPT"}
 
 
 def for_rows(stacks=STACKS, modes=MODES):
@@ -65,8 +78,7 @@ def runs(request, lab, builder):
         command = lab.launch(row.stack, routes.program(builder, mpi_of(row.stack), *row.cases))
         unprivileged = row.mode == "unprivileged"
         jobs[row.untraced, False] = Job(command, traced=False, unprivileged=unprivileged)
-        if row.mode == "hidden":
-            command = command.with_env({"PINWATCH_WORK_REQUESTS": "0"})
+        command = command.with_env(SETTINGS.get(row.mode, {}))
         jobs[row, True] = Job(command, unprivileged=unprivileged)
     return lab.run(jobs)
 
@@ -82,6 +94,10 @@ def cells_of(recording):
 
 def verdicts_of(recording):
     return {case: cell.verdict for case, cell in cells_of(recording).items()}
+
+
+def of_rule(rule, findings):
+    return [finding for finding in findings if finding["rule"] == rule]
 
 
 def findings_for(recording, report, case):
@@ -103,14 +119,35 @@ def test_tracing_changes_no_result(runs, row, traced):
 @for_rows()
 def test_exactly_the_corrupt_cells_raise_an_alarm(row, traced):
     cells, report = cells_of(traced), traced.report()
-    alarmed = {case for case, cell in cells.items() if cell.findings_among(report.alarms)}
-    corrupt = {case for case, verdict in row.expected_verdicts.items() if verdict == "CORRUPT"}
-    assert alarmed == corrupt
-    for alarm in report.alarms:
-        assert (alarm["rule"], alarm["ranks"]) == ("stale-registration", [0])
+    stale = of_rule("stale-registration", report.alarms)
+    assert {case for case, cell in cells.items() if cell.findings_among(stale)} == row.corrupt_cases
+    for alarm in stale:
+        assert alarm["ranks"] == [0]
         for address in alarm.addresses:
             assert any(cell.holds(address) for cell in cells.values()), hex(address)
-    assert (report["incomplete"], report.status) == ([], 1 if corrupt else 0)
+    proofs = of_rule("corrupt-message", report.alarms) if row.mode == "verified" else []
+    assert len(report.alarms) == len(stale) + len(proofs)
+    assert (report["incomplete"], report.status) == ([], 1 if row.corrupt_cases else 0)
+
+
+@for_rows(modes=("verified",))
+def test_checksums_differ_in_exactly_the_corrupt_cells(row, traced):
+    cells, proofs = cells_of(traced), of_rule("corrupt-message", traced.report().findings)
+    proven = {case for case, cell in cells.items() if cell.findings_among(proofs)}
+    assert proven == row.corrupt_cases
+    assert sum(proof["count"] for proof in proofs) == len(row.corrupt_cases)
+    for proof in proofs:
+        assert proof.event("send").line == marked(routes.SOURCE, "send")
+        assert proof.event("receive").line == marked(routes.SOURCE, "recv")
+
+
+@for_rows(CACHING_STACKS, ("verified",))
+def test_checksums_confirm_what_hidden_work_requests_leave_likely(traced):
+    assert traced.events("work-request") == []
+    stale = of_rule("stale-registration", traced.report().alarms)
+    assert {(alarm["level"], alarm["missing_link"]) for alarm in stale} == {("confirmed", None)}
+    (send,) = cells_of(traced)["send:raw-madvise"].findings_among(stale)
+    assert "--verify" in send["evidence"]
 
 
 @for_rows(CACHING_STACKS, ("root", "unprivileged"))

@@ -3,6 +3,7 @@
 import pytest
 
 from harness.cuda import RAW_OVERLAY
+from harness.hazards import VERIFY
 from harness.lab import CACHING_STACKS, Job, mpi_of
 from harness.paths import MPI_PROGRAMS
 from harness.selection import selected_values
@@ -16,25 +17,31 @@ CASES = (
     "fresh-beside-old",
     "live-neighbour",
     "mremap-partly-registered",
+    "kept-heap-pages",
+    "trimmed-unused-part",
 )
+HIDDEN = {"PINWATCH_WORK_REQUESTS": "0"}
+MODES = {"visible": {}, "hidden": HIDDEN, "verified": {**HIDDEN, **VERIFY}}
 SETUPS = [
     pytest.param(
-        (stack, work_requests),
-        id=f"{stack}-{work_requests}",
-        marks=() if work_requests == "visible" or stack == "openib" else pytest.mark.full,
+        (stack, mode),
+        id=f"{stack}-{mode}",
+        marks=()
+        if mode == "visible" or (stack, mode) == ("openib", "hidden")
+        else pytest.mark.full,
     )
-    for work_requests in ("visible", "hidden")
+    for mode in MODES
     for stack in CACHING_STACKS
+    if mode != "verified" or stack in ("openib", "mpich")
 ]
 
 
 @pytest.fixture(scope="module")
 def runs(request, lab, standin):
-    def job(stack, work_requests):
+    def job(stack, mode):
         program = standin.program(MPI_PROGRAMS / "no_alarm.c", mpi=mpi_of(stack))
         command = lab.launch(stack, program.with_arguments(*CASES))
-        hide = {"PINWATCH_WORK_REQUESTS": "0"} if work_requests == "hidden" else {}
-        return Job(command.with_env({**RAW_OVERLAY, **hide}))
+        return Job(command.with_env({**RAW_OVERLAY, **MODES[mode]}))
 
     return lab.run({setup: job(*setup) for setup in selected_values(request, "setup")})
 

@@ -122,6 +122,25 @@ static void mremap_partly_registered(char *buffer)
     send_from(buffer + MIB, MIB);
 }
 
+/* The registration survives the free, and so do its pages. */
+static void kept_heap_pages(char *unused)
+{
+    const size_t size = MIB / 16;
+    (void)unused;
+    char *block = malloc(size), *volatile fence = malloc(size);
+    send_from(block, size);
+    free(block);
+    send_from(malloc(size), size);
+    free(fence);
+}
+
+static void trimmed_unused_part(char *buffer)
+{
+    send_from(map_at(buffer, 2 * MIB), 2 * MIB);
+    replace_pages(buffer + MIB, MIB, MIB);
+    send_from(buffer, MIB);
+}
+
 static const struct {
     const char *name;
     void (*play)(char *free_address);
@@ -132,6 +151,8 @@ static const struct {
     {"fresh-beside-old", fresh_beside_old},
     {"live-neighbour", live_neighbour},
     {"mremap-partly-registered", mremap_partly_registered},
+    {"kept-heap-pages", kept_heap_pages},
+    {"trimmed-unused-part", trimmed_unused_part},
 };
 
 static void play(const char *name, int number)
