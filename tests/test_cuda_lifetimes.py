@@ -45,7 +45,8 @@ def printed(recording, keyword):
 
 
 def driver_events(recording, *kinds):
-    return [event for event in recording.events(*kinds) if event["call"].startswith("cu")]
+    events = (event for event in recording.events(*kinds) if event.get("kind") != "device")
+    return [event for event in events if event["call"].startswith("cu")]
 
 
 def test_each_block_is_recorded_when_made(recording):

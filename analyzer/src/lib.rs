@@ -21,6 +21,7 @@ pub mod report;
 pub mod rules;
 pub mod runs;
 mod setup;
+mod sharing;
 mod summary;
 pub mod symbols;
 mod words;

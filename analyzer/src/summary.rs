@@ -9,6 +9,7 @@ use crate::messages::Mail;
 use crate::model::History;
 use crate::report::Process;
 use crate::rules::{Candidate, Context, RULES};
+use crate::sharing::Sharing;
 use crate::symbols::Symbols;
 use crate::{coverage, last_moments, setup};
 
@@ -19,6 +20,7 @@ pub struct Summary {
     pub gaps: Vec<String>,
     pub candidates: Vec<Candidate>,
     pub mail: Mail,
+    pub sharing: Sharing,
     pub has_work_requests: bool,
     /// Whether the network registered any buffer that was being transferred.
     pub has_registered_buffers: bool,
@@ -59,6 +61,7 @@ impl Summary {
             member,
             process,
             mail,
+            sharing: Sharing::of(&context),
             gaps: coverage::gaps(trace, &history, cache),
             candidates: RULES.iter().flat_map(|rule| rule.apply(&context)).collect(),
             has_work_requests: trace

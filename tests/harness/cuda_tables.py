@@ -50,6 +50,7 @@ MEMORY_KIND_CHANGED = Program(
         faulty(
             "to-device-unheard",
             CRASH_IN_SEND,
+            "likely",
             allocation="allocate-host",
             first_use="first-as-host",
             release="free-host",
@@ -59,6 +60,7 @@ MEMORY_KIND_CHANGED = Program(
         faulty(
             "to-host-unheard",
             CRASH_IN_SEND,
+            "likely",
             allocation="allocate-device",
             first_use="first-as-device",
             release="free-device",
@@ -148,7 +150,7 @@ OUT_OF_BOUNDS = Program(
 
 
 def _sent_early(name: str, queued: str = "download", level: str = "confirmed") -> Case:
-    return faulty(name, WRONG, level, queued=queued, use="send")
+    return faulty(name, WRONG, level, transfer=queued, use="send")
 
 
 UNSYNCHRONIZED_GPU_WORK = Program(
@@ -160,7 +162,7 @@ UNSYNCHRONIZED_GPU_WORK = Program(
         _sent_early("pinned-memset", "memset"),
         _sent_early("device-memset", "device-memset"),
         _sent_early("packing-kernel", "pack", "latent"),
-        faulty("upload", WRONG, queued="upload", use="receive"),
+        faulty("upload", WRONG, transfer="upload", use="receive"),
         _sent_early("other-stream-waited"),
         _sent_early("blocking-copy-elsewhere"),
         _sent_early("event-recorded-early"),
@@ -198,8 +200,8 @@ MODIFIED_IN_FLIGHT = Program(
     "modified_in_flight",
     "modified-in-flight",
     [
-        faulty("refilled", WRONG, queued="upload", completion="wait"),
-        faulty("pool-reuses-early", WRONG, queued="upload", completion="wait"),
+        faulty("refilled", WRONG, transfer="upload", completion="wait"),
+        faulty("pool-reuses-early", WRONG, transfer="upload", completion="wait"),
         *correct("refilled-after-wait", "pool-tracks-use", "pageable-refilled"),
         *correct("overwritten-in-stream"),
     ],
@@ -209,7 +211,7 @@ MODIFIED_IN_FLIGHT = Program(
 
 def _freed(name: str, kind: str, request: str, outcome: str = WRONG) -> Case:
     return faulty(
-        name, outcome, allocation=f"allocate-{kind}", request=request, release=f"free-{kind}"
+        name, outcome, allocation=f"allocate-{kind}", transfer=request, release=f"free-{kind}"
     )
 
 

@@ -9,6 +9,7 @@ BLOCK_BYTES = 4 * ELEMENTS
 
 def assert_pinned_lifetime_on_each_rank(trace: Trace) -> None:
     events = trace.events("allocation", "registration", "free", "deregistration")
+    events = [event for event in events if event.get("kind") != "device"]
     for rank in (0, 1):
         calls = [event for event in events if event["rank"] == rank and event["call"][:2] == "cu"]
         made = {

@@ -75,6 +75,8 @@ stored_enums! {
         Library = 4,
         /// Memory that moves between host and GPU when it is touched.
         Managed = 5,
+        /// A GPU's own memory.
+        Device = 6,
     }
 
     /// Who pinned the pages.
@@ -141,6 +143,9 @@ stored_enums! {
         Partitioned = 4,
         /// Until the program waits for a GPU's queue.
         Queue = 5,
+        /// The same for the first bytes behind a kernel's argument. The transfer's `received` tally
+        /// is set if another transfer met them, and the kernel was seen to write them.
+        Kernel = 6,
     }
 
     /// What happened to a buffer in flight.
@@ -153,6 +158,25 @@ stored_enums! {
         Release = 3,
         /// Its checksum changed.
         Write = 4,
+    }
+
+    /// How a buffer lies to the block of a GPU driver that it begins in.
+    Straying {
+        PastEnd = 0,
+        /// The block was freed, and the CPU cannot read the address.
+        Released = 1,
+        /// The block was freed, and the driver keeps its pages for a neighbour.
+        Kept = 2,
+        /// The block replaced a transferred one on the other side: host for device, or the reverse.
+        OtherKind = 3,
+    }
+
+    /// What takes pinned or driver memory on the host for as long as it lives.
+    Resource {
+        Block = 0,
+        Registration = 1,
+        Event = 2,
+        Queue = 3,
     }
 
     /// How samples of the old pages compare with the same addresses now.
@@ -298,6 +322,68 @@ events! {
         child: u32,
         registration: u64,
         transfer: u64,
+    }
+
+    /// A call is about to use a buffer that strays from its block. Its `received` tally is set once
+    /// a GPU call has returned, to the error plus one; for `OtherKind`, once the driver is asked
+    /// what the address is.
+    Stray = 16 {
+        how: Straying,
+        access: Access,
+        /// Zero for a GPU call, which this record alone tells of.
+        transfer: u64,
+        /// The allocation and the free of the block; for `OtherKind`, of the one replaced.
+        block: u64,
+        free: u64,
+        /// For `OtherKind`: the first transfer of the block replaced.
+        earlier: u64,
+    }
+
+    /// A call that was to release a GPU driver's block or registration did not. Its `weight`
+    /// becomes zero when another call does.
+    Rejection = 17 {
+        /// Zero if the call was the heap's.
+        error: i32,
+        /// The allocation or registration.
+        held: u64,
+    }
+
+    /// All that one stack has made. The tallies `started` and `finished` count what was made and
+    /// ended, and `received` the bytes alive. `weight` counts the times that more were alive than
+    /// ever, with a wait for the GPU since the time before, and `last` is the latest of those.
+    Holdings = 18 {
+        resource: Resource,
+    }
+
+    /// All waits for a GPU. The tally `started` counts them, and `last` is the latest.
+    Waits = 19 {}
+
+    /// A block was offered to other processes. Its `last` tally is the block's free.
+    Export = 20 {
+        /// A digest of the handle, which is the same in every process.
+        token: u64,
+        block: u64,
+    }
+
+    /// Another process's block was mapped. Its `last` tally says when the program closed the
+    /// mapping, in microseconds since the trace began.
+    Import = 21 {
+        token: u64,
+        error: i32,
+        /// As in [`Registration::mpi_call`].
+        mpi_call: u16,
+    }
+
+    /// GPU work used an import. Repeats are folded, and `last` is a time as in [`Import`].
+    ImportUse = 22 {
+        import: u64,
+        access: Access,
+    }
+}
+
+impl MemoryKind {
+    pub fn is_gpu_drivers(self) -> bool {
+        matches!(self, Self::Pinned | Self::Managed | Self::Device)
     }
 }
 

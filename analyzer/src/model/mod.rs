@@ -5,6 +5,7 @@
 //! ended generation through a holder is what the rules judge.
 
 mod clash;
+mod gpu;
 mod holder;
 mod live;
 mod replay;
@@ -14,6 +15,7 @@ use pinwatch_trace::{Event, Record, Trace, Transfer};
 use rustc_hash::FxHashSet;
 
 pub use self::clash::Clash;
+pub use self::gpu::{StrayUse, memory_name};
 pub use self::holder::Holder;
 pub use self::usage::Use;
 
@@ -34,6 +36,8 @@ pub struct History<'t> {
     pub first_registration: Option<&'t Record>,
     /// The local keys that were seen in work requests.
     pub posted_keys: FxHashSet<u32>,
+    /// What the recorder noted of a GPU driver's memory: strays, rejections, holdings and sharing.
+    pub gpu_notes: Vec<&'t Record>,
     /// So many things overlapped that the replay was given up.
     pub is_cut_short: bool,
     records: &'t [Record],

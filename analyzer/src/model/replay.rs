@@ -3,6 +3,7 @@
 use pinwatch_trace::{ALWAYS_COPIED_BYTES, Channel, Event, Pinner, Record, Span, Trace, Transfer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::gpu::is_library_work;
 use super::holder::end_of;
 use super::live::{Id, Live};
 use super::{Clash, History, Holder, Use};
@@ -104,7 +105,12 @@ impl<'t> Replay<'t> {
                 self.history.uses.extend(usage);
             }
             Event::Interference(it) => {
-                if let Some(in_flight) = self.history.transfer(it.transfer) {
+                let is_librarys =
+                    |seq| self.history.transfer(seq).is_some_and(|it| is_library_work(trace, it));
+                if let Some(in_flight) = self.history.transfer(it.transfer)
+                    && !is_librarys(it.transfer)
+                    && !is_librarys(it.other)
+                {
                     let (intruder, allocation) =
                         (self.history.transfer(it.other), self.block_of(in_flight.0.span));
                     self.history.clashes.push(Clash {
@@ -116,6 +122,13 @@ impl<'t> Replay<'t> {
                     });
                 }
             }
+            Event::Stray(_)
+            | Event::Rejection(_)
+            | Event::Holdings(_)
+            | Event::Waits(_)
+            | Event::Export(_)
+            | Event::Import(_)
+            | Event::ImportUse(_) => self.history.gpu_notes.push(record),
             // A registration's own record says when it ended, and the others need no context.
             Event::Deregistration(_)
             | Event::Message(_)
@@ -197,6 +210,9 @@ impl<'t> Replay<'t> {
         let is_earlier =
             |buffer: &&Holder| pinner == Pinner::Network && buffer.release_of(span).is_some();
         let earlier_buffers: Vec<_> = self.buffers.at(span).filter(is_earlier).cloned().collect();
+        // Copies cost memory, so each of their words counts as a visit.
+        let words = |holder: &Holder| (size_of::<Holder>() / 8 + holder.releases.len()) as u64;
+        self.holders.visits += stale.iter().chain(&earlier_buffers).map(words).sum::<u64>();
         (!stale.is_empty() || !earlier_buffers.is_empty()).then(|| Use {
             record,
             allocation: self.block_of(span),

@@ -96,6 +96,37 @@ pub fn of(catalog: &Catalog, record: &Record) -> (&'static str, Map<String, Valu
         Event::Fork(it) => {
             ("fork", json!({"child": ({ it.child }), "transfer": ({ it.transfer })}))
         }
+        Event::Stray(it) => (
+            "stray",
+            json!({
+                "how": name(it.how), "access": name(it.access), "block": ({ it.block }),
+                "transfer": (it.transfer != 0).then_some(it.transfer),
+            }),
+        ),
+        Event::Rejection(it) => (
+            "rejection",
+            json!({"error": ({ it.error }), "held": ({ it.held }), "released": tallies.weight == 0}),
+        ),
+        Event::Holdings(it) => (
+            "holdings",
+            json!({
+                "resource": name(it.resource), "made": tallies.started, "ended": tallies.finished,
+                "bytes": tallies.received,
+            }),
+        ),
+        Event::Waits(_) => ("waits", json!({"count": tallies.started})),
+        Event::Export(it) => ("export", json!({"token": format!("{:016x}", { it.token })})),
+        Event::Import(it) => (
+            "import",
+            json!({
+                "token": format!("{:016x}", { it.token }), "error": ({ it.error }),
+                "closed": ended.is_some(),
+            }),
+        ),
+        Event::ImportUse(it) => (
+            "import-use",
+            json!({"import": ({ it.import }), "access": name(it.access), "started": tallies.started}),
+        ),
         Event::Refusal(it) => ("refusal", json!({"error": ({ it.error })})),
     };
     (kind, if let Value::Object(fields) = fields { fields } else { Map::new() })

@@ -64,7 +64,7 @@ fn judge(context: &Context, clash: &Clash) -> Candidate {
         Hold::Request | Hold::Partitioned => "MPI_Wait or MPI_Test has completed the request",
         Hold::Epoch => "a flush, a synchronisation or the matching call has completed it",
         Hold::Exposure => "the window is freed, or the memory detached",
-        Hold::Queue => "its stream has been waited for",
+        Hold::Queue | Hold::Kernel => "its stream has been waited for",
     };
     let mut fixes = vec![format!("keep the buffer until {ending}")];
     let lines: Vec<_> = story

@@ -4,12 +4,20 @@ mod corrupt_message;
 mod fork_with_registrations;
 mod freed_in_flight;
 mod memlock_limit;
+mod memory_kind_changed;
 mod modified_in_flight;
+mod out_of_bounds;
 mod overlapping_buffers;
+mod pinned_growth;
+mod retained_by_peer;
 mod stale_cuda_registration;
+mod stale_ipc_handle;
 mod stale_registration;
 mod story;
 mod unfinished_request;
+mod unsynchronized_gpu_work;
+mod use_after_release;
+mod wrong_release;
 
 use pinwatch_trace::Trace;
 use serde::{Deserialize, Serialize};
@@ -26,9 +34,17 @@ use crate::symbols::Symbols;
 pub static RULES: &[&Rule] = &[
     &stale_registration::RULE,
     &stale_cuda_registration::RULE,
+    &stale_ipc_handle::RULE,
+    &memory_kind_changed::RULE,
     &freed_in_flight::RULE,
+    &use_after_release::RULE,
+    &out_of_bounds::RULE,
     &overlapping_buffers::RULE,
+    &unsynchronized_gpu_work::RULE,
+    &wrong_release::RULE,
     &unfinished_request::RULE,
+    &pinned_growth::RULE,
+    &retained_by_peer::RULE,
     &memlock_limit::RULE,
     &fork_with_registrations::RULE,
     &modified_in_flight::RULE,

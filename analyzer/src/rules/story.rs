@@ -1,10 +1,10 @@
 //! Turns records into the steps of a finding.
 
-use pinwatch_trace::{Event, Record, Site, Span, Transfer};
+use pinwatch_trace::{Access, Event, Record, Site, Span, Transfer};
 
 use super::Context;
 use crate::finding::{Address, Finding, Step};
-use crate::model::{Clash, Holder, Use};
+use crate::model::{Clash, Holder, StrayUse, Use};
 use crate::words;
 
 impl Context<'_> {
@@ -91,6 +91,21 @@ impl Context<'_> {
         }
     }
 
+    /// Allocated, freed if it was, and used.
+    pub(super) fn stray_story(&self, stray: &StrayUse) -> Finding {
+        let steps = [
+            Some(self.step("allocation", "allocated", stray.block)),
+            stray.free.map(|free| self.step("release", "freed", free)),
+            Some(self.step("use", intent(stray.access), stray.record)),
+        ];
+        Finding {
+            count: stray.transfer.map_or(1, |transfer| transfer.tallies.started),
+            addresses: vec![Address(stray.record.span.start)],
+            events: steps.into_iter().flatten().collect(),
+            ..Finding::default()
+        }
+    }
+
     /// Allocated, held, released, allocated again and used, as far as each is known.
     pub(super) fn stale_story(
         &self,
@@ -119,10 +134,13 @@ impl Context<'_> {
     }
 }
 
+pub(super) fn intent(access: Access) -> &'static str {
+    if access.writes() { "was to write" } else { "was to read" }
+}
+
 fn verb_of(usage: &Use) -> &'static str {
     match usage.record.event {
-        Event::Transfer(transfer) if transfer.access.writes() => "was to write",
-        Event::Transfer(_) => "was to read",
+        Event::Transfer(transfer) => intent(transfer.access),
         Event::Refusal(_) => "was refused for",
         _ => "gave the adapter",
     }

@@ -61,7 +61,7 @@ fn check(context: &Context) -> Vec<Candidate> {
             Hold::Epoch => {
                 "complete its request, or close the epoch or the file operation that it belongs to"
             }
-            Hold::Call | Hold::Exposure | Hold::Queue => return None,
+            Hold::Call | Hold::Exposure | Hold::Queue | Hold::Kernel => return None,
         };
         let step = context.step("transfer", "began a transfer of", record);
         let finding = Finding {

@@ -9,7 +9,9 @@ use pinwatch_trace::{MemoryKind, Route, Span};
 
 use crate::arch::PAGE;
 use crate::hook::{Import, invoke};
-use crate::recorder::{NewBlock, cutoff, may_hold_buffer_in_flight, smallest_tracked_block};
+use crate::recorder::{
+    NewBlock, cutoff, may_be_gpu_block, may_hold_buffer_in_flight, smallest_tracked_block,
+};
 use crate::thread::{Scoped, Thread};
 use crate::{elf, session};
 
@@ -109,7 +111,11 @@ unsafe extern "C" fn free(block: Pointer) {
     let real = GLIBC_FREE.load(Relaxed);
     // SAFETY: the program promises null or a live block, and with glibc's `free` it is glibc's.
     unsafe {
-        if real != 0 && !block.is_null() && !Chunk::of_glibc(block).may_matter() {
+        if real != 0
+            && !block.is_null()
+            && !may_be_gpu_block(block as u64)
+            && !Chunk::of_glibc(block).may_matter()
+        {
             transmute::<usize, extern "C" fn(Pointer)>(real)(block)
         } else {
             free_slowly(block)
@@ -122,6 +128,7 @@ unsafe extern "C" fn free(block: Pointer) {
 #[inline(never)]
 unsafe extern "C" fn free_slowly(block: Pointer) {
     let real = next!(free(Pointer) -> ());
+    check_for_gpu_block("free", block);
     if SIZER.load(Relaxed) == GLIBC && GLIBC_FREE.load(Relaxed) == 0 {
         GLIBC_FREE.store(real as usize, Relaxed);
     }
@@ -144,6 +151,7 @@ fn free_tracked(chunk: Chunk, real: impl FnOnce()) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
     let real = || next!(realloc(Pointer, usize) -> Pointer)(block, size);
+    check_for_gpu_block("realloc", block);
     // SAFETY: the program promises a live block.
     let Some(old) = (unsafe { Chunk::if_tracked(block) }) else {
         return allocate("realloc", size, real);
@@ -181,6 +189,14 @@ pub fn watching_break<R>(name: &'static str, cutoff: u64, real: impl FnOnce() ->
     result
 }
 
+/// Comes before any look at the block's header. Another allocator may really own such a block.
+#[inline]
+fn check_for_gpu_block(name: &'static str, block: Pointer) {
+    if may_be_gpu_block(block as u64) && sizer() == GLIBC {
+        session::record(|recorder| recorder.check_heap_release(name, block as u64));
+    }
+}
+
 /// A live heap block.
 #[derive(Clone, Copy)]
 struct Chunk {
@@ -195,6 +211,10 @@ const UNDECIDED: usize = 0;
 const GLIBC: usize = 1;
 /// The next `free` belongs to another tool, and who serves that is not known.
 const OPAQUE: usize = 2;
+
+fn sizer() -> usize {
+    Some(SIZER.load(Relaxed)).filter(|&sizer| sizer != UNDECIDED).unwrap_or_else(choose_sizer)
+}
 
 #[cold]
 fn choose_sizer() -> usize {
@@ -257,10 +277,7 @@ impl Chunk {
     #[inline(never)]
     unsafe fn of_other_allocator(block: Pointer) -> Self {
         let start = block as u64;
-        let span = match Some(SIZER.load(Relaxed))
-            .filter(|&sizer| sizer != UNDECIDED)
-            .unwrap_or_else(choose_sizer)
-        {
+        let span = match sizer() {
             // SAFETY: passed on to the caller.
             GLIBC => return unsafe { Self::of(block) },
             OPAQUE => session::record(|recorder| recorder.heap_block_at(start))

@@ -1,12 +1,12 @@
-//! Allocated blocks: pinned memory, mappings and large heap blocks.
+//! Allocated blocks: a GPU driver's, mappings and large heap blocks.
 //!
-//! Only pinned blocks are written at once. The others wait until a transfer or a registration
+//! Only a driver's blocks are written at once. The others wait until a transfer or a registration
 //! touches them, which most never see.
 
 use pinwatch_trace::{Allocation, Event, Free, Intrusion, MemoryKind, Site, Slot, Span};
 
 use super::Recorder;
-use super::log::Log;
+use super::log::{Log, Written};
 use super::releases::Cause;
 use super::table::{Id, Table};
 use crate::sys;
@@ -60,8 +60,7 @@ impl Recorder {
             if is_mapping(kind) { span.contains(old) } else { old_kind == kind }
         };
         self.end_blocks(span, u64::MAX, replaced);
-        let at_once =
-            matches!(kind, MemoryKind::Pinned | MemoryKind::Library | MemoryKind::Managed);
+        let at_once = kind.is_gpu_drivers() || kind == MemoryKind::Library;
         if span.is_empty() || !at_once && self.blocks.len() >= MAX_BLOCKS {
             return;
         }
@@ -114,12 +113,6 @@ impl Recorder {
         self.blocks.overlapping(span).any(|(.., block)| block.kind == MemoryKind::Managed)
     }
 
-    pub fn pinned_blocks_in(&self, span: Span) -> Vec<Span> {
-        let pinned =
-            self.blocks.overlapping(span).filter(|(.., block)| block.kind == MemoryKind::Pinned);
-        pinned.map(|(_, span, _)| span).collect()
-    }
-
     pub(super) fn blocks_of_context(&self, context: u64) -> Vec<(Span, MemoryKind)> {
         let owned = self.blocks.iter().filter(|(_, block)| block.context == context);
         owned.map(|(id, block)| (self.blocks.span(id), block.kind)).collect()
@@ -131,8 +124,19 @@ impl Recorder {
         kind: MemoryKind,
         span: Span,
         cutoff: u64,
-        mut site: impl FnMut(&mut Log) -> Site,
+        site: impl FnMut(&mut Log) -> Site,
     ) {
+        self.write_free(kind, span, cutoff, site);
+    }
+
+    pub(super) fn write_free(
+        &mut self,
+        kind: MemoryKind,
+        span: Span,
+        cutoff: u64,
+        mut site: impl FnMut(&mut Log) -> Site,
+    ) -> Option<Written> {
+        let mut written = None;
         if !self.take_from_flight(Intrusion::Free, span, cutoff, &mut site) {
             self.starts.note_false_alarm();
             self.sweep_starts_if_due();
@@ -148,6 +152,7 @@ impl Recorder {
             let site = site(&mut self.log);
             if worth_a_record || !dangling.is_empty() {
                 let record = self.log.write(site, span, Event::Free(Free { kind, cutoff }));
+                written = Some(record);
                 dangling
                     .into_iter()
                     .for_each(|id| self.holders.table[id].note_freed(&mut self.log, site, record));
@@ -155,6 +160,7 @@ impl Recorder {
             self.suspect_cause(span, cutoff, Cause::of_free(kind, site));
         }
         self.end_blocks(span, cutoff, is_this);
+        written
     }
 
     /// The addresses of `span` hold nothing of what they held.

@@ -115,6 +115,13 @@ impl Folds {
         }
     }
 
+    /// For when the addresses of `span` come to mean other memory.
+    pub fn forget_over(&mut self, log: &mut Log, span: Span) {
+        let gone: Vec<_> = self.known.extract_if(|key, _| key.span.overlaps(span)).collect();
+        gone.into_iter().for_each(|(_, id)| self.release(log, id));
+        self.forget_shortcuts();
+    }
+
     pub fn start_afresh(&mut self, log: &mut Log) {
         let mut known = std::mem::take(&mut self.known);
         known.drain().for_each(|(_, id)| self.release(log, id));

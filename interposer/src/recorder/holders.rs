@@ -93,6 +93,7 @@ impl Recorder {
         self.watch_registration(pinner, pinned, site, record);
         if pinner == Pinner::GpuDriver {
             SMALLEST_TRACKED_BLOCK.fetch_min(span.len(), Relaxed);
+            self.gpu_registered(site, span, record);
         }
     }
 
@@ -112,6 +113,9 @@ impl Recorder {
         let site = site(&mut self.log);
         self.log.write(site, span, Event::Deregistration(Deregistration { registration: id }));
         self.log.mark_ended(holder.slot);
+        if pinner == Pinner::GpuDriver {
+            self.gpu_unregistered(span.start);
+        }
         self.holders.stale_keys.remove(holder.registration.local_key, id);
         holder.decay.evidence.let_go(&mut self.log);
         self.unwatch_registration(id, span);

@@ -11,6 +11,7 @@ mod episodes;
 mod flight;
 mod folds;
 mod forks;
+mod gpu;
 mod holders;
 mod identity;
 mod interference;
@@ -30,6 +31,10 @@ use pinwatch_trace::{Route, facts};
 
 pub use self::blocks::NewBlock;
 pub use self::buffer::{Buffer, Buffers, Caller, Outcome};
+pub use self::gpu::{
+    Extent, GpuBlock, LEGACY_STREAM, Parameters, Shape, Side, Stream, Work, is_kind_in_doubt,
+    may_be_gpu_block,
+};
 pub use self::holders::{NewHolder, smallest_tracked_block};
 pub use self::identity::host_name;
 pub use self::lane::{Pass, Shortcut};
@@ -47,6 +52,7 @@ pub struct Recorder {
     pub datatypes: KnownTypes,
     pub verification: Verification,
     blocks: blocks::Blocks,
+    gpu: gpu::Gpu,
     holders: holders::Holders,
     watches: watches::Watches,
     sampling: sampling::Sampling,
@@ -74,6 +80,7 @@ impl Recorder {
             log,
             datatypes: Default::default(),
             blocks: Default::default(),
+            gpu: Default::default(),
             holders: Default::default(),
             watches: Default::default(),
             sampling: sampling::Sampling::new(),

@@ -21,7 +21,7 @@ pub struct Cause {
 
 impl Cause {
     pub fn of_free(kind: MemoryKind, site: Site) -> Self {
-        let by_driver = matches!(kind, MemoryKind::Pinned | MemoryKind::Managed);
+        let by_driver = kind.is_gpu_drivers();
         Self { site, route: if by_driver { Route::Unseen } else { Route::Heap }, by_driver }
     }
 
@@ -152,7 +152,10 @@ impl Recorder {
     }
 
     pub fn freed_by_driver(&mut self, site: Site, kind: MemoryKind, span: Span, cutoff: u64) {
-        self.freed(kind, span, cutoff, |_| site);
+        self.abandon_work_over(span);
+        if let Some(free) = self.write_free(kind, span, cutoff, |_| site) {
+            self.bury_gpu_block(span.start, cutoff, free);
+        }
         let pages = span.outer_pages(PAGE);
         if kind == MemoryKind::Pinned
             && self.depends_on(pages)

@@ -1,9 +1,7 @@
 //! Begins and finishes transfers.
 
 use arrayvec::ArrayVec;
-use pinwatch_trace::{
-    Access, Event, Gauge, Hold, Intrusion, MemoryKind, Pinner, Site, Span, Tally, Transfer,
-};
+use pinwatch_trace::{Access, Event, Hold, Intrusion, Site, Span, Tally, Transfer};
 
 use super::Recorder;
 use super::buffer::{Buffer, Caller, Outcome};
@@ -36,23 +34,6 @@ impl Recorder {
     #[inline]
     pub fn begin_transfers(&mut self, caller: Caller, buffers: &[Buffer]) -> Tickets {
         buffers.iter().filter_map(|buffer| self.begin(caller, buffer)).collect()
-    }
-
-    /// Copies that touch no pinned memory, and no buffer in flight, are not recorded.
-    pub fn begin_gpu_copy(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
-        let (seq, span) = (self.log.next_seq(), buffer.span);
-        self.log.ring.set_gauge(Gauge::LastGpuCopy, seq);
-        let matters =
-            self.blocks.overlapping(span).any(|(.., block)| block.kind == MemoryKind::Pinned)
-                || self
-                    .holders
-                    .table
-                    .overlapping(span)
-                    .any(|(.., holder)| holder.registration.pinner == Pinner::GpuDriver)
-                || self.flight.over(span).next().is_some();
-        // A CUDA-aware MPI copies the very buffers that it has in flight.
-        let is_exact = buffer.is_exact && Thread::current().mpi_call.get().is_none();
-        matters.then(|| self.begin_pinnable(caller, &Buffer { is_exact, ..buffer.clone() }))?
     }
 
     #[inline]
@@ -107,7 +88,7 @@ impl Recorder {
             && !fold.has_clashed
             && ![0, ticket.checksum].contains(&self.checksum(ticket.fold))
         {
-            let call = Thread::current().mpi_call.get().map_or("completion", |call| call.name);
+            let call = Thread::current().mpi_call.get().map_or(self.gpu.waiter, |call| call.name);
             let site = self.log.here(call);
             self.interfere(ticket.fold, Intrusion::Write, None, span, site);
         }
@@ -132,7 +113,7 @@ impl Recorder {
         Some(ticket)
     }
 
-    fn begin_pinnable(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
+    pub(super) fn begin_pinnable(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
         let span = buffer.span;
         self.examine_witnesses(span, |log| log.here(caller.name));
         let stale: Vec<_> = self.holders.stale(buffer.channel.pinner()?, span).collect();
@@ -170,7 +151,7 @@ impl Recorder {
         Some(ticket)
     }
 
-    fn first(&mut self, buffer: &Buffer, site: Site, record: Written) -> Option<Ticket> {
+    pub(super) fn first(&mut self, buffer: &Buffer, site: Site, record: Written) -> Option<Ticket> {
         let Some(slot) = record.slot else {
             // The ring is full, perhaps of nothing but folds.
             self.folds.start_afresh(&mut self.log);
@@ -178,12 +159,13 @@ impl Recorder {
         };
         let id = self.folds.create(&mut self.log, buffer, site, record.seq, slot);
         self.check_against_itself(id);
+        self.check_against_gpu_blocks(id);
         self.sweep_starts_if_due();
         Some(self.take_off(id))
     }
 
     #[inline]
-    fn repeat(&mut self, id: FoldId) -> Ticket {
+    pub(super) fn repeat(&mut self, id: FoldId) -> Ticket {
         self.folds.retain(id);
         self.log.ring.add_tally(self.folds[id].slot, Tally::Started, 1);
         self.take_off(id)
@@ -243,7 +225,7 @@ impl Recorder {
         self.folds.forget_shortcuts();
     }
 
-    fn transfer_event(&mut self, buffer: &Buffer, suspect: bool) -> Event {
+    pub(super) fn transfer_event(&mut self, buffer: &Buffer, suspect: bool) -> Event {
         let &Buffer { channel, access, hold, direct, peer, largest_message, .. } = buffer;
         let layout = buffer.layout.as_ref().map_or(0, |runs| self.log.layout_id(runs, suspect));
         // Without its layout, nothing says that the bytes moved are the ones that were released.

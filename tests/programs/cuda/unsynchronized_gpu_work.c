@@ -121,6 +121,7 @@ SEND_AFTER(other_stream_waited, host)
 
 SEND_AFTER(blocking_copy_elsewhere, host)
 {
+    read_other_bytes(); /* On a real driver, the first such copy of a process hides the damage. */
     queue_download(stream);
     read_other_bytes();
 }

@@ -71,6 +71,16 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+/* Every kernel takes four words. */
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size)
+{
+    if (!function || index >= 4)
+        return CUDA_ERROR_INVALID_VALUE;
+    *size = sizeof(CUdeviceptr);
+    *offset = index * *size;
+    return CUDA_SUCCESS;
+}
+
 /* Refuses a kernel that would leave its block. A real driver launches it, and it may fault. */
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,

@@ -139,6 +139,7 @@ static const struct entry {
                CURRENT(cuIpcCloseMemHandle, 4010),
                CURRENT(cuModuleLoadData, 2000),
                CURRENT(cuModuleGetFunction, 2000),
+               CURRENT(cuFuncGetParamInfo, 12040),
                CURRENT(cuEventCreate, 2000),
                CURRENT(cuEventQuery, 2000),
                CURRENT(cuEventSynchronize, 2000),

@@ -119,6 +119,7 @@ CUresult cuMemsetD2D8Async(CUdeviceptr to, size_t pitch, unsigned char byte, siz
                            size_t height, CUstream stream);
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image);
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size);
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name);
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,

@@ -37,7 +37,7 @@ fn primary(call: &Call) -> u64 {
 fn ended(finished: &Finished, context: u64) {
     if context != 0 {
         finished.record_success(|recorder| {
-            recorder.context_ended(finished.site, context, finished.cutoff)
+            recorder.gpu_context_ended(finished.site, context, finished.cutoff)
         });
     }
 }

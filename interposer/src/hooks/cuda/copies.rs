@@ -1,64 +1,87 @@
-//! Copies that may touch pinned host memory. An asynchronous one is taken to end with its call.
+//! Copies and memsets. An asynchronous one names the argument that holds its stream.
 
-use pinwatch_trace::{Access, Channel, Span};
+use arrayvec::ArrayVec;
+use pinwatch_trace::Access::{self, Read, Write};
 
-use super::driver_hooks;
+use super::{caller, driver_hooks, stream};
 use crate::hook::Call;
-use crate::recorder::{Buffer, Caller, Outcome, Ticket};
+use crate::recorder::{Outcome, Shape, Side, Ticket, Work};
 use crate::session;
 
 driver_hooks! {
-    "cuMemcpy" ["", "_ptds"] => |call| copy(call, [source(call, 1, 2), target(call, 0, 2)]),
-    "cuMemcpyAsync" ["", "_ptsz"] => |call| copy(call, [source(call, 1, 2), target(call, 0, 2)]),
-    "cuMemcpyHtoD" ["_v2", "_v2_ptds"] => |call| copy(call, [source(call, 1, 2)]),
-    "cuMemcpyHtoDAsync" ["_v2", "_v2_ptsz"] => |call| copy(call, [source(call, 1, 2)]),
-    "cuMemcpyDtoH" ["_v2", "_v2_ptds"] => |call| copy(call, [target(call, 0, 2)]),
-    "cuMemcpyDtoHAsync" ["_v2", "_v2_ptsz"] => |call| copy(call, [target(call, 0, 2)]),
-    "cuMemcpyHtoA" ["_v2", "_v2_ptds"] => |call| copy(call, [source(call, 2, 3)]),
-    "cuMemcpyHtoAAsync" ["_v2", "_v2_ptsz"] => |call| copy(call, [source(call, 2, 3)]),
-    "cuMemcpyAtoH" ["_v2", "_v2_ptds"] => |call| copy(call, [target(call, 0, 3)]),
-    "cuMemcpyAtoHAsync" ["_v2", "_v2_ptsz"] => |call| copy(call, [target(call, 0, 3)]),
-    "cuMemcpy2D" ["_v2", "_v2_ptds"] => copy_2d,
-    "cuMemcpy2DUnaligned" ["_v2", "_v2_ptds"] => copy_2d,
-    "cuMemcpy2DAsync" ["_v2", "_v2_ptsz"] => copy_2d,
-    "cuMemcpy3D" ["_v2", "_v2_ptds"] => copy_3d,
-    "cuMemcpy3DAsync" ["_v2", "_v2_ptsz"] => copy_3d,
+    "cuMemcpy" ["", "_ptds"] => |call| copy(call, None),
+    "cuMemcpyAsync" ["", "_ptsz"] => |call| copy(call, Some(3)),
+    "cuMemcpyHtoD" ["_v2", "_v2_ptds"] => |call| copy(call, None),
+    "cuMemcpyHtoDAsync" ["_v2", "_v2_ptsz"] => |call| copy(call, Some(3)),
+    "cuMemcpyDtoH" ["_v2", "_v2_ptds"] => |call| copy(call, None),
+    "cuMemcpyDtoHAsync" ["_v2", "_v2_ptsz"] => |call| copy(call, Some(3)),
+    "cuMemcpyDtoD" ["_v2", "_v2_ptds"] => |call| copy(call, None),
+    "cuMemcpyDtoDAsync" ["_v2", "_v2_ptsz"] => |call| copy(call, Some(3)),
+    "cuMemcpyPeer" ["", "_ptds"] => |call| copy_to_peer(call, None),
+    "cuMemcpyPeerAsync" ["", "_ptsz"] => |call| copy_to_peer(call, Some(5)),
+    "cuMemcpyHtoA" ["_v2", "_v2_ptds"] => |call| run(call, None, &[line(call, Read, 2, 3)]),
+    "cuMemcpyHtoAAsync" ["_v2", "_v2_ptsz"] => |call| run(call, Some(4), &[line(call, Read, 2, 3)]),
+    "cuMemcpyAtoH" ["_v2", "_v2_ptds"] => |call| run(call, None, &[line(call, Write, 0, 3)]),
+    "cuMemcpyAtoHAsync" ["_v2", "_v2_ptsz"] => |call| run(call, Some(4), &[line(call, Write, 0, 3)]),
+    "cuMemcpy2D" ["_v2", "_v2_ptds"] => |call| copy_2d(call, None),
+    "cuMemcpy2DAsync" ["_v2", "_v2_ptsz"] => |call| copy_2d(call, Some(1)),
+    "cuMemcpy2DUnaligned" ["_v2", "_v2_ptds"] => |call| copy_2d(call, None),
+    "cuMemcpy3D" ["_v2", "_v2_ptds"] => |call| copy_3d(call, None),
+    "cuMemcpy3DAsync" ["_v2", "_v2_ptsz"] => |call| copy_3d(call, Some(1)),
+    "cuMemcpy3DPeer" ["", "_ptds"] => |call| copy_3d(call, None),
+    "cuMemcpy3DPeerAsync" ["", "_ptsz"] => |call| copy_3d(call, Some(1)),
+    "cuMemsetD8" ["_v2", "_v2_ptds"] => |call| set(call, None, 1),
+    "cuMemsetD8Async" ["", "_ptsz"] => |call| set(call, Some(3), 1),
+    "cuMemsetD16" ["_v2", "_v2_ptds"] => |call| set(call, None, 2),
+    "cuMemsetD16Async" ["", "_ptsz"] => |call| set(call, Some(3), 2),
+    "cuMemsetD32" ["_v2", "_v2_ptds"] => |call| set(call, None, 4),
+    "cuMemsetD32Async" ["", "_ptsz"] => |call| set(call, Some(3), 4),
+    "cuMemsetD2D8" ["_v2", "_v2_ptds"] => |call| set_2d(call, None, 1),
+    "cuMemsetD2D8Async" ["", "_ptsz"] => |call| set_2d(call, Some(5), 1),
+    "cuMemsetD2D16" ["_v2", "_v2_ptds"] => |call| set_2d(call, None, 2),
+    "cuMemsetD2D16Async" ["", "_ptsz"] => |call| set_2d(call, Some(5), 2),
+    "cuMemsetD2D32" ["_v2", "_v2_ptds"] => |call| set_2d(call, None, 4),
+    "cuMemsetD2D32Async" ["", "_ptsz"] => |call| set_2d(call, Some(5), 4),
     "cuMemcpyBatchAsync" ["", "_ptsz", "_v2", "_v2_ptsz"] => copy_batch,
 }
 
-fn side(access: Access, span: Span) -> Buffer {
-    Buffer::contiguous(Channel::Gpu, access, span)
-}
-
-/// The bytes between the rows of a box are not touched.
-fn sides_of_box(spans: [Span; 2]) -> impl Iterator<Item = Buffer> {
-    let sides = [Access::Read, Access::Write].into_iter().zip(spans);
-    sides.map(|(access, span)| Buffer { is_exact: false, ..side(access, span) })
-}
-
-fn source(call: &Call, address: usize, length: usize) -> Buffer {
-    side(Access::Read, Span::new(call.word(address), call.word(length)))
-}
-
-fn target(call: &Call, address: usize, length: usize) -> Buffer {
-    side(Access::Write, Span::new(call.word(address), call.word(length)))
-}
-
-fn copy(call: &Call, sides: impl IntoIterator<Item = Buffer>) -> usize {
+#[inline]
+fn run(call: &Call, stream_argument: Option<usize>, sides: &[Side]) -> usize {
     if !session::begin() {
         return call.forward();
     }
-    let caller = Caller { name: call.name(), return_address: call.return_address };
-    let tickets: Option<Vec<Ticket>> = session::record(|recorder| {
-        sides.into_iter().filter_map(|buffer| recorder.begin_gpu_copy(caller, &buffer)).collect()
-    });
+    let stream = stream(call, stream_argument.map_or(0, |index| call.word(index)));
+    let work = Work { caller: caller(call), stream, is_async: stream_argument.is_some(), sides };
+    let begun = session::record(|recorder| recorder.begin_work(&work));
     let result = call.forward();
-    if let Some(tickets) = tickets.filter(|tickets| !tickets.is_empty()) {
-        session::record(|recorder| {
-            recorder.finish_transfers(&tickets, Outcome { error: result as i32, received: None })
-        });
+    if let Some(begun) = begun.filter(|begun| result as i32 != 0 || !begun.is_over()) {
+        session::record(|recorder| recorder.end_work(&work, &begun, result as i32));
     }
     result
+}
+
+#[inline]
+fn line(call: &Call, access: Access, address: usize, length: usize) -> Side {
+    Side { access, start: call.word(address), shape: Shape::line(call.word(length)) }
+}
+
+fn copy(call: &Call, stream: Option<usize>) -> usize {
+    run(call, stream, &[line(call, Read, 1, 2), line(call, Write, 0, 2)])
+}
+
+fn copy_to_peer(call: &Call, stream: Option<usize>) -> usize {
+    run(call, stream, &[line(call, Read, 2, 4), line(call, Write, 0, 4)])
+}
+
+fn set(call: &Call, stream: Option<usize>, element: u64) -> usize {
+    let shape = Shape::line(call.word(2).saturating_mul(element));
+    run(call, stream, &[Side { access: Write, start: call.word(0), shape }])
+}
+
+fn set_2d(call: &Call, stream: Option<usize>, element: u64) -> usize {
+    let row = Shape::line(call.word(3).saturating_mul(element));
+    let shape = Shape { rows: call.word(4), pitch: call.word(1), ..row };
+    run(call, stream, &[Side { access: Write, start: call.word(0), shape }])
 }
 
 /// The fields that both sides of `CUDA_MEMCPY2D` and `CUDA_MEMCPY3D` have.
@@ -98,55 +121,76 @@ struct Strided<S, const DIMENSIONS: usize> {
 }
 
 impl Place {
-    /// From the first byte of a box to its last. Empty for an array.
-    fn envelope<const N: usize>(self, origin: [u64; N], size: [u64; N], strides: [u64; N]) -> Span {
+    /// `None` for an array, which has no address.
+    fn side(self, access: Access, [x, y, z]: [u64; 3], shape: Shape) -> Option<Side> {
         const HOST: u32 = 1;
         const ARRAY: u32 = 3;
-        if self.memory_type == ARRAY || size.contains(&0) {
-            return Span::default();
-        }
-        let offset = |point: [u64; N]| {
-            point
-                .iter()
-                .zip(strides)
-                .fold(0u64, |sum, (at, step)| sum.wrapping_add(at.wrapping_mul(step)))
-        };
         let base = if self.memory_type == HOST { self.host } else { self.device };
-        Span::new(
-            base.wrapping_add(offset(origin)),
-            offset(size.map(|length| length - 1)).wrapping_add(1),
-        )
+        let offsets = [x, y.wrapping_mul(shape.pitch), z.wrapping_mul(shape.layer_pitch)];
+        let start = offsets.into_iter().fold(base, u64::wrapping_add);
+        (self.memory_type != ARRAY).then_some(Side { access, start, shape })
     }
 }
 
-fn copy_2d(call: &mut Call) -> usize {
+fn copy_box<S>(
+    call: &Call,
+    stream: Option<usize>,
+    sides: [S; 2],
+    describe: impl Fn(Access, S) -> Option<Side>,
+) -> usize {
+    let sides = [Read, Write].into_iter().zip(sides);
+    let sides: ArrayVec<Side, 2> = sides.filter_map(|(access, it)| describe(access, it)).collect();
+    run(call, stream, &sides)
+}
+
+fn copy_2d(call: &Call, stream: Option<usize>) -> usize {
     // SAFETY: the first argument points to a `CUDA_MEMCPY2D`.
-    let Some(Strided::<Side2d, 2> { sides, size }) = (unsafe { call.pointee(0) }) else {
+    let Some(Strided::<Side2d, 2> { sides, size: [width, rows] }) = (unsafe { call.pointee(0) })
+    else {
         return call.forward();
     };
-    let spans = sides.map(|side| side.place.envelope(side.origin, size, [1, side.pitch]));
-    copy(call, sides_of_box(spans))
+    copy_box(call, stream, sides, |access, Side2d { origin: [x, y], place, pitch }| {
+        place.side(access, [x, y, 0], Shape { rows, pitch, ..Shape::line(width) })
+    })
 }
 
-fn copy_3d(call: &mut Call) -> usize {
-    // SAFETY: the first argument points to a `CUDA_MEMCPY3D`.
-    let Some(Strided::<Side3d, 3> { sides, size }) = (unsafe { call.pointee(0) }) else {
+fn copy_3d(call: &Call, stream: Option<usize>) -> usize {
+    // SAFETY: the first argument points to a `CUDA_MEMCPY3D`, or its twin for peers.
+    let Some(Strided::<Side3d, 3> { sides, size: [width, rows, layers] }) =
+        (unsafe { call.pointee(0) })
+    else {
         return call.forward();
     };
-    let spans = sides.map(|side| {
-        side.place.envelope(side.origin, size, [1, side.pitch, side.pitch.wrapping_mul(side.rows)])
-    });
-    copy(call, sides_of_box(spans))
+    copy_box(call, stream, sides, |access, side| {
+        let (pitch, layer_pitch) = (side.pitch, side.pitch.wrapping_mul(side.rows));
+        side.place.side(access, side.origin, Shape { width, rows, pitch, layers, layer_pitch })
+    })
 }
 
+/// The place of its stream among the arguments depends on the version that was looked up.
 fn copy_batch(call: &mut Call) -> usize {
+    if !session::begin() {
+        return call.forward();
+    }
     let count = if call.arguments[..3].contains(&0) { 0 } else { call.arguments[3] };
     // SAFETY: the targets, the sources and the sizes are arrays of `count` words.
     let item =
         |array: usize, index: usize| unsafe { *(call.arguments[array] as *const u64).add(index) };
-    let side = |access, array, index| side(access, Span::new(item(array, index), item(2, index)));
-    copy(
-        call,
-        (0..count).flat_map(|index| [side(Access::Read, 1, index), side(Access::Write, 0, index)]),
-    )
+    let side = |access, array, index| Side {
+        access,
+        start: item(array, index),
+        shape: Shape::line(item(2, index)),
+    };
+    let sides = (0..count).flat_map(|index| [side(Read, 1, index), side(Write, 0, index)]);
+    let tickets: Option<Vec<Ticket>> = session::record(|recorder| {
+        recorder.unknown_work();
+        sides.filter_map(|side| recorder.unordered_copy(caller(call), &side)).collect()
+    });
+    let result = call.forward();
+    if let Some(tickets) = tickets.filter(|tickets| !tickets.is_empty()) {
+        session::record(|recorder| {
+            recorder.finish_transfers(&tickets, Outcome { error: result as i32, received: None })
+        });
+    }
+    result
 }

@@ -1,14 +1,15 @@
-//! The calls that make and end pinned host memory.
+//! The calls that make and end pinned, managed and device memory.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use pinwatch_trace::{MemoryKind, Pinner, Span};
 
-use super::{contexts, driver_hooks, lifetime_call};
+use super::{contexts, driver_hooks, lifetime_call, made, stream};
 use crate::hook::{Call, Import};
-use crate::recorder::{NewBlock, NewHolder};
+use crate::recorder::{Extent, GpuBlock, NewHolder, is_kind_in_doubt};
 use crate::{session, sys};
 
+const ERROR_INVALID_VALUE: i32 = 1;
 const ERROR_ALREADY_REGISTERED: i32 = 712;
 
 static HANDLE_PROPERTIES: Import = Import::new("cuMemGetAllocationPropertiesFromHandle");
@@ -21,9 +22,12 @@ driver_hooks! {
     "cuMemHostAlloc" [""] => |call| allocate(call, MemoryKind::Pinned, contexts::current),
     "cuMemAllocHost" ["_v2"] => |call| allocate(call, MemoryKind::Pinned, contexts::current),
     "cuMemAllocManaged" [""] => |call| allocate(call, MemoryKind::Managed, contexts::current),
-    "cuMemFreeHost" [""] => free,
-    "cuMemFree" ["_v2"] => free,
-    "cuMemFreeAsync" ["", "_ptsz"] => free,
+    "cuMemAlloc" ["_v2"] => |call| allocate(call, MemoryKind::Device, contexts::current),
+    "cuMemAllocPitch" ["_v2"] => allocate_pitched,
+    "cuMemAllocAsync" ["", "_ptsz"] => |call| allocate_in_stream(call, MemoryKind::Device, 2),
+    "cuMemFreeHost" [""] => wait_and_free,
+    "cuMemFree" ["_v2"] => wait_and_free,
+    "cuMemFreeAsync" ["", "_ptsz"] => free_in_stream,
     "cuMemHostRegister" ["", "_v2"] => register,
     "cuMemHostUnregister" [""] => unregister,
     "cuMemMap" [""] => map,
@@ -34,6 +38,8 @@ driver_hooks! {
     "cuMemAllocFromPoolAsync" ["", "_ptsz"] => allocate_from_pool,
     "cuMemPoolTrimTo" [""] => trim_pool,
     "cuMemPoolDestroy" [""] => destroy_pool,
+    "cuPointerGetAttribute" [""] => |call| ask_kind(call, 2),
+    "cuPointerGetAttributes" [""] => |call| ask_kind(call, 3),
 }
 
 /// `CU_MEM_LOCATION_TYPE_HOST`, `_HOST_NUMA` and `_HOST_NUMA_CURRENT`.
@@ -42,25 +48,76 @@ fn is_host(location: u32) -> bool {
 }
 
 fn allocate(call: &Call, kind: MemoryKind, context: fn() -> u64) -> usize {
+    allocate_sized(call, kind, context, || call.word(1))
+}
+
+fn allocate_sized(
+    call: &Call,
+    kind: MemoryKind,
+    context: fn() -> u64,
+    size: impl FnOnce() -> u64,
+) -> usize {
     lifetime_call(call, |finished| {
         let context = context();
         finished.record_success(|recorder| {
-            // SAFETY: the call has just written the address there.
-            let span = Span::new(unsafe { call.pointee(0) }.unwrap_or(0), call.word(1));
-            recorder.allocated(finished.site, NewBlock { kind, span, context, shared: true });
+            let (span, extent) = (Span::new(made(call), size()), Extent::Whole);
+            recorder.gpu_allocated(finished.site, GpuBlock { kind, span, extent, context });
         });
     })
 }
 
-fn free(call: &mut Call) -> usize {
-    let is_drivers = |kind| matches!(kind, MemoryKind::Pinned | MemoryKind::Managed);
-    let block = session::record(|recorder| recorder.block_at(call.word(0), is_drivers)).flatten();
-    let Some((span, kind)) = block else { return call.forward() };
+fn allocate_pitched(call: &mut Call) -> usize {
+    // SAFETY: the call has just written the pitch there.
+    let size = || unsafe { call.pointee::<u64>(1) }.unwrap_or(0).saturating_mul(call.word(3));
+    allocate_sized(call, MemoryKind::Device, contexts::current, size)
+}
+
+fn is_capturing(call: &Call, argument: usize) -> bool {
+    session::record(|recorder| recorder.is_capturing(stream(call, call.word(argument))))
+        == Some(true)
+}
+
+/// A pool outlives the context. A graph's own blocks come and go unseen.
+fn allocate_in_stream(call: &Call, kind: MemoryKind, stream: usize) -> usize {
+    if !is_capturing(call, stream) {
+        return allocate(call, kind, || 0);
+    }
+    super::on_success(call, |it| it.gpu_addresses_reused(Span::new(made(call), call.word(1))))
+}
+
+fn free_in_stream(call: &mut Call) -> usize {
+    if is_capturing(call, 1) { call.forward() } else { free(call) }
+}
+
+fn wait_and_free(call: &mut Call) -> usize {
+    if call.word(0) != 0 {
+        session::record(|recorder| recorder.complete_all_work(call.name()));
+    }
+    free(call)
+}
+
+fn free(call: &Call) -> usize {
+    let address = call.word(0);
+    if address == 0 {
+        return call.forward();
+    }
+    let block = session::record(|it| it.block_at(address, MemoryKind::is_gpu_drivers)).flatten();
     lifetime_call(call, |finished| {
-        finished.record_success(|recorder| {
-            recorder.freed_by_driver(finished.site, kind, span, finished.cutoff)
-        });
+        if finished.error == ERROR_INVALID_VALUE {
+            session::record(|it| it.release_rejected(finished.site, address, finished.error));
+        } else if let Some((span, kind)) = block {
+            finished.record_success(|recorder| {
+                recorder.freed_by_driver(finished.site, kind, span, finished.cutoff)
+            });
+        }
     })
+}
+
+fn ask_kind(call: &Call, address: usize) -> usize {
+    if is_kind_in_doubt(call.word(address)) {
+        session::record(|recorder| recorder.kind_asked());
+    }
+    call.forward()
 }
 
 fn register(call: &mut Call) -> usize {
@@ -86,6 +143,7 @@ fn register(call: &mut Call) -> usize {
 fn unregister(call: &mut Call) -> usize {
     lifetime_call(call, |finished| {
         finished.record_success(|recorder| {
+            recorder.complete_all_work(call.name());
             recorder.deregistered(Pinner::GpuDriver, call.arguments[0], finished.cutoff, |_| {
                 finished.site
             });
@@ -98,27 +156,27 @@ fn map(call: &mut Call) -> usize {
         // Larger than `CUmemAllocationProp`, whose third field is the location's type.
         let mut properties = [0u32; 32];
         let arguments = [sys::address_of_mut(&mut properties), call.arguments[3]];
-        if finished.error == 0
+        let is_on_host = finished.error == 0
         // SAFETY: the function takes that structure, and the handle that was just mapped.
             && unsafe { HANDLE_PROPERTIES.succeeds(arguments) }
-            && is_host(properties[2])
-        {
-            let span = Span::new(call.word(0), call.word(1));
-            let block = NewBlock { kind: MemoryKind::Pinned, span, context: 0, shared: true };
-            finished.record_success(|recorder| recorder.allocated(finished.site, block));
-        }
+            && is_host(properties[2]);
+        let kind = if is_on_host { MemoryKind::Pinned } else { MemoryKind::Device };
+        let span = Span::new(call.word(0), call.word(1));
+        let block = GpuBlock { kind, span, extent: Extent::Part, context: 0 };
+        finished.record_success(|recorder| recorder.gpu_allocated(finished.site, block));
     })
 }
 
 fn unmap(call: &mut Call) -> usize {
     let blocks = session::record(|recorder| {
-        recorder.pinned_blocks_in(Span::new(call.word(0), call.word(1)))
+        recorder.abandon_all_work();
+        recorder.gpu_blocks_in(Span::new(call.word(0), call.word(1)))
     });
     let Some(blocks) = blocks.filter(|blocks| !blocks.is_empty()) else { return call.forward() };
     lifetime_call(call, |finished| {
         finished.record_success(|recorder| {
-            for span in blocks {
-                recorder.freed_by_driver(finished.site, MemoryKind::Pinned, span, finished.cutoff);
+            for (span, kind) in blocks.into_iter().rev() {
+                recorder.freed_by_driver(finished.site, kind, span, finished.cutoff);
             }
         });
     })
@@ -147,12 +205,8 @@ fn find_pool(call: &Call, location: usize) -> usize {
 }
 
 fn allocate_from_pool(call: &mut Call) -> usize {
-    // A pool outlives the context.
-    if host_pool(call.word(2)).is_some() {
-        allocate(call, MemoryKind::Pinned, || 0)
-    } else {
-        call.forward()
-    }
+    let kind = host_pool(call.word(2)).map_or(MemoryKind::Device, |_| MemoryKind::Pinned);
+    allocate_in_stream(call, kind, 3)
 }
 
 fn trim_pool(call: &mut Call) -> usize {

@@ -2,13 +2,17 @@
 
 mod contexts;
 mod copies;
+mod graphs;
+mod launches;
 mod lookup;
 mod memory;
+mod sharing;
+mod streams;
 
 use pinwatch_trace::Site;
 
-use crate::hook::{Binding, Call};
-use crate::recorder::{Recorder, cutoff};
+use crate::hook::{Binding, Call, Hook};
+use crate::recorder::{Caller, LEGACY_STREAM, Recorder, Stream, cutoff};
 use crate::thread::{Scoped, Thread};
 use crate::{modules, session};
 
@@ -25,14 +29,68 @@ macro_rules! driver_hooks {
 use driver_hooks;
 
 pub fn bindings() -> impl Iterator<Item = &'static Binding> {
-    [lookup::BINDINGS, memory::BINDINGS, contexts::BINDINGS, copies::BINDINGS]
-        .into_iter()
-        .flatten()
-        .copied()
+    [
+        lookup::BINDINGS,
+        memory::BINDINGS,
+        contexts::BINDINGS,
+        copies::BINDINGS,
+        streams::BINDINGS,
+        launches::BINDINGS,
+        graphs::BINDINGS,
+        sharing::BINDINGS,
+    ]
+    .into_iter()
+    .flatten()
+    .copied()
 }
 
 pub fn forget_addresses() {
-    contexts::IMPORTS.iter().chain(memory::IMPORTS).for_each(|import| import.forget());
+    let imports = [contexts::IMPORTS, memory::IMPORTS, launches::IMPORTS, sharing::IMPORTS];
+    imports.into_iter().flatten().for_each(|import| import.forget());
+}
+
+/// Whether this variant of a function gives each thread a default stream of its own.
+#[inline]
+fn is_per_thread(hook: &Hook) -> bool {
+    hook.symbol.ends_with("_ptsz") || hook.symbol.ends_with("_ptds")
+}
+
+/// The stream that `handle` names in this call and this thread.
+#[inline]
+fn stream(call: &Call, handle: u64) -> Stream {
+    const PER_THREAD: u64 = 2;
+    match handle {
+        0 if !is_per_thread(call.hook()) => LEGACY_STREAM,
+        0 | PER_THREAD => 1 << 63 | u64::from(Thread::current().id()),
+        _ => handle,
+    }
+}
+
+#[inline]
+fn caller(call: &Call) -> Caller {
+    Caller { name: call.name(), return_address: call.return_address }
+}
+
+/// Forwards a call, and records `step` if it succeeds.
+#[inline(always)]
+fn on_success(call: &Call, step: impl FnOnce(&mut Recorder)) -> usize {
+    let result = call.forward();
+    if result as i32 == 0 && session::begin() {
+        session::record(step);
+    }
+    result
+}
+
+/// Records `step` first, since another thread may get a handle as soon as the call has ended it.
+fn before(call: &Call, step: impl FnOnce(&mut Recorder)) -> usize {
+    session::record(step);
+    call.forward()
+}
+
+/// The handle or address that a successful call has written through its first argument.
+fn made(call: &Call) -> u64 {
+    // SAFETY: only hooks of functions with such an argument ask, and only after success.
+    unsafe { call.pointee(0) }.unwrap_or(0)
 }
 
 /// A driver call that has returned.

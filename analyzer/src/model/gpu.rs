@@ -1,0 +1,109 @@
+//! Uses that strayed from a GPU driver's block.
+
+use pinwatch_trace::{
+    Access, Channel, Event, Gauge, MemoryKind, Record, Straying, Trace, Transfer, facts,
+};
+
+use super::History;
+
+/// How the names of the libraries begin that copy buffers on behalf of a transfer.
+const COMMUNICATION_LIBRARIES: [&str; 9] = [
+    "libmpi.",
+    "libmpich",
+    "libmpi_",
+    "libopen-pal",
+    "mca_",
+    "libuc",
+    "libfabric",
+    "libpsm",
+    "libnccl",
+];
+
+#[derive(Debug)]
+pub struct StrayUse<'t> {
+    /// Its span is the buffer, and its site is the call's.
+    pub record: &'t Record,
+    pub access: Access,
+    pub how: Straying,
+    /// `None` for a GPU call.
+    pub transfer: Option<&'t Record>,
+    pub block: &'t Record,
+    pub kind: MemoryKind,
+    pub free: Option<&'t Record>,
+    /// The block's first transfer, if the block was replaced.
+    pub earlier: Option<&'t Record>,
+}
+
+impl<'t> History<'t> {
+    pub fn strays(&self) -> impl Iterator<Item = StrayUse<'t>> {
+        self.gpu_notes.iter().filter_map(|&record| {
+            let Event::Stray(stray) = record.event else { return None };
+            let block = self.record(stray.block)?;
+            let Event::Allocation(allocation) = block.event else { return None };
+            let transfer = match stray.transfer {
+                0 => None,
+                seq => Some(self.record(seq)?),
+            };
+            let (free, earlier) = (self.record(stray.free), self.record(stray.earlier));
+            let (how, access, kind) = (stray.how, stray.access, allocation.kind);
+            Some(StrayUse { record, access, how, transfer, block, kind, free, earlier })
+        })
+    }
+
+    /// The youngest block around `address` that was allocated before `seq`.
+    pub fn block_before(&self, seq: u64, address: u64) -> Option<&'t Record> {
+        let earlier = &self.records[..self.records.partition_point(|record| record.seq < seq)];
+        earlier.iter().rev().find(|record| {
+            matches!(record.event, Event::Allocation(_)) && record.span.range().contains(&address)
+        })
+    }
+
+    /// The sequence number of the last thing that the process did.
+    pub fn end(&self) -> u64 {
+        let latest = |record: &Record| match record.event {
+            Event::Transfer(_) | Event::Waits(_) => record.seq.max(record.tallies.last),
+            _ => record.seq,
+        };
+        self.records.iter().map(latest).max().unwrap_or(0)
+    }
+}
+
+impl StrayUse<'_> {
+    /// What a GPU call returned.
+    pub fn error(&self) -> Option<u64> {
+        self.record.tallies.received.checked_sub(1).filter(|_| self.transfer.is_none())
+    }
+
+    /// Whether the process died before this use was over.
+    pub fn was_fatal(&self, trace: &Trace) -> bool {
+        let is_over = match self.transfer {
+            Some(transfer) => transfer.tallies.finished > 0,
+            None => self.error().is_some(),
+        };
+        !is_over
+            && trace.gauge(Gauge::Exited) == 0
+            && trace.catalog.fact(facts::FINALIZED).is_none()
+    }
+
+    pub fn memory(&self) -> &'static str {
+        memory_name(self.kind)
+    }
+}
+
+pub fn memory_name(kind: MemoryKind) -> &'static str {
+    match kind {
+        MemoryKind::Device => "device",
+        MemoryKind::Managed => "managed",
+        _ => "pinned",
+    }
+}
+
+/// GPU work that a library did outside any call that is hooked, as in a thread of its own.
+pub(super) fn is_library_work(trace: &Trace, (record, transfer): (&Record, Transfer)) -> bool {
+    let frames = trace.catalog.stacks.get(&{ record.site.stack }).into_iter().flatten();
+    let modules = frames.filter_map(|frame| trace.catalog.modules.get(&frame.module()));
+    let mut names = modules.filter_map(|module| module.path.rsplit(|&byte| byte == b'/').next());
+    transfer.channel == Channel::Gpu
+        && names
+            .any(|name| COMMUNICATION_LIBRARIES.iter().any(|it| name.starts_with(it.as_bytes())))
+}

@@ -1,0 +1,88 @@
+//! A transfer that died on an address which had changed between host and device.
+
+use pinwatch_trace::{MemoryKind, Straying};
+
+use super::story::intent;
+use super::{Candidate, Context, Rule};
+use crate::finding::{Finding, Level};
+use crate::model::StrayUse;
+
+pub static RULE: Rule = Rule::new(
+    "memory-kind-changed",
+    "A process died in a transfer whose address had changed between host and device memory.",
+    "\
+CUDA hands out one range of addresses for pinned host memory and for device memory. A library that
+remembers which of the two an address is, as UCX does, must hear of every free. If it misses one,
+it reads device memory with the CPU, or asks the driver to share host memory, and crashes.
+
+## Example
+
+    cudaHostAlloc(&buffer, bytes, 0);
+    MPI_Send(buffer, ...);        // remembered as host memory
+    cudaFreeHost(buffer);         // unheard
+    cudaMalloc(&buffer, bytes);   // the same address
+    MPI_Send(buffer, ...);        // crashes
+
+## Cure
+
+Allocate the buffers once and keep them. With UCX, UCX_MEMTYPE_CACHE=n makes it ask the driver each
+time; pinwatch's tests do not cover that setting.
+
+## Levels
+
+- likely: the process died in the new block's first transfer, and nothing had asked the driver what
+  the address now was. The library's cache itself cannot be seen.
+
+## Blind spots
+
+A change that the library survives is not reported. Nor is one from or to pageable memory.
+",
+    check,
+);
+
+fn check(context: &Context) -> Vec<Candidate> {
+    let is_unasked =
+        |it: &StrayUse| it.how == Straying::OtherKind && it.record.tallies.received == 0;
+    let last = context.history.strays().filter(is_unasked).last();
+    last.filter(|it| it.was_fatal(context.trace))
+        .and_then(|it| judge(context, &it))
+        .into_iter()
+        .collect()
+}
+
+fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
+    let new = context.history.block_before(stray.record.seq, stray.record.span.start)?;
+    let story = Finding {
+        events: vec![
+            context.step("allocation", "allocated", stray.block),
+            context.step("first-use", "transferred", stray.earlier?),
+            context.step("release", "freed", stray.free?),
+            context.step("reallocation", "allocated", new),
+            context.step("use", intent(stray.access), stray.record),
+        ],
+        ..context.stray_story(stray)
+    };
+    let (was, is) =
+        if stray.kind == MemoryKind::Device { ("device", "host") } else { ("host", "device") };
+    let finding = Finding {
+        level: Level::Likely,
+        message: format!(
+            "the process died in {}, on {is} memory whose address had been {was} memory",
+            story.api("use")
+        ),
+        evidence: "the transfer never ended, and nothing asked the driver what the address now was"
+            .into(),
+        missing_link: Some("what the library took the address for cannot be seen".into()),
+        cause: format!(
+            "a library that misses {} still treats the address as {was} memory",
+            story.api("release")
+        ),
+        fault: "the MPI library's, provided that it supports device memory at all".into(),
+        fixes: vec![
+            "allocate both buffers once and keep them, so that no address changes sides".into(),
+            "with UCX, set UCX_MEMTYPE_CACHE=n (untested)".into(),
+        ],
+        ..story
+    };
+    Some(Candidate::new(finding, &["release", "reallocation"]))
+}

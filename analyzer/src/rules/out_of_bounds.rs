@@ -1,0 +1,87 @@
+//! A buffer that begins in a pinned, managed or device block and ends beyond it.
+
+use pinwatch_trace::{Event, Straying};
+
+use super::{Candidate, Context, Rule};
+use crate::finding::{Finding, Level};
+use crate::model::StrayUse;
+use crate::words;
+
+pub static RULE: Rule = Rule::new(
+    "out-of-bounds",
+    "An MPI call, a copy or a memset ran past the end of a CUDA block.",
+    "\
+CUDA packs small blocks side by side, so an MPI call that runs past one reads or overwrites the
+next, and past a large one it crashes. CUDA refuses such a copy or memset with an error that is
+easily ignored.
+
+## Example
+
+    cudaHostAlloc(&halo, n * sizeof(float), 0);
+    MPI_Recv(halo, n, MPI_DOUBLE, peer, 0, comm, &status);   // twice the block
+
+## Cure
+
+Make the count, the datatype and the offset fit the block, or allocate more.
+
+## Levels
+
+- confirmed: the buffer's last byte lies beyond the block, and for a copy or memset the call failed.
+- latent: a receive had room beyond the block, but its messages were shorter.
+
+## Blind spots
+
+Heap blocks, registered memory, cuMemMap mappings and the blocks inside a program's own pool are not
+checked, nor are kernels. A buffer that begins before its block is missed, and so is a datatype
+whose parts could lie in several blocks.
+",
+    check,
+);
+
+fn check(context: &Context) -> Vec<Candidate> {
+    let overruns = context.history.strays().filter(|stray| stray.how == Straying::PastEnd);
+    overruns.filter_map(|stray| judge(context, &stray)).collect()
+}
+
+fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
+    let (span, block) = (stray.record.span, stray.block.span);
+    let ending = match stray.error() {
+        // The driver knows better.
+        Some(0) => return None,
+        Some(error) => format!(", and the driver returned error {error}"),
+        None if stray.was_fatal(context.trace) => ", and the process died meanwhile".into(),
+        None => String::new(),
+    };
+    let is_harmless = stray.transfer.is_some_and(|record| {
+        let is_contiguous = matches!(record.event, Event::Transfer(it) if it.layout == 0);
+        let received = record.tallies.received.checked_sub(1).filter(|_| is_contiguous);
+        received.is_some_and(|bytes| span.start.saturating_add(bytes) <= block.end)
+    });
+    let (story, excess) = (context.stray_story(stray), span.end.saturating_sub(block.end));
+    let finding = Finding {
+        level: if is_harmless { Level::Latent } else { Level::Confirmed },
+        message: format!(
+            "{} was given {} more than its {} block has",
+            story.api("use"),
+            words::bytes(excess),
+            stray.memory()
+        ),
+        evidence: format!(
+            "the block ends at {:#x} and the buffer at {:#x}{ending}",
+            block.end, span.end
+        ),
+        missing_link: is_harmless.then(|| {
+            "the messages were too short to pass the end, so this run was unharmed".into()
+        }),
+        cause: "the size and the offset add up to more than was allocated".into(),
+        fault: "the program's: a buffer must lie within its block".into(),
+        fixes: vec![format!(
+            "correct the size or the offset, or ask {} for at least {} bytes",
+            story.api("allocation"),
+            span.end.saturating_sub(block.start)
+        )],
+        ..story
+    };
+    // A library that is given too much passes it on, so the block alone tells the cause.
+    Some(Candidate::new(finding, &["allocation"]))
+}

@@ -1,0 +1,88 @@
+//! Pinned memory, events or streams that pile up for as long as the program runs.
+
+use pinwatch_trace::{Event, Record, Resource, Span};
+
+use super::{Candidate, Context, Rule};
+use crate::finding::{Finding, Level, Step};
+use crate::words;
+
+pub static RULE: Rule = Rule::new(
+    "pinned-growth",
+    "One line kept making pinned memory, events or streams, and they were never released.",
+    "\
+Pinned memory cannot be swapped, and neither VmPin nor VmLck counts what CUDA pins. A block that is
+left behind at each output step takes the node down after hours. Events and streams hold driver
+memory on the host in the same way.
+
+## Example
+
+    for (int step = 0; step < steps; step++) {
+        cudaHostAlloc(&frame, bytes, 0);
+        cudaMemcpy(frame, field, bytes, cudaMemcpyDeviceToHost);
+        write_frame(frame);   // and no cudaFreeHost
+    }
+
+## Cure
+
+Release each one when its step is over, or make one before the loop and reuse it.
+
+## Levels
+
+- latent: one stack reached a new peak at least 64 times, with a wait for the GPU before each; it was
+  still growing in the last fifth of the time since it began; and at least 64 were left at the end.
+
+## Blind spots
+
+A pool that is still filling when the run ends looks the same. What the program releases before it
+exits is not reported, nor is growth in a loop that never waits for the GPU, or growth of device
+memory or of network registrations.
+",
+    check,
+);
+
+const FEWEST_STEPS: u64 = 64;
+
+fn check(context: &Context) -> Vec<Candidate> {
+    let mut end = None;
+    let has_grown = |record: &&&Record| {
+        let tallies = record.tallies;
+        matches!(record.event, Event::Holdings(_))
+            && tallies.weight.min(tallies.started.saturating_sub(tallies.finished)) >= FEWEST_STEPS
+            && end.get_or_insert_with(|| context.history.end()).saturating_sub(tallies.last)
+                <= tallies.last.saturating_sub(record.seq) / 4
+    };
+    context.history.gpu_notes.iter().filter(has_grown).filter_map(|it| judge(context, it)).collect()
+}
+
+fn judge(context: &Context, record: &Record) -> Option<Candidate> {
+    let Event::Holdings(holdings) = record.event else { return None };
+    let (role, things, release) = match holdings.resource {
+        Resource::Block => ("allocation", "pinned blocks", "cudaFreeHost"),
+        Resource::Registration => ("registration", "registrations", "cudaHostUnregister"),
+        Resource::Event => ("creation", "events", "cudaEventDestroy"),
+        Resource::Queue => ("creation", "streams", "cudaStreamDestroy"),
+    };
+    let (made, bytes) = (record.tallies.started, record.tallies.received);
+    let left = made.saturating_sub(record.tallies.finished);
+    let size =
+        if bytes > 0 { format!(", which hold {}", words::bytes(bytes)) } else { String::new() };
+    let step = context.step_at(role, record.site, Span::new(0, bytes));
+    let api = step.api.clone();
+    let finding = Finding {
+        level: Level::Latent,
+        count: left,
+        message: format!("the {things} of {api} kept piling up"),
+        evidence: format!(
+            "{left} of {made} were left at the end{size}, and their number was still rising"
+        ),
+        missing_link: Some("the host was not seen to run out of memory".into()),
+        cause: format!("{things} take host memory until they are released"),
+        fault: "the program's, unless this is a pool that had yet to fill".into(),
+        fixes: vec![format!(
+            "call {release} when each is no longer needed, or make one and reuse it"
+        )],
+        events: vec![Step { label: format!("{api} made {made} {things}"), ..step }],
+        ..Finding::default()
+    };
+    Some(Candidate::new(finding, &[role]))
+}

@@ -1,0 +1,94 @@
+//! Freed device memory that piles up behind a peer's IPC mappings.
+
+use super::{Candidate, JobContext, Rule};
+use crate::finding::{Finding, Level};
+use crate::sharing::{self, Share};
+use crate::words;
+
+pub static RULE: Rule = Rule::across_ranks(
+    "retained-by-peer",
+    "Device memory was freed again and again while a peer kept it mapped.",
+    "\
+cudaFree gives no memory back while another process has the block mapped. If a peer opens a handle
+at each step and never closes it, the GPU runs out of memory although everything was freed.
+
+## Example
+
+    for (;;) {
+        owner: cudaMalloc(&block, bytes); cudaIpcGetMemHandle(&handle, block);
+        peer:  cudaIpcOpenMemHandle(&mapping, handle, ...);   // never closed
+        owner: cudaFree(block);
+    }
+
+## Cure
+
+Call cudaIpcCloseMemHandle for each mapping. If the MPI library made them, reuse the device buffers.
+
+## Levels
+
+- latent: when the peer opened its last mapping, at least 16 earlier ones from that line, and at
+  least half of them all, held freed blocks.
+
+## Blind spots
+
+A cache that is still filling when the run ends looks the same. Memory that is shared through a file
+descriptor or a pool is not followed.
+",
+    check,
+);
+
+const FEWEST_RETAINED: usize = 16;
+
+fn check(job: &JobContext) -> Vec<Candidate> {
+    let mut shares = sharing::join(job.members);
+    shares.retain(|share| share.mapping.error == 0);
+    let site = |it: &Share| (it.peer.member.rank, it.peer.member.pid, it.mapping.open.step);
+    shares.sort_by_key(site);
+    shares.chunk_by(|a, b| site(a) == site(b)).filter_map(judge).collect()
+}
+
+/// `shares` were all mapped by one line of one process.
+fn judge(shares: &[Share]) -> Option<Candidate> {
+    let (opened, last) = shares[0].peer.sharing.mappings_like(shares[0].mapping.open);
+    let is_retained = |share: &&Share| {
+        share.block.free.time < last && share.mapping.closed.is_none_or(|closed| closed > last)
+    };
+    let retained: Vec<&Share> = shares.iter().filter(is_retained).collect();
+    if retained.len() < FEWEST_RETAINED.max(opened / 2) {
+        return None;
+    }
+    let first = retained[0];
+    let bytes = retained.iter().fold(0u64, |sum, it| sum.saturating_add(it.block.free.length));
+    let story = Finding { events: first.story(), ..Finding::default() };
+    let (fault, fix) = match first.mapping.is_by_mpi {
+        true => (
+            "the MPI library's: its cache of mappings had no bound in this run",
+            "reuse the device buffers that are sent, in place of allocating new ones",
+        ),
+        false => (
+            "the program's: each mapping must be closed",
+            "call cudaIpcCloseMemHandle for each mapping, before the owner frees the block",
+        ),
+    };
+    let finding = Finding {
+        level: Level::Latent,
+        ranks: first.ranks(),
+        count: retained.len() as u64,
+        message: format!(
+            "{} gave no memory back, because a peer kept the blocks mapped",
+            story.api("release")
+        ),
+        evidence: format!(
+            "{} of {opened} mappings from this line held freed blocks, {} in all",
+            retained.len(),
+            words::bytes(bytes)
+        ),
+        missing_link: Some("the GPU was not seen to run out of memory".into()),
+        cause: "device memory stays taken until its last IPC mapping is closed".into(),
+        fault: fault.into(),
+        fixes: vec![fix.into()],
+        addresses: vec![story.events[0].address],
+        ..story
+    };
+    Some(Candidate::new(finding, &["mapping"]))
+}

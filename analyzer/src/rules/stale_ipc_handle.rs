@@ -1,0 +1,86 @@
+//! An IPC mapping or handle that was used after its owner had freed the block.
+
+use super::{Candidate, JobContext, Rule};
+use crate::finding::{Finding, Level};
+use crate::sharing::{self, Share};
+
+pub static RULE: Rule = Rule::across_ranks(
+    "stale-ipc-handle",
+    "A rank used an IPC mapping of device memory that its owner had freed.",
+    "\
+An IPC mapping holds the memory that was exported, not its address. When the owner frees the block
+and gets the same address again, the mapping still reaches the old memory: reads get old bytes,
+writes are lost, and no call fails. CUDA-aware MPI libraries cache such mappings within a node.
+
+## Example
+
+    owner: cudaIpcGetMemHandle(&handle, block);
+    peer:  cudaIpcOpenMemHandle(&mapping, handle, ...);
+    owner: cudaFree(block); cudaMalloc(&block, bytes);   // the same address, other memory
+    peer:  cudaMemcpy(mine, mapping, bytes, ...);        // the old bytes
+
+## Cure
+
+Close every mapping before the owner frees the block, and exchange a new handle for the new block.
+If the MPI library made the mapping, allocate the buffer once and keep it.
+
+## Levels
+
+- confirmed: a copy or memset began on the mapping after the free had returned, or the handle was
+  refused after it.
+
+## Blind spots
+
+Kernels and MPI calls that use a mapping are not seen, only the copies that they make. Nor is
+memory that is shared through a file descriptor or a pool. Of the blocks and mappings that have
+ended, the first 512 and the last 1,024 of a process are kept.
+",
+    check,
+);
+
+fn check(job: &JobContext) -> Vec<Candidate> {
+    sharing::join(job.members).iter().filter_map(judge).collect()
+}
+
+fn judge(share: &Share) -> Option<Candidate> {
+    let (mapping, freed, owner) = (share.mapping, share.block.free.time, share.owner.member.rank);
+    let (role, evidence, usage) = if mapping.error != 0 {
+        (mapping.open.time > freed).then_some(())?;
+        ("mapping", format!("the driver returned error {}", mapping.error), None)
+    } else {
+        let (call, writes) = mapping.last_use.filter(|(call, _)| call.time > freed)?;
+        let verb = if writes { "wrote" } else { "read" };
+        let evidence = format!("the mapping was used after the free in rank {owner} had returned");
+        ("use", evidence, Some(sharing::step(share.peer, "use", verb, call)))
+    };
+    let story =
+        Finding { events: share.story().into_iter().chain(usage).collect(), ..Finding::default() };
+    let (fault, fix) = match mapping.is_by_mpi {
+        true => (
+            "the MPI library's: it kept the handle in a cache, and missed the free",
+            "allocate the device buffer once and keep it, or switch off the library's IPC cache",
+        ),
+        false => (
+            "the program's: a block must outlive its handles and mappings",
+            "call cudaIpcCloseMemHandle before the owner frees the block, and send a new handle for each new block",
+        ),
+    };
+    let finding = Finding {
+        level: Level::Confirmed,
+        ranks: share.ranks(),
+        count: 1,
+        message: format!(
+            "{} used the IPC handle of a block that its owner had freed",
+            story.api(role)
+        ),
+        evidence,
+        cause:
+            "a handle names the memory that was exported, not the block that has its address now"
+                .into(),
+        fault: fault.into(),
+        fixes: vec![fix.into()],
+        addresses: vec![story.events[0].address],
+        ..story
+    };
+    Some(Candidate::new(finding, &["mapping", "release"]))
+}

@@ -1,0 +1,98 @@
+//! An MPI call on a buffer that queued GPU work had yet to use.
+
+use pinwatch_trace::{Access, Channel, Hold, Intrusion};
+
+use super::{Candidate, Context, Rule};
+use crate::finding::{Finding, Level};
+use crate::model::Clash;
+use crate::words;
+
+pub static RULE: Rule = Rule::new(
+    "unsynchronized-gpu-work",
+    "MPI used a buffer while a copy, memset or kernel on it was still queued.",
+    "\
+MPI knows nothing of streams. An asynchronous copy returns before it has run, and so do a launch and
+a plain cudaMemset or cudaMemcpy within the device. Unless something waits for that work, a send may
+take the old bytes, and a receive may overwrite what is yet to be uploaded. An idle GPU is usually
+quick enough to hide this.
+
+## Example
+
+    cudaMemcpyAsync(halo, field, bytes, cudaMemcpyDeviceToHost, stream);
+    MPI_Send(halo, n, MPI_DOUBLE, peer, 0, comm);   // the last step's halo
+
+## Cure
+
+Call cudaStreamSynchronize on that stream first, or wait for an event that was recorded after the
+work. The default stream does not wait for a non-blocking stream, and with per-thread default
+streams it waits for no other stream.
+
+## Levels
+
+- confirmed: the MPI call shared bytes with a copy or memset that no wait had covered.
+- latent: a send began at an address in pinned memory that a queued kernel had as an argument, and
+  the bytes there had changed by the time that the kernel was waited for.
+
+## Blind spots
+
+Kernels that write device memory are not judged. Nothing is said where the host and a stream can
+signal each other: around a host function, a stream memory operation, an event of another process, a
+kernel that can reach host memory or whose arguments are unknown, a download of up to 8 bytes, or a
+graph that was not captured whole. A stream is followed for up to 256 buffers between two waits.
+",
+    check,
+);
+
+fn check(context: &Context) -> Vec<Candidate> {
+    context.history.clashes.iter().filter_map(|clash| judge(context, clash)).collect()
+}
+
+fn judge(context: &Context, clash: &Clash) -> Option<Candidate> {
+    let ((record, work), (used, usage)) = (clash.in_flight, clash.intruder?);
+    if clash.how != Intrusion::Transfer || work.channel != Channel::Gpu {
+        return None;
+    }
+    let is_kernel = work.hold == Hold::Kernel;
+    let was_packed = usage.access == Access::Read
+        && used.span.start == record.span.start
+        && record.tallies.received > 0;
+    let (shared, received) = (clash.record.span, used.tallies.received.checked_sub(1));
+    let stops_short = usage.layout == 0
+        && received.is_some_and(|bytes| used.span.start.saturating_add(bytes) <= shared.start);
+    if is_kernel && !was_packed {
+        return None;
+    }
+    let mut story = context.clash_story(clash, "use", "used");
+    if let Some(step) = story.events.iter_mut().find(|step| step.role == "transfer") {
+        step.label = match is_kernel {
+            true => format!("{} queued a kernel with the argument {:#x}", step.api, step.address.0),
+            false => step.label.replace("began to", "was queued to"),
+        };
+    }
+    let (queued, call) = (story.api("transfer"), story.api("use"));
+    let missing_link = match (is_kernel, stops_short) {
+        (true, _) => Some("which bytes the kernel writes, and when, cannot be seen"),
+        (_, true) => Some("the messages were too short to reach the shared bytes"),
+        _ => None,
+    };
+    let finding = Finding {
+        level: if missing_link.is_some() { Level::Latent } else { Level::Confirmed },
+        message: format!("{call} used a buffer before the work of {queued} had been waited for"),
+        evidence: match is_kernel {
+            true => "the message begins at the kernel's argument, and the bytes there changed while it was queued".into(),
+            false => format!(
+                "they share {} at {:#x}, and no wait in between covered the queued work",
+                words::bytes(shared.len()),
+                shared.start
+            ),
+        },
+        missing_link: missing_link.map(String::from),
+        cause: format!("{queued} only queues its work, and MPI does not wait for streams"),
+        fault: "the program's: GPU work must be complete before MPI gets its buffer".into(),
+        fixes: vec![format!(
+            "before {call}, call cudaStreamSynchronize on the stream of {queued}, or wait for an event recorded after it"
+        )],
+        ..story
+    };
+    Some(Candidate::new(finding, &["transfer", "use"]))
+}

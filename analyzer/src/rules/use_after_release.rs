@@ -1,0 +1,73 @@
+//! A pinned, managed or device block that was used after its free.
+
+use pinwatch_trace::Straying;
+
+use super::{Candidate, Context, Rule};
+use crate::finding::{Finding, Level};
+use crate::model::StrayUse;
+
+pub static RULE: Rule = Rule::new(
+    "use-after-release",
+    "An MPI call, a copy or a memset was given a CUDA block that had been freed.",
+    "\
+After cudaFreeHost or cudaFree, the address leads nowhere until CUDA hands it out again. MPI
+crashes on it, and CUDA returns an error that is easily ignored. A small pinned block shares its
+pages with its neighbours, so using it goes unnoticed until they are freed too.
+
+## Example
+
+    cudaFreeHost(halo);
+    MPI_Send(halo, n, MPI_DOUBLE, peer, 0, comm);
+
+## Cure
+
+Free the block after its last use. When a buffer is resized, update every copy of its pointer,
+including those in persistent requests.
+
+## Levels
+
+- confirmed: the address was unreadable, and the call failed or the process died before it was
+  over; or the address lay in pages that the driver kept for an older pinned block.
+
+## Blind spots
+
+Once a new block has the address, a use is taken to mean that block. The program's own loads and
+stores, and its kernels, are not seen. The last 1,024 freed blocks are remembered.
+",
+    check,
+);
+
+fn check(context: &Context) -> Vec<Candidate> {
+    context.history.strays().filter_map(|stray| judge(context, &stray)).collect()
+}
+
+fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
+    // Device memory is unreadable too, and can come to the address by a route that is not hooked.
+    let evidence = match (stray.how, stray.error()) {
+        (Straying::Kept, _) => {
+            "no block had the address, and its pages were left only because of a neighbour".into()
+        }
+        (Straying::Released, Some(error @ 1)) => {
+            format!("no block had the address, and the driver returned error {error}")
+        }
+        (Straying::Released, _) if stray.was_fatal(context.trace) => {
+            "the address was unreadable, and the process died before the call's work was over"
+                .into()
+        }
+        _ => return None,
+    };
+    let story = context.stray_story(stray);
+    let (usage, release) = (story.api("use"), story.api("release"));
+    let finding = Finding {
+        level: Level::Confirmed,
+        message: format!("{usage} was given {} memory that {release} had freed", stray.memory()),
+        evidence,
+        cause: "the pointer outlived its block".into(),
+        fault: "the program's: a block must outlive its uses".into(),
+        fixes: vec![format!(
+            "call {release} after the last use, or give {usage} the pointer to the block that replaced it"
+        )],
+        ..story
+    };
+    Some(Candidate::new(finding, &["release"]))
+}

@@ -1,0 +1,91 @@
+//! CUDA memory that was given to a call which cannot release it.
+
+use pinwatch_trace::{Event, MemoryKind, Record};
+
+use super::{Candidate, Context, Rule};
+use crate::finding::{Address, Finding, Level};
+use crate::model::memory_name;
+
+pub static RULE: Rule = Rule::new(
+    "wrong-release",
+    "CUDA memory was released with the wrong call or the wrong address, and so stayed.",
+    "\
+Each way to get CUDA memory has its own way to give it back. Any other CUDA call returns an error
+and releases nothing, which shows much later as growth. free crashes, or corrupts the heap.
+
+## Example
+
+    cudaHostAlloc(&buffer, bytes, 0);
+    cudaFree(buffer);   // cudaErrorInvalidValue, and the pages stay pinned
+
+## Cure
+
+Pass the address that was returned, and check the result:
+
+- cudaHostAlloc, cudaMallocHost: cudaFreeHost.
+- cudaMalloc, cudaMallocPitch, cudaMallocManaged: cudaFree.
+- cudaHostRegister: cudaHostUnregister, and then the memory's own release.
+
+## Levels
+
+- confirmed: the release was refused, and no later call made up for it; or free got the block.
+
+## Blind spots
+
+A failed cudaHostUnregister is not reported, because libraries use it as a probe. Nor is a second
+free of one block.
+",
+    check,
+);
+
+fn check(context: &Context) -> Vec<Candidate> {
+    context.history.gpu_notes.iter().filter_map(|record| judge(context, record)).collect()
+}
+
+fn judge(context: &Context, record: &Record) -> Option<Candidate> {
+    let Event::Rejection(rejection) = record.event else { return None };
+    let held = context.history.record(rejection.held).filter(|_| record.tallies.weight > 0)?;
+    let (first, memory, proper) = match held.event {
+        Event::Allocation(it) => (
+            context.step("allocation", "allocated", held),
+            memory_name(it.kind),
+            if it.kind == MemoryKind::Pinned { "cudaFreeHost" } else { "cudaFree" },
+        ),
+        _ => (context.registration_step(held), "registered", "cudaHostUnregister"),
+    };
+    let proper = match first.call.as_str() {
+        "cuMemMap" => "cuMemUnmap",
+        call if call.ends_with("Async") => "cudaFreeAsync",
+        _ => proper,
+    };
+    let (made, release) = (first.api.clone(), context.step("release", "was to release", record));
+    let offset = record.span.start.saturating_sub(held.span.start);
+    let finding = Finding {
+        level: Level::Confirmed,
+        count: 1,
+        message: match offset {
+            0 => format!("{} cannot release the {memory} memory of {made}", release.api),
+            _ => {
+                format!("{} was given an address inside the {memory} memory of {made}", release.api)
+            }
+        },
+        evidence: match rejection.error {
+            0 => "the heap was given a block that it never handed out".into(),
+            error => {
+                format!("the driver returned error {error}, and nothing released the memory later")
+            }
+        },
+        cause: match offset {
+            0 => "each kind of CUDA memory has its own call to release it".into(),
+            _ => format!("the address lies {offset} bytes after the start"),
+        },
+        fault: "the program's: the memory was never released".into(),
+        fixes: vec![format!(
+            "call {proper} with the address at which the memory starts, and check its result"
+        )],
+        addresses: vec![Address(held.span.start)],
+        events: vec![first, release],
+        ..Finding::default()
+    };
+    Some(Candidate::new(finding, &["allocation", "registration", "release"]))
+}

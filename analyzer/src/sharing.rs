@@ -1,0 +1,188 @@
+//! Joins the device blocks that one process exported with the mappings that others made of them.
+
+use pinwatch_trace::{Event, Record, Site, Span};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::finding::{Address, Step};
+use crate::rules::Context;
+use crate::summary::Summary;
+use crate::words;
+
+/// Of more freed exports or imports than twice this, a summary has the first and the last.
+const KEPT_AT_EACH_END: usize = 1024;
+
+/// One process's part. Times are nanoseconds since the Unix epoch; sharing stays within a host.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Sharing {
+    /// One for each site.
+    steps: Vec<Step>,
+    freed: Vec<Freed>,
+    mappings: Vec<Mapping>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Call {
+    /// The same for the same site of one process.
+    pub step: usize,
+    pub time: u64,
+    address: u64,
+    pub length: u64,
+}
+
+/// A block that was exported and later freed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Freed {
+    token: u64,
+    allocation: Call,
+    export: Call,
+    pub free: Call,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Mapping {
+    token: u64,
+    pub open: Call,
+    pub error: i32,
+    pub is_by_mpi: bool,
+    pub closed: Option<u64>,
+    /// Its latest use, and whether that wrote.
+    pub last_use: Option<(Call, bool)>,
+}
+
+/// A mapping of a block that its owner freed at some time.
+#[derive(Clone, Copy)]
+pub struct Share<'a> {
+    pub owner: &'a Summary,
+    pub block: &'a Freed,
+    pub peer: &'a Summary,
+    pub mapping: &'a Mapping,
+}
+
+fn keep_ends<T>(items: &mut Vec<T>) {
+    if items.len() > 2 * KEPT_AT_EACH_END {
+        items.drain(KEPT_AT_EACH_END..items.len() - KEPT_AT_EACH_END);
+    }
+}
+
+impl Sharing {
+    pub fn of(context: &Context) -> Self {
+        let (mut sharing, history) = (Self::default(), context.history);
+        let (mut steps, mut by_seq) = (FxHashMap::<Site, usize>::default(), FxHashMap::default());
+        let mut call = |record: &Record| {
+            let step = *steps.entry(record.site).or_insert_with(|| {
+                sharing.steps.push(context.step_at("", record.site, Span::default()));
+                sharing.steps.len() - 1
+            });
+            Call { step, time: record.time, address: record.span.start, length: record.span.len() }
+        };
+        let last_time = |record: &Record| {
+            let since_start = Some(record.tallies.last).filter(|&time| time != 0)?;
+            Some(context.trace.identity.started.saturating_add(since_start * 1000))
+        };
+        for &record in &history.gpu_notes {
+            match record.event {
+                Event::Export(it) => {
+                    let ends = history.record(it.block).zip(history.record(record.tallies.last));
+                    sharing.freed.extend(ends.map(|(allocation, free)| Freed {
+                        token: it.token,
+                        allocation: call(allocation),
+                        export: call(record),
+                        free: call(free),
+                    }));
+                }
+                Event::Import(it) => {
+                    by_seq.insert(record.seq, sharing.mappings.len());
+                    sharing.mappings.push(Mapping {
+                        token: it.token,
+                        open: call(record),
+                        error: it.error,
+                        is_by_mpi: it.mpi_call != 0,
+                        closed: last_time(record),
+                        last_use: None,
+                    });
+                }
+                Event::ImportUse(it) => {
+                    let Some(&at) = by_seq.get(&{ it.import }) else { continue };
+                    let (time, last) = (last_time(record), &mut sharing.mappings[at].last_use);
+                    if let Some(time) = time.filter(|&time| last.is_none_or(|it| it.0.time < time))
+                    {
+                        *last = Some((Call { time, ..call(record) }, it.access.writes()));
+                    }
+                }
+                _ => {}
+            }
+        }
+        keep_ends(&mut sharing.freed);
+        keep_ends(&mut sharing.mappings);
+        sharing
+    }
+
+    /// How many mappings were made at the site of `open`, and when the last one was.
+    pub fn mappings_like(&self, open: Call) -> (usize, u64) {
+        let like = self.mappings.iter().filter(|it| it.open.step == open.step);
+        like.fold((0, 0), |(count, latest), it| (count + 1, it.open.time.max(latest)))
+    }
+}
+
+/// Peer by peer. A driver may give a later block the handle of an earlier one, so a token that
+/// was exported twice names the latest block before the mapping.
+pub fn join<'a>(members: &[&'a Summary]) -> Vec<Share<'a>> {
+    let mut blocks: FxHashMap<(&str, u64), Vec<(&Summary, &Freed)>> = FxHashMap::default();
+    for &owner in members {
+        for block in &owner.sharing.freed {
+            blocks.entry((&owner.member.host, block.token)).or_default().push((owner, block));
+        }
+    }
+    let mappings =
+        members.iter().flat_map(|&peer| peer.sharing.mappings.iter().map(move |it| (peer, it)));
+    let share = |(peer, mapping): (&'a Summary, &'a Mapping)| {
+        let exports = blocks.get(&(peer.member.host.as_str(), mapping.token))?.iter();
+        let earlier = exports.filter(|(_, block)| block.export.time <= mapping.open.time);
+        let &(owner, block) = earlier.max_by_key(|(_, block)| block.export.time)?;
+        // A handle that opens names a live block, whichever had it before.
+        (mapping.error != 0 || mapping.open.time <= block.free.time).then_some(Share {
+            owner,
+            block,
+            peer,
+            mapping,
+        })
+    };
+    mappings.filter_map(share).collect()
+}
+
+impl Share<'_> {
+    pub fn ranks(&self) -> Vec<u32> {
+        let mut ranks = vec![self.owner.member.rank, self.peer.member.rank];
+        ranks.sort_unstable();
+        ranks.dedup();
+        ranks
+    }
+
+    /// Allocated, exported, mapped and freed, in the order in which they happened.
+    pub fn story(&self) -> Vec<Step> {
+        let mut steps = vec![
+            step(self.owner, "allocation", "allocated", self.block.allocation),
+            step(self.owner, "export", "exported", self.block.export),
+            step(self.peer, "mapping", "mapped", self.mapping.open),
+            step(self.owner, "release", "freed", self.block.free),
+        ];
+        if self.mapping.error != 0 {
+            steps[2].label = format!("in rank {}, {} failed", self.peer.member.rank, steps[2].api);
+            steps.swap(2, 3);
+        }
+        steps
+    }
+}
+
+pub fn step(process: &Summary, role: &str, verb: &str, call: Call) -> Step {
+    let step = process.sharing.steps.get(call.step).cloned().unwrap_or_default();
+    let (rank, size) = (process.member.rank, words::bytes(call.length));
+    Step {
+        role: role.into(),
+        label: format!("in rank {rank}, {} {verb} {size} at {:#x}", step.api, call.address),
+        address: Address(call.address),
+        length: call.length,
+        ..step
+    }
+}

@@ -1,0 +1,61 @@
+//! IPC handles of device memory.
+
+use std::hash::BuildHasher;
+
+use pinwatch_trace::Span;
+use rustc_hash::FxBuildHasher;
+
+use super::{before, driver_hooks, lifetime_call, made, on_success};
+use crate::hook::{Call, Import};
+use crate::{session, sys};
+
+static ADDRESS_RANGE: Import = Import::new("cuMemGetAddressRange_v2");
+pub static IMPORTS: &[&Import] = &[&ADDRESS_RANGE];
+
+/// `CUipcMemHandle`.
+type Handle = [usize; 8];
+
+driver_hooks! {
+    "cuIpcGetMemHandle" [""] => get_handle,
+    "cuIpcOpenMemHandle" ["", "_v2"] => open,
+    "cuIpcCloseMemHandle" [""] => close,
+}
+
+/// The trace must not hold the handle itself, which opens the memory.
+fn token(handle: &[usize]) -> u64 {
+    FxBuildHasher.hash_one(handle)
+}
+
+fn get_handle(call: &mut Call) -> usize {
+    on_success(call, |recorder| {
+        // SAFETY: the call has just written the handle there.
+        if let Some(handle) = unsafe { call.pointee::<Handle>(0) } {
+            recorder.exported(call.name(), call.word(1), token(&handle));
+        }
+    })
+}
+
+fn open(call: &mut Call) -> usize {
+    // Passed by value, the handle fills the words that follow the six registers.
+    let token = token(&call.arguments[6..14]);
+    lifetime_call(call, |finished| {
+        let span = if finished.error == 0 { mapping_at(made(call)) } else { Span::default() };
+        session::record(|recorder| recorder.imported(finished.site, span, token, finished.error));
+    })
+}
+
+fn mapping_at(address: u64) -> Span {
+    let (mut start, mut length) = (address, 1u64);
+    let arguments =
+        [sys::address_of_mut(&mut start), sys::address_of_mut(&mut length), address as usize];
+    // SAFETY: the function takes pointers to an address and a size, and an address.
+    unsafe { ADDRESS_RANGE.succeeds(arguments) };
+    Span::new(start, length)
+}
+
+fn close(call: &mut Call) -> usize {
+    before(call, |recorder| {
+        recorder.abandon_all_work();
+        recorder.import_closed(call.word(0));
+    })
+}
