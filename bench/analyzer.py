@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import extras
 from harness.paths import ROOT
-from harness.process import Command, output_of, run
+from harness.process import Command, Word, output_of, run
 from rig import REPEATS, Rig, Row, eztrace
 
 GENERATE = ROOT / "target/release/examples/generate"
@@ -41,7 +41,7 @@ def analysis_cost(rig: Rig, ranks: int, events: int, repeats: int = REPEATS) -> 
     with rig.scratch() as directory:
         output_of(GENERATE, directory / "trace", str(ranks), str(events), timeout=1800)
         report = directory / "report.json"
-        analyze = [
+        analyze: list[Word] = [
             rig.binary,
             "analyze",
             directory / "trace",

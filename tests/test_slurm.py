@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from harness import shared_analysis
 from harness.cluster import one_node_slurm
 from harness.hosts import HOSTS, assert_finds_only_the_hazard
 from harness.paths import SCRIPTS
@@ -51,3 +52,12 @@ def test_mpirun_in_a_batch_job(pinwatch, slurm, mpi, program, tmp_path):
     batch = Command(["sbatch", "--wait", "--ntasks=2", "--wrap", str(script)])
     run(slurm.inside(batch), cwd=tmp_path).expect(0)
     assert_finds_only_the_hazard(pinwatch.trace(tmp_path / "pinwatch-trace"), ranks=2)
+
+
+def test_tasks_share_an_analysis(pinwatch, slurm, standin, builder, openmpi, tmp_path):
+    trace = shared_analysis.record_jobs(pinwatch, standin, builder, openmpi)
+    shared_analysis.spread_over_hosts(trace, tmp_path, hosts=2)
+    script = 'exec "$0" analyze "host$SLURM_PROCID" --parts parts'
+    tasks = Command(["srun", "--ntasks=2", "sh", "-c", script, pinwatch.binary])
+    run(slurm.inside(tasks), cwd=tmp_path).expect(0)
+    shared_analysis.assert_merges_to_the_same(trace, tmp_path / "parts")

@@ -10,6 +10,9 @@ use crate::words::counted;
 pub const HIDDEN_WORK_REQUESTS: &str = "no work request was seen (mlx5 hides them), so a send \
     through a stale registration is reported as likely, not confirmed";
 
+pub const PAST_VERIFY_CAP: &str = "--verify reached its cap, and later messages could not be \
+    checked; raise PINWATCH_VERIFY_MIB";
+
 pub fn blind_spots(trace: &Trace, mail: &Mail) -> Vec<String> {
     let catalog = &trace.catalog;
     let slingshot = catalog.fact(facts::SLINGSHOT).map(|_| {

@@ -32,11 +32,12 @@ pub struct RemoteAccess {
 }
 
 /// What one process can tell about the others' memory.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Testimony {
     /// By key.
     accesses: Vec<RemoteAccess>,
-    is_whole: bool,
+    /// Whether the process recorded, and still has, every access that it made.
+    pub is_whole: bool,
 }
 
 /// What the peers that have been heard so far say to a question.
@@ -70,6 +71,14 @@ impl Testimony {
         let dropped = [Gauge::Evicted, Gauge::Lost, Gauge::Stopped].map(|gauge| trace.gauge(gauge));
         Self { accesses, is_whole: dropped == [0; 3] && trace.damaged == 0 }
     }
+
+    pub fn is_short(&self) -> bool {
+        self.accesses.len() <= 512
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = u32> {
+        self.accesses.chunk_by(|a, b| a.key == b.key).map(|alike| alike[0].key)
+    }
 }
 
 impl Answer {
@@ -81,7 +90,7 @@ impl Answer {
     pub fn hear(question: &Question, testimony: &Testimony, rank: u32, same_host: bool) -> Self {
         let RemoteAccess { key, addresses: (start, end), times: (from, until) } = question.access;
         let first = testimony.accesses.partition_point(|access| access.key < key);
-        let mut answer = Self { is_in_doubt: !testimony.is_whole, ..Self::default() };
+        let mut answer = Self::default();
         for access in testimony.accesses[first..].iter().take_while(|access| access.key == key) {
             answer.is_key_visible = true;
             if start <= access.addresses.0 && access.addresses.1 <= end {

@@ -6,10 +6,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
-use pinwatch_trace::{EXTENSION, MAX_TRACE_BYTES, ReadError, Trace};
+use anyhow::{Context, Result};
+use pinwatch_trace::EXTENSION;
 
 use crate::launch::{MARKER, started_at};
+use crate::parts;
 
 /// Deep enough for the directories of several hosts, copied side by side.
 const MAX_DEPTH: usize = 3;
@@ -20,6 +21,7 @@ pub struct Selection {
     pub files: Vec<PathBuf>,
     /// Whether `record` or `run` made it, so that having no files means that nothing was traced.
     pub is_marked: bool,
+    pub has_all_runs: bool,
     pub notes: Vec<String>,
 }
 
@@ -35,22 +37,34 @@ type Runs = BTreeMap<OsString, Run>;
 impl Selection {
     /// The newest run under `path`, or `all` of them. `path` may also be one trace file.
     pub fn find(path: &Path, all: bool) -> Result<Self> {
-        let mut selection = Self { directory: path.to_owned(), ..Self::default() };
+        Self::of(path, all, EXTENSION)?.with_context(|| {
+            format!("{} holds no pinwatch trace (no *.{EXTENSION} file); make one with `pinwatch record -o DIR -- COMMAND`", path.display())
+        })
+    }
+
+    /// The same for the parts of an analysis.
+    pub fn find_parts(path: &Path, all: bool) -> Result<Self> {
+        Self::of(path, all, parts::EXTENSION)?.with_context(|| {
+            format!(
+                "{} holds no parts; make them with `pinwatch analyze DIR --parts PARTS`",
+                path.display()
+            )
+        })
+    }
+
+    fn of(path: &Path, all: bool, extension: &str) -> Result<Option<Self>> {
+        let mut selection =
+            Self { directory: path.to_owned(), has_all_runs: all, ..Self::default() };
         if path.is_file() {
             selection.files.push(path.to_owned());
-            return Ok(selection);
+            return Ok(Some(selection));
         }
         let mut runs = Runs::new();
-        search(path, 0, &mut runs, &mut selection.notes)
-            .with_context(|| format!("cannot read the trace directory {}", path.display()))?;
+        search(path, extension, 0, &mut runs, &mut selection.notes)
+            .with_context(|| format!("cannot read the directory {}", path.display()))?;
         let mut runs: Vec<_> = runs.into_iter().collect();
         runs.sort_by_key(|(_, run)| run.started);
-        let Some(earlier) = runs.len().checked_sub(1) else {
-            bail!(
-                "{} holds no pinwatch trace (no *.{EXTENSION} file); make one with `pinwatch record -o DIR -- COMMAND`",
-                path.display()
-            );
-        };
+        let Some(earlier) = runs.len().checked_sub(1) else { return Ok(None) };
         if !all && earlier > 0 {
             let names: Vec<_> = runs.drain(..earlier).rev().map(|(name, _)| name).collect();
             selection.notes.push(left_out(&names));
@@ -58,7 +72,7 @@ impl Selection {
         selection.is_marked = runs.iter().any(|(name, _)| !name.is_empty());
         selection.files = runs.into_iter().flat_map(|(_, run)| run.files).collect();
         selection.files.sort();
-        Ok(selection)
+        Ok(Some(selection))
     }
 
     /// The error for a selection none of whose files is a trace that can be read.
@@ -78,7 +92,13 @@ fn left_out(names: &[OsString]) -> String {
     )
 }
 
-fn search(directory: &Path, depth: usize, runs: &mut Runs, notes: &mut Vec<String>) -> Result<()> {
+fn search(
+    directory: &Path,
+    extension: &str,
+    depth: usize,
+    runs: &mut Runs,
+    notes: &mut Vec<String>,
+) -> Result<()> {
     let started = started_at(directory);
     let name = started
         .map_or(OsString::new(), |_| directory.file_name().unwrap_or(MARKER.as_ref()).into());
@@ -87,11 +107,11 @@ fn search(directory: &Path, depth: usize, runs: &mut Runs, notes: &mut Vec<Strin
         if kind.is_dir() {
             if depth < MAX_DEPTH
                 && started.is_none()
-                && let Err(error) = search(&path, depth + 1, runs, notes)
+                && let Err(error) = search(&path, extension, depth + 1, runs, notes)
             {
                 notes.push(format!("{} was not searched: {error}", path.display()));
             }
-        } else if path.extension() == Some(EXTENSION.as_ref()) {
+        } else if path.extension() == Some(extension.as_ref()) {
             let run = runs.entry(name.clone()).or_default();
             let written = || fs::metadata(&path).and_then(|file| file.modified()).ok();
             run.started = run.started.max(started.or_else(written));
@@ -103,14 +123,4 @@ fn search(directory: &Path, depth: usize, runs: &mut Runs, notes: &mut Vec<Strin
         run.started = run.started.max(started);
     }
     Ok(())
-}
-
-pub fn read(path: &Path) -> Result<Trace> {
-    let read = || {
-        let file = fs::metadata(path)?;
-        ensure!(file.is_file(), ReadError::NotATrace);
-        ensure!(file.len() <= MAX_TRACE_BYTES, "it is larger than any trace");
-        Ok(Trace::parse(&fs::read(path)?)?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
 }

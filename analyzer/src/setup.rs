@@ -121,7 +121,7 @@ fn is_set_off(catalog: &Catalog, cache: &Cache) -> bool {
     cures::turn_off(cache, None).settings.iter().all(is_set)
 }
 
-pub fn transport(catalog: &Catalog, history: &History) -> Option<String> {
+pub fn transport(catalog: &Catalog) -> Option<String> {
     let library = catalog.fact(facts::MPI_LIBRARY)?;
     let component = |framework| catalog.fact(&[facts::COMPONENTS, framework].concat());
     let layer = |family| cache_of(catalog, family).title;
@@ -141,7 +141,7 @@ pub fn transport(catalog: &Catalog, history: &History) -> Option<String> {
         },
     };
     let adapters: Vec<&str> = catalog.facts_under(facts::ADAPTER).map(|(name, _)| name).collect();
-    Some(match (adapters.is_empty(), network_cache(catalog, history)) {
+    Some(match (adapters.is_empty(), catalog.fact(facts::SLINGSHOT)) {
         (true, None) => format!("{name}, no RDMA"),
         (true, Some(_)) => format!("{name} on Slingshot"),
         (false, _) => format!("{name} on {}", adapters.join(", ")),

@@ -49,7 +49,7 @@ impl Summary {
             program: catalog.fact(facts::PROGRAM).unwrap_or("unknown").to_owned(),
             forked_from: member.forked_from,
             mpi: setup::mpi_title(catalog),
-            transport: setup::transport(catalog, &history),
+            transport: setup::transport(catalog),
             cache,
             leave_pinned: setup::leave_pinned(catalog),
             finished,

@@ -2,9 +2,10 @@
 
 import pytest
 
-from harness import particles
+from harness import particles, shared_analysis
 from harness.cuda import RAW_OVERLAY
 from harness.lab import CACHING_STACKS, Job, mpi_of
+from harness.process import Command, run
 from harness.selection import selected_values
 
 pytestmark = pytest.mark.lab
@@ -76,6 +77,13 @@ def test_the_finding_gives_cause_fault_and_cures(runs, case):
             assert setting in text
         if case[0] == "openib":
             assert finding.settings == {"OMPI_MCA_mpi_leave_pinned": "0"}
+
+
+@for_variants("faulty")
+def test_a_shared_analysis_joins_the_peers_keys_too(pinwatch, openmpi, runs, case, tmp_path):
+    task = Command([pinwatch.binary, "analyze", runs[case].directory, "--parts", tmp_path])
+    run(openmpi.launch(task)).expect(0)
+    shared_analysis.assert_merges_to_the_same(runs[case], tmp_path)
 
 
 @for_variants("faulty")

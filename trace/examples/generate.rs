@@ -103,6 +103,7 @@ fn generate(rank: u32, ranks: u32, events: u64) -> Vec<u8> {
         (facts::WORLD_SIZE, &ranks_text),
         (facts::MPI_LIBRARY, "Open MPI v4.1.4"),
         (facts::FINALIZED, ""),
+        ("adapter.generated0", ""),
     ];
     stated.iter().for_each(|&(key, value)| this.define(Entry::Fact(key.into(), value.into())));
     (1..).zip(CALLS).for_each(|(id, name)| this.define(Entry::Call(id, name.into())));

@@ -1,12 +1,15 @@
 //! Reads a trace file, which may have been cut short or damaged anywhere.
 
 use std::fmt;
+use std::io::{self, Read};
 
 use zerocopy::FromBytes;
 
 use crate::header::{FIRST_GAUGE, GAUGES, HEADER_WORDS, MAGIC};
 use crate::slot::{self, Content, PIECE_BYTES, Piece, Words};
 use crate::{Catalog, Entry, Gauge, HEADER_BYTES, Identity, Record, SLOT_BYTES, Stop, VERSION};
+
+const CHUNK_BYTES: usize = 512 * SLOT_BYTES;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum ReadError {
@@ -47,28 +50,52 @@ pub struct Trace {
 
 impl Trace {
     pub fn parse(bytes: &[u8]) -> Result<Self, ReadError> {
-        let mut trace = Self::from_header(bytes)?;
+        Self::read(bytes, |_| true).expect("reading a slice cannot fail")
+    }
+
+    /// Streams the file, so that the records which `keep` turns down take no memory.
+    pub fn read(
+        mut file: impl Read,
+        mut keep: impl FnMut(&Record) -> bool,
+    ) -> io::Result<Result<Self, ReadError>> {
+        let mut buffer = Vec::with_capacity(HEADER_BYTES + CHUNK_BYTES);
+        let mut refill = |buffer: &mut Vec<u8>, length: usize| {
+            buffer.clear();
+            file.by_ref().take(length as u64).read_to_end(buffer)
+        };
+        refill(&mut buffer, HEADER_BYTES + CHUNK_BYTES)?;
+        let mut trace = match Self::from_header(&buffer) {
+            Ok(trace) => trace,
+            Err(error) => return Ok(Err(error)),
+        };
         let (occupied, overwriting) =
             (trace.gauge(Gauge::Occupied), trace.gauge(Gauge::Overwriting));
-        let slots = bytes[HEADER_BYTES..].chunks_exact(SLOT_BYTES);
-        let ends_mid_slot = u64::from(!slots.remainder().is_empty());
-        trace.damaged += occupied.saturating_sub(slots.len() as u64).max(ends_mid_slot);
-        let has_unknown_stop = trace.gauge(Gauge::Stopped) != 0 && trace.stopped().is_none();
-        trace.damaged += u64::from(has_unknown_stop);
-        let mut pieces = Vec::new();
-        for (index, bytes) in slots.enumerate() {
-            let number = index as u64 + 1;
-            match Words::read_from_bytes(bytes).ok().and_then(|words| slot::decode(index, &words)) {
-                // Its checksum may be the old record's, over tallies that are partly new.
-                _ if number == overwriting => {}
-                Some(Content::Record(record)) => trace.records.push(record),
-                Some(Content::Piece(piece)) => pieces.push(piece),
-                None => trace.damaged += u64::from(number <= occupied),
+        let (mut pieces, mut slots, mut start) = (Vec::new(), 0, HEADER_BYTES);
+        let ends_mid_slot = loop {
+            for bytes in buffer[start..].chunks_exact(SLOT_BYTES) {
+                let content = Words::read_from_bytes(bytes)
+                    .ok()
+                    .and_then(|words| slot::decode(slots as usize, &words));
+                slots += 1;
+                match content {
+                    // Its checksum may be the old record's, over tallies that are partly new.
+                    _ if slots == overwriting => {}
+                    Some(Content::Record(record)) if keep(&record) => trace.records.push(record),
+                    Some(Content::Record(_)) => {}
+                    Some(Content::Piece(piece)) => pieces.push(piece),
+                    None => trace.damaged += u64::from(slots <= occupied),
+                }
             }
-        }
+            if buffer.len() - start < CHUNK_BYTES {
+                break !(buffer.len() - start).is_multiple_of(SLOT_BYTES);
+            }
+            (start, _) = (0, refill(&mut buffer, CHUNK_BYTES)?);
+        };
+        trace.damaged += occupied.saturating_sub(slots).max(ends_mid_slot.into());
+        trace.damaged += u64::from(trace.gauge(Gauge::Stopped) != 0 && trace.stopped().is_none());
         trace.records.sort_by_key(|record| record.seq);
         trace.assemble_catalog(pieces);
-        Ok(trace)
+        Ok(Ok(trace))
     }
 
     pub fn gauge(&self, gauge: Gauge) -> u64 {

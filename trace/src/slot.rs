@@ -113,6 +113,7 @@ pub(crate) enum Content {
 }
 
 /// `None` if the slot is damaged or half written.
+#[inline]
 pub(crate) fn decode(index: usize, words: &Words) -> Option<Content> {
     if words[0] as u32 != slot_checksum(index, words) {
         return None;

@@ -10,6 +10,7 @@ use crate::analysis::{self, Options};
 use crate::caches::Cache;
 use crate::finding::Level;
 use crate::output::{self, Format};
+use crate::parts;
 use crate::report::{Report, Status};
 use crate::runs::Selection;
 
@@ -18,7 +19,12 @@ pub struct Analyze {
     #[command(flatten)]
     traces: Traces,
     #[command(flatten)]
+    judging: Judging,
+    #[command(flatten)]
     reporting: Reporting,
+    /// As one of a launcher's tasks: judge a share of the traces, and leave that in PARTS for `merge`
+    #[arg(long, value_name = "PARTS", conflicts_with_all = ["format", "output", "fail_on"])]
+    parts: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -42,6 +48,10 @@ pub struct Reporting {
     /// The lowest level of finding that gives exit status 1
     #[arg(long, value_enum, default_value = "likely", value_name = "LEVEL", ignore_case = true)]
     fail_on: FailOn,
+}
+
+#[derive(clap::Args)]
+pub struct Judging {
     #[arg(long = "as", value_name = "STACK", value_parser = known_stack, help = as_help())]
     assumed: Option<Cache>,
     /// Also look for programs, libraries and their debug files in DIR
@@ -84,26 +94,35 @@ impl Traces {
 
 impl Analyze {
     pub fn execute(self) -> Result<Status> {
+        let options = self.judging.options()?;
+        if let Some(parts) = &self.parts {
+            // This host may have had no rank. If it had, `merge` will miss that.
+            let selection = self.traces.find().inspect_err(|error| tracing::warn!("{error:#}"));
+            parts::write(&selection.unwrap_or_default(), &options, parts)?;
+            return Ok(Status::Passed);
+        }
         self.reporting.check()?;
-        self.reporting.deliver(&self.reporting.analyze(&self.traces.find()?)?, Stream::Output)
+        self.reporting.deliver(&analysis::analyze(&self.traces.find()?, &options)?, Stream::Output)
+    }
+}
+
+fn check_directory(directory: &Path) -> Result<()> {
+    ensure!(directory.is_dir(), "there is no directory {}", directory.display());
+    Ok(())
+}
+
+impl Judging {
+    pub fn options(&self) -> Result<Options> {
+        self.symbols.iter().try_for_each(|directory| check_directory(directory))?;
+        Ok(Options { assumed: self.assumed.clone(), symbol_directories: self.symbols.clone() })
     }
 }
 
 impl Reporting {
     /// Finds the mistakes that would otherwise show only after the job has run.
     pub fn check(&self) -> Result<()> {
-        let parent =
-            self.output.as_deref().and_then(Path::parent).filter(|it| *it != Path::new(""));
-        for directory in self.symbols.iter().map(PathBuf::as_path).chain(parent) {
-            ensure!(directory.is_dir(), "there is no directory {}", directory.display());
-        }
-        Ok(())
-    }
-
-    pub fn analyze(&self, selection: &Selection) -> Result<Report> {
-        let options =
-            Options { assumed: self.assumed.clone(), symbol_directories: self.symbols.clone() };
-        analysis::analyze(selection, &options)
+        let parent = self.output.as_deref().and_then(Path::parent);
+        parent.filter(|parent| *parent != Path::new("")).map_or(Ok(()), check_directory)
     }
 
     pub fn deliver(&self, report: &Report, stream: Stream) -> Result<Status> {

@@ -12,8 +12,8 @@ use super::analyze::Traces;
 use crate::finding::Address;
 use crate::jobs::{self, Member};
 use crate::output::event_fields;
+use crate::reading;
 use crate::report::Status;
-use crate::runs;
 use crate::symbols::Symbols;
 use crate::words::printable;
 
@@ -47,7 +47,7 @@ impl Dump {
         let read: Vec<_> = selection
             .files
             .par_iter()
-            .map(|path| Ok((path, Member::of(&runs::read(path)?))))
+            .map(|path| Ok((path, Member::of(&reading::only(path, |_| false)?))))
             .collect();
         let errors: Vec<String> = read
             .iter()
@@ -69,7 +69,7 @@ impl Dump {
         super::print(|out| {
             for job in jobs::group(&members) {
                 for &index in job.members.iter().filter(|&&index| is_wanted(members[index])) {
-                    let trace = runs::read(paths[index]).map_err(io::Error::other)?;
+                    let trace = reading::whole(paths[index]).map_err(io::Error::other)?;
                     if trace.damaged > 0 {
                         tracing::warn!("{} is damaged or cut short", paths[index].display());
                         is_whole = false;

@@ -4,6 +4,7 @@ mod analyze;
 mod dump;
 mod explain;
 mod log;
+mod merge;
 mod record;
 
 use std::io::{self, Write};
@@ -34,6 +35,8 @@ enum Command {
     Record(record::Record),
     /// Report the hazards in a recorded trace
     Analyze(analyze::Analyze),
+    /// Join the parts that `analyze --parts` wrote under a launcher
+    Merge(merge::Merge),
     /// List the recorded events, or the history of one address
     Dump(dump::Dump),
     /// Explain a rule, or mpi_leave_pinned
@@ -48,6 +51,7 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Record(record) => Err(record.execute()),
         Command::Analyze(analyze) => analyze.execute(),
+        Command::Merge(merge) => merge.execute(),
         Command::Dump(dump) => dump.execute(),
         Command::Explain(explain) => explain.execute(),
         Command::Lib => print_library(),

@@ -7,7 +7,8 @@ use std::process::ExitStatus;
 
 use anyhow::Result;
 
-use super::analyze::{Reporting, Stream};
+use super::analyze::{Judging, Reporting, Stream};
+use crate::analysis;
 use crate::launch::Job;
 use crate::report::{Report, Status};
 use crate::runs::Selection;
@@ -28,6 +29,8 @@ pub struct Record {
 #[derive(clap::Args)]
 pub struct Run {
     #[command(flatten)]
+    judging: Judging,
+    #[command(flatten)]
     reporting: Reporting,
     #[command(flatten)]
     record: Record,
@@ -47,11 +50,12 @@ impl Record {
 
 impl Run {
     pub fn execute(self) -> Result<Status> {
+        let options = self.judging.options()?;
         self.reporting.check()?;
         let mut job = self.record.prepare();
         let status = job.wait()?;
         let analyze = |run: PathBuf| {
-            let mut report = self.reporting.analyze(&Selection::find(&run, false)?)?;
+            let mut report = analysis::analyze(&Selection::find(&run, false)?, &options)?;
             let here = std::env::current_dir().unwrap_or_default();
             report.notes.push(format!(
                 "the trace is in {}",

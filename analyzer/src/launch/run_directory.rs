@@ -31,6 +31,12 @@ pub fn create(asked: Option<&Path>, program: &OsStr) -> Result<PathBuf> {
         .with_context(|| format!("cannot write a trace in {}", parent.display()))
 }
 
+/// A new directory under `parent`, which is the same one for all the tasks of a launcher.
+pub fn shared_directory(parent: &Path) -> Result<PathBuf> {
+    create_in(parent, OsStr::new("pinwatch"))
+        .with_context(|| format!("cannot write in {}", parent.display()))
+}
+
 fn create_in(parent: &Path, program: &OsStr) -> io::Result<PathBuf> {
     let parent = std::path::absolute(parent)?;
     let private = |path: &Path| DirBuilder::new().recursive(true).mode(0o700).create(path);

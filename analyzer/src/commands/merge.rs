@@ -1,0 +1,30 @@
+//! `pinwatch merge`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::analyze::{Reporting, Stream};
+use crate::parts;
+use crate::report::Status;
+use crate::runs::Selection;
+
+#[derive(clap::Args)]
+pub struct Merge {
+    /// The directory that `analyze --parts` wrote to. Its newest analysis is read
+    #[arg(value_name = "PARTS")]
+    directory: PathBuf,
+    /// Read every analysis in PARTS, as when no one launcher started them all
+    #[arg(long)]
+    all_runs: bool,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+impl Merge {
+    pub fn execute(self) -> Result<Status> {
+        self.reporting.check()?;
+        let selection = Selection::find_parts(&self.directory, self.all_runs)?;
+        self.reporting.deliver(&parts::merge(&selection)?, Stream::Output)
+    }
+}

@@ -1,0 +1,60 @@
+//! Streams a trace file, keeping only the records that are wanted.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use pinwatch_trace::{
+    ALWAYS_COPIED_BYTES, Channel, Event, MAX_TRACE_BYTES, ReadError, Record, Trace, facts,
+};
+
+pub fn only(path: &Path, keep: impl FnMut(&Record) -> bool) -> Result<Trace> {
+    let read = || {
+        let file = fs::metadata(path)?;
+        ensure!(file.is_file(), ReadError::NotATrace);
+        ensure!(file.len() <= MAX_TRACE_BYTES, "it is larger than any trace");
+        Ok(Trace::read(File::open(path)?, keep)??)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn whole(path: &Path) -> Result<Trace> {
+    only(path, |_| true)
+}
+
+/// Most of a long trace is small transfers that ended well. They are left out unless a record
+/// may refer to one, or they are among the last calls of a process that died.
+pub fn for_judging(path: &Path) -> Result<Trace> {
+    let (mut may_refer, mut has_left_out) = (false, false);
+    let trace = only(path, |record| {
+        let is_routine = match record.event {
+            Event::Transfer(it) => {
+                it.channel != Channel::Gpu
+                    && !it.suspect
+                    && record.span.len() <= ALWAYS_COPIED_BYTES
+                    && record.tallies.started == record.tallies.finished
+            }
+            Event::Allocation(_)
+            | Event::Free(_)
+            | Event::Registration(_)
+            | Event::Deregistration(_)
+            | Event::Release(_)
+            | Event::Heard(_)
+            | Event::Completion(_)
+            | Event::WorkRequest(_)
+            | Event::Message(_)
+            | Event::Traffic(_) => false,
+            _ => {
+                may_refer = true;
+                false
+            }
+        };
+        has_left_out |= is_routine;
+        !is_routine
+    })?;
+    if has_left_out && (may_refer || trace.catalog.fact(facts::FINALIZED).is_none()) {
+        drop(trace);
+        return whole(path);
+    }
+    Ok(trace)
+}
