@@ -9,9 +9,11 @@ use std::process::{Command, Output};
 
 use clap::ValueEnum;
 use pinwatch::output::Format;
+use pinwatch_trace::{Identity, Record, Span};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
+use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tempfile::TempDir;
 
@@ -70,4 +72,19 @@ fn every_command_gives_a_result() {
     // The case is too long to print, and the seed brings it back.
     assert!(outcome.is_ok());
     assert!(with_findings.get() >= 10, "the traces hardly reach the rules");
+}
+
+#[test]
+fn a_trace_in_which_everything_overlaps_stays_within_the_caps() {
+    let mut runner = runner();
+    for round in 0..runner.config().cases.div_ceil(30) {
+        // With few kinds of event, nothing ends what the others begin.
+        let kinds = if round == 0 { 200 } else { 5 };
+        let events = vec(traces::event(), kinds).new_tree(&mut runner).unwrap().current();
+        let record = |(seq, &event)| Record::new(seq, event, Span::new(seq << 4, 1 << 30));
+        let records = (1..=30_000).zip(events.iter().cycle()).map(record).collect();
+        let (identity, entries, gauges) = (Identity::default(), vec![], vec![]);
+        println!("round {round}: {events:?}");
+        pinwatch(&saved(&[Process { identity, entries, records, gauges }]), &["analyze"]);
+    }
 }
