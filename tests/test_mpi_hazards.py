@@ -44,7 +44,10 @@ MODIFIED = Hazard(
     "modified-in-flight",
     ("transfer", "completion"),
     Program(HAZARDS / "modified.c"),
-    {"refill": WRONG, **dict.fromkeys(("small", "persistent", "strided", "put"), HARMLESS)},
+    {
+        **dict.fromkeys(("refill", "cleared"), WRONG),
+        **dict.fromkeys(("small", "persistent", "strided", "put", "get"), HARMLESS),
+    },
 )
 CORRUPTED = Hazard(
     "corrupt-message",
@@ -117,8 +120,8 @@ def test_each_fault_is_one_finding_at_its_lines(faulty, hazard):
     _, report = faulty(hazard)
     for case, fault in hazard.faults.items():
         assert finding_of(report, hazard, case)["level"] == fault.level, case
-    # The large refilled buffer really arrives wrong.
-    consequences = ["corrupt-message"] if hazard is MODIFIED else []
+    # The large refilled buffer really arrives wrong, and so does the cleared one.
+    consequences = ["corrupt-message"] * 2 if hazard is MODIFIED else []
     rules = [finding["rule"] for finding in report.findings]
     assert sorted(rules) == sorted([hazard.rule] * len(hazard.faults) + consequences)
     assert (report["incomplete"], report.status) == ([], 1)

@@ -158,6 +158,8 @@ stored_enums! {
         Release = 3,
         /// Its checksum changed.
         Write = 4,
+        /// It is a receive, and its request was freed without having been completed or cancelled.
+        Abandonment = 5,
     }
 
     /// How a buffer lies to the block of a GPU driver that it begins in.

@@ -1,4 +1,4 @@
-//! A source whose bytes changed before its transfer had completed.
+//! A buffer whose bytes changed before its transfer had completed.
 
 use pinwatch_trace::{Hold, Intrusion};
 
@@ -8,12 +8,13 @@ use crate::model::Clash;
 
 pub static RULE: Rule = Rule::new(
     "modified-in-flight",
-    "The source of a pending send or a queued upload was changed. Needs --verify.",
+    "The buffer of a pending transfer or a queued upload was changed. Needs --verify.",
     "\
 A pending send, or an asynchronous upload from pinned memory, may read its source at any time
 until it completes. Small messages are usually copied at once, so a program that refills the buffer
 too early works until they grow. With `record --verify`, pinwatch compares the source's checksum at
-the start and at the completion.
+the start and at the completion. In the buffer of a pending receive or MPI_Get it looks for a byte
+that changes twice, since the arriving data writes each only once.
 
 ## Example
 
@@ -28,13 +29,14 @@ Use a buffer for each pending transfer, or complete the transfer before the buff
 
 ## Levels
 
-- confirmed: the checksum differed.
+- confirmed: the checksum differed, or a byte changed twice.
 
 ## Blind spots
 
 The store itself is not seen, only the two calls around it. A change that is undone before the
 completion is missed, and so is one in device or managed memory. A store into the buffer of a
-pending receive or MPI_Get cannot be told from the arrival of its data.
+pending receive is found only within its first 512 bytes, for 32 receives at a time, and if the
+message changes the same byte.
 ",
     check,
 );
@@ -48,12 +50,23 @@ fn check(context: &Context) -> Vec<Candidate> {
         } else {
             "complete it"
         };
+        let (buffer, evidence, cause) = match clash.in_flight.1.access.writes() {
+            true => (
+                "target",
+                "a byte of the buffer changed twice, and arriving data writes each only once",
+                "data may arrive at any time until its transfer completes, so either write can be lost",
+            ),
+            false => (
+                "source",
+                "the buffer's checksum at the completion differs from the one at the start",
+                "a source may be read at any time until its transfer completes",
+            ),
+        };
         let finding = Finding {
             level: Level::Confirmed,
-            message: format!("the source of {began} was changed before {ended} completed it"),
-            evidence: "the buffer's checksum at the completion differs from the one at the start"
-                .into(),
-            cause: "a source may be read at any time until its transfer completes".into(),
+            message: format!("the {buffer} of {began} was changed before {ended} completed it"),
+            evidence: evidence.into(),
+            cause: cause.into(),
             fault: "the program's: something wrote to the buffer between these two calls".into(),
             fixes: vec![format!(
                 "give each pending {began} a buffer of its own, or {wait} before the buffer is written"

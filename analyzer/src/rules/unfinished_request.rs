@@ -1,9 +1,10 @@
 //! A transfer that nothing had completed when MPI was finalized.
 
-use pinwatch_trace::{Event, Gauge, Hold, Record, facts};
+use pinwatch_trace::{Event, Gauge, Hold, Intrusion, Record, facts};
 
 use super::{Candidate, Context, Rule};
 use crate::finding::{Address, Finding, Level};
+use crate::model::Clash;
 use crate::words::counted;
 
 pub static RULE: Rule = Rule::new(
@@ -28,6 +29,8 @@ needs MPI_Cancel and then MPI_Wait.
 ## Levels
 
 - confirmed: the process finalized MPI and exited with the transfer still open.
+- latent: the request of an active receive was freed, and no other transfer ended after that
+  receive began, so no message can have told the program that the data had arrived.
 
 ## Blind spots
 
@@ -84,5 +87,34 @@ fn check(context: &Context) -> Vec<Candidate> {
         };
         Some(Candidate::new(finding, &["transfer"]))
     };
-    trace.records.iter().filter_map(judge).collect()
+    trace.records.iter().filter_map(judge).chain(abandoned_receive(context)).collect()
+}
+
+/// Only the last transfer of a process can be one: after any other, a reply may have come.
+fn abandoned_receive(context: &Context) -> Option<Candidate> {
+    let is_abandonment = |clash: &&Clash| clash.how == Intrusion::Abandonment;
+    let clash = context.history.clashes.iter().rfind(is_abandonment)?;
+    let receive = clash.in_flight.0;
+    let is_later = |it: &Record| {
+        matches!(it.event, Event::Transfer(_))
+            && it.seq != receive.seq
+            && it.tallies.last > receive.seq
+    };
+    if context.trace.records.iter().any(is_later) {
+        return None;
+    }
+    let story = context.clash_story(clash, "abandonment", "gave up the request for");
+    let finding = Finding {
+        level: Level::Latent,
+        message: format!("the request of {} was freed instead of completed", story.api("transfer")),
+        evidence: "the receive was active and not cancelled, and no later transfer ended".into(),
+        missing_link: Some("a read of the buffer before the message had arrived".into()),
+        cause: "without its request, nothing tells when the data of a receive has arrived".into(),
+        fault: "the program's: the MPI standard says never to free an active receive".into(),
+        fixes: vec![
+            "complete it with MPI_Wait; if no message will come, call MPI_Cancel first".into(),
+        ],
+        ..story
+    };
+    Some(Candidate::new(finding, &["transfer"]))
 }

@@ -146,6 +146,15 @@ impl Recorder {
         true
     }
 
+    /// For a transfer whose request is freed while it is active. A send's may be.
+    pub(super) fn note_if_abandoned(&mut self, id: FoldId) {
+        let buffer = &self.folds[id].buffer;
+        if buffer.has_status {
+            let (span, site) = (buffer.span, self.log.here("MPI_Request_free"));
+            self.interfere(id, Intrusion::Abandonment, None, span, site);
+        }
+    }
+
     /// `site` tells one kind of occurrence from another; `by` is the intruding transfer.
     pub(super) fn interfere(
         &mut self,

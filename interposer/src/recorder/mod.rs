@@ -3,6 +3,7 @@
 //! The recorder judges nothing. It indexes what is alive, so that it can skip what touches
 //! nothing, fold what repeats, and keep every record that a verdict could need.
 
+mod arrivals;
 mod blocks;
 mod buffer;
 mod decay;
@@ -65,6 +66,7 @@ pub struct Recorder {
     messages: messages::Messages,
     denials: denials::Denials,
     children: Vec<forks::Child>,
+    arrivals: Vec<arrivals::Arrival>,
     episodes: episodes::Episodes,
     requests: requests::Requests,
 }
@@ -93,6 +95,7 @@ impl Recorder {
             messages: Default::default(),
             denials: Default::default(),
             children: Default::default(),
+            arrivals: Default::default(),
             verification: Default::default(),
 
             episodes: Default::default(),

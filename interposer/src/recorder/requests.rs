@@ -31,6 +31,7 @@ struct Pending {
     /// Its buffers are the program's again, although its request is still to be completed.
     has_landed: bool,
     wants_size: bool,
+    is_cancelled: bool,
 }
 
 #[derive(Default)]
@@ -72,7 +73,8 @@ impl Recorder {
             return self.abandon_transfers(&tickets);
         }
         let wants_size = tickets.iter().any(|ticket| ticket.wants_size);
-        let pending = Pending { tickets, since, has_landed: false, wants_size };
+        let pending =
+            Pending { tickets, since, has_landed: false, wants_size, is_cancelled: false };
         count_size_wanted(&pending, 1);
         if let Some(earlier) = self.requests.pending.insert(handle, pending) {
             self.share_handle(handle, earlier);
@@ -230,9 +232,18 @@ impl Recorder {
         );
     }
 
+    pub fn request_cancelled(&mut self, handle: usize) {
+        self.requests.pending.entry(handle).and_modify(|pending| pending.is_cancelled = true);
+    }
+
     /// An active request that is freed completes unseen, so it is taken to end here.
     pub fn request_freed(&mut self, handle: usize) {
         self.requests.persistent.remove(&handle);
+        let active =
+            self.requests.pending.get(&handle).filter(|it| !it.has_landed && !it.is_cancelled);
+        if let Some(&ticket) = active.and_then(|pending| pending.tickets.last()) {
+            self.note_if_abandoned(ticket.fold);
+        }
         self.request_completed(handle, cutoff(), 0, false);
     }
 

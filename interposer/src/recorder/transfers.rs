@@ -52,7 +52,7 @@ impl Recorder {
         if fold.in_flight == 0 {
             self.flight.leave(fold.buffer.span, ticket.fold);
         }
-        if outcome.received.is_some() || ticket.has_episode || ticket.checksum != 0 {
+        if outcome.received.is_some() || ticket.has_episode || options::verifies() {
             self.examine_landed(ticket, outcome);
         }
     }
@@ -69,12 +69,14 @@ impl Recorder {
     /// Finishes transfers whose end was not seen, so that nothing is concluded from their bytes.
     pub(super) fn abandon_transfers(&mut self, tickets: &[Ticket]) {
         for &ticket in tickets {
+            self.end_arrival(ticket.fold);
             self.finish_transfers(&[Ticket { checksum: 0, ..ticket }], Outcome::default());
         }
     }
 
     #[inline(never)]
     fn examine_landed(&mut self, ticket: Ticket, outcome: Outcome) {
+        let was_written_twice = self.end_arrival(ticket.fold);
         let fold = &self.folds[ticket.fold];
         let (slot, seq, span) = (fold.slot, fold.seq, fold.buffer.span);
         let received = outcome.received.filter(|_| fold.buffer.has_status);
@@ -82,12 +84,10 @@ impl Recorder {
             let most = self.log.ring.tally(slot, Tally::Received).max(bytes + 1);
             self.log.ring.set_tally(slot, Tally::Received, most);
         }
+        let has_changed =
+            || ticket.checksum != 0 && ![0, ticket.checksum].contains(&self.checksum(ticket.fold));
         // An overlapping receive explains a change already.
-        if ticket.checksum != 0
-            && !fold.is_lost
-            && !fold.has_clashed
-            && ![0, ticket.checksum].contains(&self.checksum(ticket.fold))
-        {
+        if !fold.is_lost && !fold.has_clashed && (was_written_twice || has_changed()) {
             let call = Thread::current().mpi_call.get().map_or(self.gpu.waiter, |call| call.name);
             let site = self.log.here(call);
             self.interfere(ticket.fold, Intrusion::Write, None, span, site);
@@ -182,7 +182,11 @@ impl Recorder {
         let fold = &self.folds[id];
         self.log.ring.set_tally(fold.slot, Tally::Last, seq);
         let wants_size = fold.has_clashed & fold.buffer.has_status;
-        let checksum = if options::verifies() { self.checksum(id) } else { 0 };
+        let mut checksum = 0;
+        if options::verifies() {
+            self.await_arrival(id);
+            checksum = self.checksum(id);
+        }
         Ticket { checksum, wants_size, ..Ticket::plain(id) }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 
 use super::abi::Abi;
-use super::transfer::Status;
+use super::transfer::{Status, look_at_arrivals};
 use super::{mpi_hooks, queries, verify};
 use crate::hook::Call;
 use crate::recorder::{Outcome, cutoff, wants_sizes};
@@ -27,6 +27,7 @@ mpi_hooks! {
     "Request_get_status_some" [""] => |call, abi| look(call, abi, many(call), Which::Some, 4),
     "Start" [""] => |call, abi| start(call, abi, one(call)),
     "Startall" [""] => |call, abi| start(call, abi, many(call)),
+    "Cancel" [""] => cancel,
     "Request_free" [""] => free,
 }
 
@@ -214,6 +215,7 @@ fn complete_with_statuses(
         own_statuses.resize(count, Status::default());
         call.arguments[statuses] = sys::address_of_mut(&mut own_statuses[..]);
     }
+    look_at_arrivals();
     let (cutoff, result) = (cutoff(), call.forward());
     if result as i32 != 0 {
         note_failure(abi, requests, &before, cutoff, result as i32);
@@ -269,6 +271,13 @@ fn start(call: &Call, abi: &Abi, requests: Requests) -> usize {
         verify::renamed(old, new);
     }
     result
+}
+
+fn cancel(call: &mut Call, abi: &Abi) -> usize {
+    for handle in one(call).handles(abi) {
+        session::record(|recorder| recorder.request_cancelled(handle));
+    }
+    call.forward()
 }
 
 fn free(call: &mut Call, abi: &Abi) -> usize {

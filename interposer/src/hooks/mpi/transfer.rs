@@ -7,7 +7,7 @@ use super::arguments::Arguments;
 use super::queries;
 use crate::hook::Call;
 use crate::recorder::{Buffers, Caller, Outcome, Recorder, Ticket, Tickets};
-use crate::{session, sys};
+use crate::{options, session, sys};
 
 /// Lists the buffers of a call. It may stop early, where an argument is not valid.
 pub type Describe = fn(&mut Arguments) -> Option<()>;
@@ -131,12 +131,20 @@ fn hand_over_after(
     hand_over: impl FnOnce(&mut Recorder, Tickets),
 ) -> usize {
     let result = call.forward();
+    look_at_arrivals();
     match (tickets, result as i32) {
         (Some(tickets), 0) => drop(session::record(|recorder| hand_over(recorder, tickets))),
         (Some(tickets), error) => fail(&tickets, error),
         (None, _) => {}
     }
     result
+}
+
+#[inline]
+pub fn look_at_arrivals() {
+    if options::verifies() {
+        session::record(|recorder| recorder.look_at_arrivals());
+    }
 }
 
 #[cold]
@@ -148,6 +156,7 @@ fn fail(tickets: &Tickets, error: i32) {
 
 /// A call that ends the uses that were handed to `owner`, for the targets that `ends` accepts.
 pub fn ending(call: &Call, owner: usize, ends: impl Fn(i32) -> bool) -> usize {
+    look_at_arrivals();
     let result = call.forward();
     if result as i32 == 0 {
         session::record(|recorder| recorder.owned_completed(owner, ends));

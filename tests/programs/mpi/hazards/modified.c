@@ -1,4 +1,4 @@
-/* Sources that change while their transfers are pending. */
+/* Buffers that change while their transfers are pending. */
 #include "cases.h"
 
 static char a[LARGE], b[LARGE];
@@ -88,4 +88,37 @@ static bool put(void)
     return false;
 }
 
-MAIN(CASE(refill), CASE(small), CASE(persistent), CASE(strided), CASE(put))
+/* Whichever of the two writes comes first is lost. */
+static bool get(void)
+{
+    MPI_Win window;
+    char *exposed;
+    MPI_Win_allocate(SMALL, 1, MPI_INFO_NULL, WORLD, &exposed, &window);
+    exposed[0] = 1;
+    b[0] = 0;
+    MPI_Win_fence(0, window);
+    MPI_Get(b, SMALL, MPI_BYTE, peer, 0, SMALL, MPI_BYTE, window); /* mark: get transfer */
+    if (faulty)
+        b[0] = 2;
+    MPI_Win_fence(0, window); /* mark: get completion */
+    b[0] = 3;
+    MPI_Win_free(&window);
+    return false;
+}
+
+/* The buffer is cleared too late: a message to oneself arrives at once. */
+static bool cleared(void)
+{
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    a[0] = 1;
+    b[0] = faulty ? 2 : 0;
+    MPI_Irecv(b, 1, MPI_BYTE, rank, 0, WORLD, &requests[0]); /* mark: cleared transfer */
+    MPI_Isend(a, 1, MPI_BYTE, rank, 0, WORLD, &requests[1]);
+    if (faulty)
+        b[0] = 0;
+    MPI_Waitall(2, requests, statuses); /* mark: cleared completion */
+    return b[0] != 1;
+}
+
+MAIN(CASE(refill), CASE(small), CASE(persistent), CASE(strided), CASE(put), CASE(get), CASE(cleared))
