@@ -96,6 +96,11 @@ def test_each_completion_is_seen_in_time(recording, transfers):
     finished = recorded_counts(transfers, "finished")
     assert {buffer: finished.get(buffer) for buffer in awaited} == awaited
 
+    by_address = {(event["rank"], event.address): event for event in transfers}
+    for rank, *addresses in announced(recording, "over"):
+        use, marker = (by_address[int(rank), int(address, 16)] for address in addresses)
+        assert use["last"] < marker["seq"], use
+
 
 def test_exactly_the_allocations_of_the_library_are_recorded(recording):
     recorded = [

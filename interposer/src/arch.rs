@@ -14,7 +14,7 @@ use crate::thread::Thread;
 pub const PAGE: u64 = 4096;
 /// Far from where the kernel places mappings, so that ours never fill a hole that the program
 /// expects to get back.
-pub const PRIVATE_ADDRESSES: usize = 0x6d00_0000_0000;
+pub const PRIVATE_ADDRESSES: usize = 0x7e80_0000_0000;
 /// The relocations that store a symbol's address: `R_X86_64_64` and `R_X86_64_GLOB_DAT`.
 pub const ADDRESS_RELOCATIONS: [u32; 2] = [1, 6];
 

@@ -16,9 +16,14 @@ use crate::{session, sys};
 static KNOWN: AtomicU64 = AtomicU64::new(0);
 static ASKED: AtomicBool = AtomicBool::new(false);
 
+/// A library that passes on any MPI call defines one of these.
+const RELAYED: [&str; 5] = ["MPI_Init", "MPI_Finalize", "MPI_Send", "mpi_send_", "mpi_send_f08_"];
+
 pub struct Loaded {
     pub module: Module,
     pub is_ours: bool,
+    /// A Fortran binding or a profiling tool: it calls MPI on behalf of its own callers.
+    pub is_relay: bool,
     /// `.eh_frame_hdr` and `.eh_frame`.
     pub unwind_tables: Option<(Span, Span)>,
 }
@@ -97,7 +102,8 @@ fn describe(object: &Object) -> Loaded {
         build_id: object.build_id().unwrap_or_default().to_vec(),
         path: path.unwrap_or_else(|_| name.into()).into_os_string().into_vec(),
     };
-    Loaded { module, is_ours: object.is_ours(), unwind_tables: unwind_tables(object) }
+    let is_relay = RELAYED.iter().any(|name| object.symbol(name).is_some());
+    Loaded { module, is_ours: object.is_ours(), is_relay, unwind_tables: unwind_tables(object) }
 }
 
 fn unwind_tables(object: &Object) -> Option<(Span, Span)> {

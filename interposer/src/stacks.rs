@@ -29,6 +29,8 @@ pub struct Stacks {
     /// What is loaded now, by address.
     loaded: Vec<(Span, u16)>,
     ours: Span,
+    /// See [`Loaded::is_relay`].
+    relays: Vec<Span>,
     python: Python,
     interpreter: Span,
     module_ids: FxHashMap<Module, u16>,
@@ -47,6 +49,7 @@ impl Stacks {
             cache: UnwindCache::new_in(),
             loaded: Vec::new(),
             ours: Span::default(),
+            relays: Vec::new(),
             python: Python::new(),
             interpreter: Span::default(),
             module_ids: FxHashMap::default(),
@@ -62,7 +65,8 @@ impl Stacks {
     pub fn set_modules(&mut self, now: Vec<Loaded>) -> (Vec<Entry>, Vec<Span>) {
         let (before, mut entries) = (std::mem::take(&mut self.loaded), Vec::new());
         let mut arrived = Vec::new();
-        for Loaded { module, is_ours, unwind_tables } in now {
+        self.relays.clear();
+        for Loaded { module, is_ours, is_relay, unwind_tables } in now {
             let next_id =
                 u16::try_from(self.module_ids.len() + 1).ok().filter(|&id| id != Frame::SCRIPT);
             let id = match (self.module_ids.get(&module), next_id) {
@@ -79,6 +83,7 @@ impl Stacks {
             if is_ours {
                 self.ours = module.span;
             }
+            self.relays.extend(is_relay.then_some(module.span));
             if self.python.interpreter_address().is_some_and(|at| module.span.range().contains(&at))
             {
                 self.interpreter = module.span;
@@ -145,10 +150,12 @@ impl Stacks {
         id
     }
 
-    /// Tells apart the lines of a script whose calls all return to one address.
+    /// Tells apart the source lines whose calls all return to one address: those of a script, and
+    /// those behind a relay. Zero where the address says all.
     #[inline]
-    pub fn script_position(&self) -> u64 {
-        self.python.position()
+    pub fn position(&mut self, return_address: u64) -> u64 {
+        let is_relayed = self.relays.iter().any(|relay| relay.range().contains(&return_address));
+        if is_relayed { self.capture().into() } else { self.python.position() }
     }
 
     /// What the trace still lacks before a record may refer to this stack.

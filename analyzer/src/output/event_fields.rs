@@ -52,7 +52,7 @@ pub fn of(catalog: &Catalog, record: &Record) -> (&'static str, Map<String, Valu
                 "channel": name(it.channel), "access": name(it.access), "suspect": it.suspect,
                 "hold": name(it.hold),
                 "peer": (it.peer >= 0).then_some(it.peer), "layout": layout,
-                "started": tallies.started, "finished": tallies.finished,
+                "started": tallies.started, "finished": tallies.finished, "last": tallies.last,
                 "received": tallies.received.checked_sub(1),
             });
             ("transfer", fields)

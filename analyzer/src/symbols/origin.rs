@@ -74,6 +74,7 @@ fn of(frame: &Location) -> Origin {
     if is_interpreter(module) {
         Origin::Interpreter
     } else if is_runtime_library(name)
+        || is_mpi_wrapper(function)
         || contains_any(file, &RUNTIME_SOURCES)
         || (file.is_empty() && is_linked_in(function))
     {
@@ -124,6 +125,11 @@ fn is_runtime_library(name: &str) -> bool {
             Some(start) => stem.starts_with(start),
             None => stem == known || unversioned == known,
         })
+}
+
+/// A profiling tool's, wherever it is linked. The standard reserves the prefix.
+fn is_mpi_wrapper(function: &str) -> bool {
+    function.starts_with("MPI_") || function.starts_with("PMPI_")
 }
 
 /// Runtime code that ends up in the user's own file.

@@ -116,11 +116,11 @@ impl Recorder {
         let ticket = self.begin(caller, buffer)?;
         let (fold, epoch) = (&self.folds[ticket.fold], self.flight.epoch);
         let is_plain = !buffer.may_be_pinned() && buffer.layout.is_none() && !options::verifies();
-        // In Python, one return address stands for many lines.
+        // In Python and Fortran, one return address stands for many lines.
         if is_plain
             && !fold.has_clashed
             && fold.clear_at == epoch
-            && self.log.script_position() == 0
+            && self.log.position(caller.return_address) == 0
         {
             let (era, span, writes) = (self.folds.era, buffer.span, buffer.access.writes());
             let counters = self.log.ring.memory().counters(fold.slot);

@@ -105,10 +105,10 @@ impl Log {
         self.stacks.capture()
     }
 
-    /// See [`Stacks::script_position`].
+    /// See [`Stacks::position`].
     #[inline]
-    pub fn script_position(&self) -> u64 {
-        self.stacks.script_position()
+    pub fn position(&mut self, return_address: usize) -> u64 {
+        self.stacks.position(return_address as u64)
     }
 
     pub fn call_id(&mut self, name: &'static str) -> u16 {

@@ -108,6 +108,8 @@ impl Recorder {
         // The loader unmaps a library's static buffers without passing a wrapper.
         for span in self.log.set_modules(loaded) {
             self.released("dlclose", Route::Unmap, span.outer_pages(crate::arch::PAGE), cutoff());
+            // Another library may bring other lines to the same addresses.
+            self.folds.start_afresh(&mut self.log);
         }
     }
 }

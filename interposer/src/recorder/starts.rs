@@ -26,7 +26,10 @@ fn word(granule: u64) -> &'static AtomicU64 {
 
 #[inline]
 pub fn may_hold_buffer_in_flight(block: Span) -> bool {
-    let (first, last) = (block.start / GRANULE, block.end.wrapping_sub(1) / GRANULE);
+    if block.is_empty() {
+        return false;
+    }
+    let (first, last) = (block.start / GRANULE, (block.end - 1) / GRANULE);
     let from_first = word(first).load(Relaxed) >> (first % 64);
     match first / 64 == last / 64 {
         true => from_first << (63 - (last - first) % 64) != 0,

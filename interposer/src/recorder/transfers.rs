@@ -102,7 +102,7 @@ impl Recorder {
         if buffer.may_be_pinned() {
             return self.begin_pinnable(caller, buffer);
         }
-        let key = FoldKey::new(caller, buffer, self.log.script_position());
+        let key = FoldKey::new(caller, buffer, self.log.position(caller.return_address));
         if let Some(id) = self.folds.find(&key) {
             return Some(self.repeat(id));
         }
@@ -121,7 +121,7 @@ impl Recorder {
             if buffer.is_watched() { recorder.watches.history(span) } else { History::default() }
         };
         let mut now = history(self);
-        let (position, is_foldable) = (self.log.script_position(), stale.is_empty());
+        let (position, is_foldable) = (self.log.position(caller.return_address), stale.is_empty());
         let key = |history: u64| FoldKey::new(caller, buffer, history ^ position);
 
         let mut ticket = if let Some(id) = self.folds.find(&key(now.digest)).filter(|_| is_foldable)
