@@ -55,13 +55,14 @@ def other_calls(rig: Rig) -> Iterator[Row]:
 
     alone, more = added(rig, "watched", ITERATIONS // 20)
     yield Row(
-        "Time added to a transfer with a page witness",
+        "Time added to a transfer with a page witness, in a loop",
         described(alone, more),
         more / 1000,
         2,
         " µs",
     )
 
+    yield Row("The same when each transfer is checked", described(*added(rig, "checked", 5000)))
     yield Row("Per call, two threads at once", described(*added(rig, "threads", ITERATIONS // 4)))
     yield Row(
         "Per call, traffic that never repeats", described(*added(rig, "irregular", ITERATIONS // 4))
@@ -81,7 +82,7 @@ def python(rig: Rig) -> Iterator[Row]:
 
 def allocations(rig: Rig) -> Iterator[Row]:
     extras.install("heaptrack")
-    pinned, heap = (rig.deep.with_arguments(kind, "200000") for kind in ("pinned", "heap"))
+    pinned, heap = (rig.deep.with_arguments(kind, "1000000") for kind in ("pinned", "heap"))
     times = [
         it.nanoseconds for it in rig.best(pinned, rig.pinwatch()(pinned), heap, heaptrack(heap))
     ]

@@ -57,6 +57,24 @@ static void watched(long count)
         exchange(from, to, WATCHED_BYTES, own_comm);
 }
 
+/* The same with pauses, which are not timed, so that no check can be skipped. */
+static double watched_now_and_then(void)
+{
+    double best = 1e18;
+    for (int round = 0; round < ROUNDS; round++) {
+        double sum = 0;
+        for (long i = 0; i < iterations / ROUNDS; i++) {
+            double start = wall_nanoseconds() + 110e3;
+            while (wall_nanoseconds() < start)
+                continue;
+            watched(1);
+            sum += wall_nanoseconds() - start;
+        }
+        best = sum < best ? sum : best;
+    }
+    return best / (iterations / ROUNDS);
+}
+
 static void allocate(long count)
 {
     while (count--) {
@@ -117,6 +135,8 @@ static double measure(const char *name)
         return best_round(irregular, iterations) / 3;
     if (!strcmp(name, "watched"))
         return best_round(watched, iterations) / 2;
+    if (!strcmp(name, "checked"))
+        return watched_now_and_then() / 2;
     if (!strcmp(name, "malloc"))
         return with_pending(allocate, 0);
     if (!strcmp(name, "start"))

@@ -5,6 +5,7 @@ mod iteration;
 mod references;
 
 use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 use pinwatch_trace::Span;
@@ -45,6 +46,19 @@ pub fn for_each(mut visit: impl FnMut(&Object)) {
         visit(object);
         None::<()>
     });
+}
+
+/// Visits the objects that were loaded since `seen` was last used, and perhaps a few more.
+pub fn for_each_new(seen: &AtomicU64, mut visit: impl FnMut(&Object)) {
+    let (mut count, mut loads) = (0u64, 0);
+    for_each(|object| (count, loads) = (count + 1, object.0.dlpi_adds));
+    let (mut old, mut now) = (count.saturating_sub(loads - seen.load(Relaxed).min(loads)), 0);
+    for_each(|object| {
+        // If another thread has changed the list meanwhile, the count is of no use.
+        now = object.0.dlpi_adds;
+        if old == 0 || now != loads { visit(object) } else { old -= 1 }
+    });
+    seen.store(now, Relaxed);
 }
 
 /// Grows whenever an object is loaded or unloaded.

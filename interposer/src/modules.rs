@@ -33,11 +33,14 @@ pub fn ask_for_refresh() {
     ASKED.store(true, Relaxed);
 }
 
+/// Returns whether it was asked.
 #[inline]
-pub fn refresh_if_asked() {
-    if ASKED.load(Relaxed) {
+pub fn refresh_if_asked() -> bool {
+    let was_asked = ASKED.load(Relaxed);
+    if was_asked {
         refresh();
     }
+    was_asked
 }
 
 #[cold]

@@ -29,6 +29,7 @@ macro_rules! events {
         pub enum Event { $($name($name),)* }
 
         impl Event {
+            #[inline]
             pub fn encode(&self) -> (u16, &[u8]) {
                 match self { $(Self::$name(fields) => ($code, fields.as_bytes()),)* }
             }

@@ -151,9 +151,11 @@ impl<M: Memory> Ring<M> {
         self.memory.reached(index);
         slot::seal(index, &mut words);
         // The checksum, in word 0, goes last: it must not vouch for an older record's tallies.
-        for (word, &value) in (1..).zip(&words[1..]).chain([(0, &words[0])]) {
-            self.memory.store(HEADER_WORDS + index * SLOT_WORDS + word, value, Ordering::Release);
+        let first = HEADER_WORDS + index * SLOT_WORDS;
+        for (word, &value) in words.iter().enumerate().skip(1) {
+            self.memory.store(first + word, value, Ordering::Release);
         }
+        self.memory.store(first, words[0], Ordering::Release);
     }
 
     fn next_evictable(&mut self) -> Option<usize> {

@@ -66,6 +66,7 @@ impl Record {
         Self { seq, time: 0, thread: 0, site: Site::default(), span, event, tallies }
     }
 
+    #[inline]
     pub(crate) fn encode(&self) -> Words {
         let (code, detail) = self.event.encode();
         let Tallies { started, finished, last, received, weight } = self.tallies;

@@ -49,18 +49,21 @@ impl<Id: Copy + Ord> SpanIndex<Id> {
 
     /// In no particular order.
     pub fn overlapping(&self, span: Span) -> impl Iterator<Item = Id> + '_ {
-        self.groups.iter().filter(move |_| !span.is_empty()).flat_map(move |group| {
-            let first = span.start.saturating_sub(group.longest);
-            let candidates = group.ends.range((first, None)..(span.end, None));
-            candidates.filter_map(move |(&(start, id), &end)| {
-                id.filter(|_| span.overlaps(Span { start, end }))
-            })
-        })
+        self.groups.iter().filter(move |group| !span.is_empty() && !group.ends.is_empty()).flat_map(
+            move |group| {
+                let first = span.start.saturating_sub(group.longest);
+                let candidates = group.ends.range((first, None)..(span.end, None));
+                candidates.filter_map(move |(&(start, id), &end)| {
+                    id.filter(|_| span.overlaps(Span { start, end }))
+                })
+            },
+        )
     }
 
     /// Ordered by id, and free of the index so that the caller may change it.
     pub fn collect(&self, span: Span) -> Vec<Id> {
-        let mut ids: Vec<Id> = self.overlapping(span).collect();
+        let mut ids = Vec::new();
+        self.overlapping(span).for_each(|id| ids.push(id));
         ids.sort_unstable();
         ids
     }

@@ -75,6 +75,8 @@ fn of(frame: &Location) -> Origin {
         Origin::Interpreter
     } else if is_runtime_library(name)
         || is_mpi_wrapper(function)
+        // nvcc generates one for each kernel.
+        || function.starts_with("__device_stub_")
         || contains_any(file, &RUNTIME_SOURCES)
         || (file.is_empty() && is_linked_in(function))
     {

@@ -1,11 +1,14 @@
 //! Programs test a weak reference to learn whether their MPI library has a function, as mpi4py
 //! does for MPI 4. Our exports would make every test succeed, so such references are cleared.
 
+use std::sync::atomic::AtomicU64;
+
 use crate::elf;
 
 pub fn unbind_missing() {
     let Some(ours) = elf::our_span() else { return };
-    elf::for_each(|object| {
+    static SEEN: AtomicU64 = AtomicU64::new(0);
+    elf::for_each_new(&SEEN, |object| {
         for reference in object.address_references().filter(|reference| reference.is_weak()) {
             if ours.range().contains(&(reference.target() as u64))
                 && super::optional_named(reference.name()).is_some_and(|it| it.real().is_none())

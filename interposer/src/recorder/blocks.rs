@@ -46,14 +46,15 @@ fn is_mapping(kind: MemoryKind) -> bool {
 }
 
 impl Recorder {
-    pub fn allocated(&mut self, site: Site, block: NewBlock) {
+    /// Returns the block's record, if that is written at once.
+    pub fn allocated(&mut self, site: Site, block: NewBlock) -> Option<Slot> {
         let NewBlock { kind, span, context, shared } = block;
         // A driver maps its blocks in calls that are not hooked, too.
         let is_drivers = |(_, old, block): (Id, Span, &Block)| {
             block.kind == MemoryKind::Pinned && old.contains(span)
         };
         if is_mapping(kind) && self.blocks.overlapping(span).any(is_drivers) {
-            return;
+            return None;
         }
         // These ended unseen, or are ending in another thread.
         let replaced = |old: Span, old_kind| {
@@ -62,7 +63,7 @@ impl Recorder {
         self.end_blocks(span, u64::MAX, replaced);
         let at_once = kind.is_gpu_drivers() || kind == MemoryKind::Library;
         if span.is_empty() || !at_once && self.blocks.len() >= MAX_BLOCKS {
-            return;
+            return None;
         }
         let id = self.log.next_seq();
         self.blocks.insert(
@@ -70,10 +71,8 @@ impl Recorder {
             span,
             Block { kind, shared, context, site, time: sys::now(), slot: None },
         );
-        if at_once {
-            self.write_block(id);
-            self.log.hurry();
-        }
+        at_once.then(|| self.log.hurry())?;
+        self.write_block(id)
     }
 
     /// The innermost block around the middle of `span`: its ends may be rounded to pages.

@@ -20,13 +20,15 @@ pub struct Flight {
     settled: SpanIndex<FoldId>,
     /// Goes up whenever a buffer settles. Zero until the first does.
     pub epoch: u64,
+    /// How many are not the GPU's. Without those, its own work has nothing to conflict with.
+    pub of_mpi: usize,
 }
 
 impl Flight {
     /// Returns whether others settled to make room.
     #[inline]
     pub fn enter(&mut self, span: Span, id: FoldId) -> bool {
-        self.long_for = if self.young.len() < SHORT { 0 } else { self.long_for + 1 };
+        self.long_for = if self.is_short() { 0 } else { self.long_for + 1 };
         let must_settle = self.young.is_full() || self.long_for > PATIENCE;
         if must_settle {
             self.settle();
@@ -41,6 +43,11 @@ impl Flight {
             Some(at) => drop(self.young.swap_remove(at)),
             None => self.leave_settled(span, id),
         }
+    }
+
+    #[inline]
+    pub fn is_short(&self) -> bool {
+        self.young.len() < SHORT
     }
 
     #[inline]

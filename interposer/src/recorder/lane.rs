@@ -140,6 +140,8 @@ impl Recorder {
         if !known.shortcut.is(shortcut)
             || known.era != self.folds.era
             || self.lane.open.iter().any(conflicts)
+            // A long list settles only on the ordinary way.
+            || !self.flight.is_short()
             || self.flight.has_young_over(span)
         {
             return None;

@@ -16,6 +16,7 @@ use crate::{sys, warning};
 
 /// Layouts stay in the trace for good. This many runs take about 1 MiB.
 const MAX_LAYOUT_RUNS: usize = 20_000;
+const RECENT_CALLS: usize = 61;
 
 /// Written only under the recorder's lock.
 static SEQUENCE: AtomicU64 = AtomicU64::new(0);
@@ -32,6 +33,8 @@ pub struct Log {
     pub started: u64,
     stacks: Stacks,
     calls: FxHashMap<&'static str, u16>,
+    /// By the address of the name, which spares hashing it.
+    recent_calls: [(&'static str, u16); RECENT_CALLS],
     facts: FxHashMap<String, String>,
     layouts: FxHashMap<Arc<[Run]>, u32>,
     layout_runs: usize,
@@ -81,6 +84,7 @@ impl Log {
             started,
             stacks: Stacks::new(),
             calls: FxHashMap::default(),
+            recent_calls: [("none", 0); RECENT_CALLS],
             facts: FxHashMap::default(),
             layouts: FxHashMap::default(),
             layout_runs: 0,
@@ -111,7 +115,16 @@ impl Log {
         self.stacks.position(return_address as u64)
     }
 
+    #[inline]
     pub fn call_id(&mut self, name: &'static str) -> u16 {
+        let place = name.as_ptr() as usize % RECENT_CALLS;
+        if !std::ptr::eq(self.recent_calls[place].0, name) {
+            self.recent_calls[place] = (name, self.find_call_id(name));
+        }
+        self.recent_calls[place].1
+    }
+
+    fn find_call_id(&mut self, name: &'static str) -> u16 {
         if let Some(&id) = self.calls.get(name) {
             return id;
         }
@@ -184,6 +197,11 @@ impl Log {
             self.define(&Entry::Fact(key.into(), value.into()));
             self.urgent = true;
         }
+    }
+
+    #[inline]
+    pub fn fact_count(&self) -> u64 {
+        self.facts.len() as u64
     }
 
     pub fn has_fact(&self, key: &str) -> bool {

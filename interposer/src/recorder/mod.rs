@@ -6,6 +6,7 @@
 mod arrivals;
 mod blocks;
 mod buffer;
+mod cadence;
 mod decay;
 mod denials;
 mod episodes;

@@ -3,6 +3,7 @@
 use pinwatch_trace::{MemoryKind, Release, Route, Site, Span, facts};
 
 use super::Recorder;
+use super::cadence::Cadence;
 use super::log::{Log, cutoff};
 use super::releases::Cause;
 use super::table::Id;
@@ -31,6 +32,7 @@ pub struct Observer {
     witness: Witness,
     /// The latest call at which the pages were known to be the same, and when that was.
     verified: (Site, u64),
+    cadence: Cadence,
 }
 
 pub struct Sampling {
@@ -39,6 +41,8 @@ pub struct Sampling {
     budget: usize,
     /// The time up to which the allowance for new witnesses has been spent.
     spent_until: u64,
+    /// How long the checks at transfers have taken together.
+    checking_time: u64,
 }
 
 impl Sampling {
@@ -49,7 +53,7 @@ impl Sampling {
             local_ranks.iter().find_map(|name| std::env::var(name).ok()?.parse::<u64>().ok());
         let share = MAX_WITNESSES_PER_HOST / local_ranks.unwrap_or(1).clamp(1, 1024);
         let budget = MAX_WITNESSES.min(share).min(sys::limit(libc::RLIMIT_NOFILE) / 16) as usize;
-        Self { examiner: None, observed: Vec::new(), budget, spent_until: 0 }
+        Self { examiner: None, observed: Vec::new(), budget, spent_until: 0, checking_time: 0 }
     }
 
     pub fn forget(&mut self, id: Id) {
@@ -73,11 +77,33 @@ impl Recorder {
         }
     }
 
+    /// As [`Self::examine_witnesses`], for a transfer, which may be one of a tight loop.
+    pub(super) fn examine_witnesses_if_due(&mut self, span: Span, now: impl Fn(&mut Log) -> Site) {
+        if self.sampling.observed.is_empty() {
+            return;
+        }
+        for id in self.watches.table.ids(span) {
+            let (Some(watch), started) = (self.watches.table.get_mut(id), sys::now()) else {
+                continue;
+            };
+            if let Sampled::By(observer) = &mut watch.sampled
+                && (observer.cadence.is_due(started.wrapping_sub(self.sampling.checking_time))
+                    || watch.suspected_cause.is_some())
+            {
+                observer.cadence.note_checked();
+                self.examine(id, &now);
+                self.sampling.checking_time += sys::now().saturating_sub(started);
+            }
+        }
+    }
+
     /// After a transfer has found the pages of its watch unchanged, or has just begun the watch.
     pub(super) fn keep_sampling(&mut self, id: Id, site: Site) {
         let span = self.watches.table.span(id);
         match &mut self.watches.table[id].sampled {
-            Sampled::By(observer) => observer.verified = (site, cutoff()),
+            Sampled::By(observer) if observer.cadence.was_just_checked() => {
+                observer.verified = (site, cutoff())
+            }
             Sampled::NotYet if span.len() > SMALLEST_UNREGISTERED => {
                 // glibc discards a thread's stack when the thread ends, by a call that no wrapper sees.
                 if Thread::current().has_on_secondary_stack(span.start) {
@@ -186,9 +212,14 @@ impl Recorder {
             return self.note_unsampled();
         }
         match Witness::new(span, private).and_then(|witness| self.check_examiner(witness)) {
-            Ok(witness) => {
-                self.set_sampled(id, Sampled::By(Observer { witness, verified: (site, cutoff()) }))
-            }
+            Ok(witness) => self.set_sampled(
+                id,
+                Sampled::By(Observer {
+                    witness,
+                    verified: (site, cutoff()),
+                    cadence: Cadence::default(),
+                }),
+            ),
             Err(libc::EFAULT) => self.set_sampled(id, Sampled::Never),
             Err(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => self.note_unsampled(),
             Err(error) => {

@@ -34,6 +34,10 @@ impl<T> Table<T> {
         self.items.get(&id).map(|entry| &entry.1)
     }
 
+    pub fn get_mut(&mut self, id: Id) -> Option<&mut T> {
+        self.items.get_mut(&id).map(|entry| &mut entry.1)
+    }
+
     pub fn span(&self, id: Id) -> Span {
         self.items[&id].0
     }

@@ -1,7 +1,7 @@
 //! Begins and finishes transfers.
 
 use arrayvec::ArrayVec;
-use pinwatch_trace::{Access, Event, Hold, Intrusion, Site, Span, Tally, Transfer};
+use pinwatch_trace::{Access, Channel, Event, Hold, Intrusion, Site, Span, Tally, Transfer};
 
 use super::Recorder;
 use super::buffer::{Buffer, Caller, Outcome};
@@ -50,6 +50,7 @@ impl Recorder {
         let fold = &mut self.folds[ticket.fold];
         fold.in_flight -= 1;
         if fold.in_flight == 0 {
+            self.flight.of_mpi -= usize::from(fold.buffer.channel != Channel::Gpu);
             self.flight.leave(fold.buffer.span, ticket.fold);
         }
         if outcome.received.is_some() || ticket.has_episode || options::verifies() {
@@ -69,7 +70,9 @@ impl Recorder {
     /// Finishes transfers whose end was not seen, so that nothing is concluded from their bytes.
     pub(super) fn abandon_transfers(&mut self, tickets: &[Ticket]) {
         for &ticket in tickets {
-            self.end_arrival(ticket.fold);
+            if !self.arrivals.is_empty() {
+                self.end_arrival(ticket.fold);
+            }
             self.finish_transfers(&[Ticket { checksum: 0, ..ticket }], Outcome::default());
         }
     }
@@ -115,7 +118,7 @@ impl Recorder {
 
     pub(super) fn begin_pinnable(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
         let span = buffer.span;
-        self.examine_witnesses(span, |log| log.here(caller.name));
+        self.examine_witnesses_if_due(span, |log| log.here(caller.name));
         let stale: Vec<_> = self.holders.stale(buffer.channel.pinner()?, span).collect();
         let history = |recorder: &Self| {
             if buffer.is_watched() { recorder.watches.history(span) } else { History::default() }
@@ -174,7 +177,10 @@ impl Recorder {
     #[inline]
     fn take_off(&mut self, id: FoldId) -> Ticket {
         let fold = &self.folds[id];
-        if self.flight.has_young_over(fold.buffer.span) || fold.clear_at != self.flight.epoch {
+        let may_have_rivals = fold.buffer.channel != Channel::Gpu || self.flight.of_mpi > 0;
+        if may_have_rivals
+            && (self.flight.has_young_over(fold.buffer.span) || fold.clear_at != self.flight.epoch)
+        {
             self.meet_rivals(id);
         }
         let seq = self.log.next_seq();
@@ -197,6 +203,7 @@ impl Recorder {
         fold.in_flight += 1;
         if fold.in_flight == 1 {
             fold.since = since;
+            self.flight.of_mpi += usize::from(fold.buffer.channel != Channel::Gpu);
             self.starts.mark(&fold.buffer);
             if self.flight.enter(fold.buffer.span, id) {
                 self.folds.forget_shortcuts();

@@ -114,7 +114,7 @@ impl Memory for Storage {
         self.word(word).load(order)
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&self, word: usize, value: u64, order: Ordering) {
         self.word(word).store(value, order);
         if let Some(unwritten) = &self.unwritten {

@@ -52,6 +52,15 @@ fn run(call: &Call, stream_argument: Option<usize>, sides: &[Side]) -> usize {
     }
     let stream = stream(call, stream_argument.map_or(0, |index| call.word(index)));
     let work = Work { caller: caller(call), stream, is_async: stream_argument.is_some(), sides };
+    if session::record(|recorder| recorder.repeat_work(&work)) == Some(true) {
+        let result = call.forward();
+        if result as i32 != 0 {
+            session::record(|recorder| {
+                recorder.end_work(&work, &Default::default(), result as i32)
+            });
+        }
+        return result;
+    }
     let begun = session::record(|recorder| recorder.begin_work(&work));
     let result = call.forward();
     if let Some(begun) = begun.filter(|begun| result as i32 != 0 || !begun.is_over()) {

@@ -108,10 +108,11 @@ fn lifetime_call(call: &Call, after: impl FnOnce(&Finished)) -> usize {
     if thread.is_in_driver() || !session::begin() {
         return call.forward();
     }
-    modules::refresh();
-    let Some(site) = session::record(|recorder| recorder.log.here(call.name())) else {
-        return call.forward();
-    };
+    let here = || session::record(|recorder| recorder.log.here(call.name()));
+    // The stack may lead through a library that was loaded since the last look.
+    let site =
+        here().and_then(|site| if modules::refresh_if_asked() { here() } else { Some(site) });
+    let Some(site) = site else { return call.forward() };
     let (cutoff, _in_driver) = (cutoff(), Scoped::set(&thread.driver_call, site));
     let result = call.forward();
     after(&Finished { site, cutoff, error: result as i32 });

@@ -33,6 +33,8 @@ pub struct Memory {
     pub graves: Places,
     /// The start and the free of each grave, oldest first.
     burials: VecDeque<(u64, u64)>,
+    /// How many blocks have ended.
+    pub endings: u64,
     /// Around all that both host and GPU could ever reach.
     pub host_envelope: Span,
 }
@@ -59,8 +61,8 @@ impl Recorder {
         if span.is_empty() {
             return;
         }
-        self.allocated(site, NewBlock { kind, span, context, shared: true });
-        let record = Written { seq: cutoff(), slot: self.allocation_record(span) };
+        let slot = self.allocated(site, NewBlock { kind, span, context, shared: true });
+        let record = Written { seq: cutoff(), slot };
         let held = Held::new(&mut self.log, site, kind, span, record);
         let replaced = self.vacate_gpu_addresses(span, kind);
         self.gpu.memory.blocks.insert(Box::new(Held { extent, replaced, ..held }));
@@ -134,6 +136,7 @@ impl Recorder {
     }
 
     fn end_gpu_block(&mut self, block: &mut Held) {
+        self.gpu.memory.endings += 1;
         if block.import.is_none() {
             starts::remove(block.span.start);
         }

@@ -6,6 +6,7 @@ mod holdings;
 mod kernels;
 mod memory;
 mod order;
+mod repeats;
 mod shape;
 mod sharing;
 mod starts;
@@ -31,6 +32,7 @@ pub struct Gpu {
     graphs: graphs::Graphs,
     kernels: kernels::Kernels,
     layouts: shape::Layouts,
+    repeats: repeats::Repeats,
     /// How many calls have been told apart by their stacks.
     stacks_taken: u32,
     /// The call that is completing queued work.

@@ -21,7 +21,7 @@ pub struct Shape {
     pub layer_pitch: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Side {
     pub access: Access,
     pub start: u64,

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 const ALIGNMENT: u64 = 256;
 const PLACES: usize = 1 << 12;
 
-/// How many blocks start at the addresses that share each place.
+/// How many blocks start at the addresses that share each place. Written under the recorder's lock.
 static COUNTS: [AtomicU32; PLACES] = [const { AtomicU32::new(0) }; PLACES];
 
 #[inline]
@@ -20,9 +20,9 @@ pub fn may_be_gpu_block(address: u64) -> bool {
 }
 
 pub fn add(address: u64) {
-    count(address).fetch_add(1, Relaxed);
+    count(address).store(count(address).load(Relaxed).wrapping_add(1), Relaxed);
 }
 
 pub fn remove(address: u64) {
-    count(address).fetch_sub(1, Relaxed);
+    count(address).store(count(address).load(Relaxed).wrapping_sub(1), Relaxed);
 }

@@ -84,7 +84,7 @@ impl Recorder {
         // A GPU-aware MPI copies the very buffers that it has in flight.
         let is_followed = Thread::current().mpi_call.get().is_none() && self.gpu.order.gates == 0;
         let is_queued = is_followed && !begun.waits;
-        let stack = self.telling_stack();
+        let (stack, era, mut folds) = (self.telling_stack(), self.repeat_era(), ArrayVec::new());
         for (side, place) in sides() {
             let mut buffer = self.gpu.layouts.buffer(side);
             buffer.is_exact &= is_followed;
@@ -111,10 +111,20 @@ impl Recorder {
             };
             match ticket {
                 Some(ticket) if is_queued => {
+                    folds.push(ticket.fold);
                     self.enqueue(work.stream, Item::Transfer { ticket, is_checked })
                 }
                 _ => begun.tickets.extend(ticket),
             }
+        }
+        let is_in_block = |place: &Place| matches!(place, Place::Device(_) | Place::Host(_));
+        let is_plain = is_queued && places.iter().all(is_in_block) && !sides().any(is_flag);
+        if is_plain
+            && stack == 0
+            && !options::verifies()
+            && self.log.position(work.caller.return_address) == 0
+        {
+            self.remember_work(work, folds, era);
         }
         begun
     }
@@ -178,7 +188,7 @@ impl Recorder {
         stack: u32,
         is_for_mpi_only: bool,
     ) -> Option<Ticket> {
-        let mut context = self.log.script_position();
+        let mut context = self.log.position(caller.return_address);
         mix(&mut context, (block, stack, buffer.hold, buffer.is_exact));
         let key = FoldKey::new(caller, buffer, context);
         if let Some(id) = self.folds.find(&key) {
