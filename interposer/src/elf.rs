@@ -162,7 +162,7 @@ impl Object<'_> {
     }
 
     fn definition(&self, name: &str, is_hidden: bool) -> Option<usize> {
-        let symbols = self.symbols()?;
+        let (mut candidates, symbols) = (self.candidates(name)?, self.symbols()?);
         let versions = self.table::<u16>(DT_VERSYM);
         let matches = |&index: &usize| {
             let (symbol, symbol_name) = symbols.get(index);
@@ -171,7 +171,7 @@ impl Object<'_> {
                 .is_some_and(|versions| unsafe { *versions.add(index) } & VERSION_HIDDEN != 0);
             symbol.st_shndx != 0 && hidden == is_hidden && symbol_name == name.as_bytes()
         };
-        let (symbol, _) = symbols.get(self.candidates(name)?.find(matches)?);
+        let (symbol, _) = symbols.get(candidates.find(matches)?);
         let address = self.bias().wrapping_add(symbol.st_value) as usize;
         if symbol.st_info & 0xf != STT_GNU_IFUNC {
             return Some(address);
@@ -192,6 +192,10 @@ impl Object<'_> {
             let hash = name
                 .bytes()
                 .fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+            // One of the filter's two bits turns away most names that the object lacks.
+            let filter =
+                table.add(4).cast::<u64>().add((hash as usize / 64).checked_rem(bloom_words)?);
+            (filter.read_unaligned() >> (hash % 64) & 1 != 0).then_some(())?;
             let buckets = table.add(4 + bloom_words * 2);
             let start = *buckets.add((hash as usize).checked_rem(bucket_count)?) as usize;
             let chain =

@@ -34,6 +34,7 @@ macro_rules! events {
                 match self { $(Self::$name(fields) => ($code, fields.as_bytes()),)* }
             }
 
+            #[inline]
             pub fn decode(code: u16, detail: &[u8]) -> Option<Self> {
                 match code {
                     $($code => $name::try_read_from_prefix(detail).ok().map(|(fields, _)| Self::$name(fields)),)*

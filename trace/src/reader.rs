@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, Read};
 
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, transmute};
 
 use crate::header::{FIRST_GAUGE, GAUGES, HEADER_WORDS, MAGIC};
 use crate::slot::{self, Content, PIECE_BYTES, Piece, Words};
@@ -71,11 +71,22 @@ impl Trace {
         let (occupied, overwriting) =
             (trace.gauge(Gauge::Occupied), trace.gauge(Gauge::Overwriting));
         let (mut pieces, mut slots, mut start) = (Vec::new(), 0, HEADER_BYTES);
+        let mut sealed = Vec::new();
         let ends_mid_slot = loop {
-            for bytes in buffer[start..].chunks_exact(SLOT_BYTES) {
-                let content = Words::read_from_bytes(bytes)
-                    .ok()
-                    .and_then(|words| slot::decode(slots as usize, &words));
+            let chunk = buffer[start..]
+                .as_chunks::<SLOT_BYTES>()
+                .0
+                .iter()
+                .map(|bytes| -> Words { transmute!(*bytes) });
+            // In a loop of their own, the checksums of several slots are worked out at once.
+            sealed.clear();
+            sealed.extend(
+                (slots as usize..)
+                    .zip(chunk.clone())
+                    .map(|(index, words)| slot::is_sealed(index, &words)),
+            );
+            for (words, &is_sealed) in chunk.zip(&sealed) {
+                let content = if is_sealed { slot::decode(&words) } else { None };
                 slots += 1;
                 match content {
                     // Its checksum may be the old record's, over tallies that are partly new.

@@ -113,12 +113,15 @@ pub(crate) enum Content {
     Piece(Piece),
 }
 
-/// `None` if the slot is damaged or half written.
+/// Not so if the slot is damaged or half written.
 #[inline]
-pub(crate) fn decode(index: usize, words: &Words) -> Option<Content> {
-    if words[0] as u32 != slot_checksum(index, words) {
-        return None;
-    }
+pub(crate) fn is_sealed(index: usize, words: &Words) -> bool {
+    words[0] as u32 == slot_checksum(index, words)
+}
+
+/// `None` if a sealed slot's tallies are damaged, or its event is not known.
+#[inline(always)]
+pub(crate) fn decode(words: &Words) -> Option<Content> {
     let (code, small, large) = (words[3] as u16, (words[3] >> 16) as u16, (words[3] >> 32) as u32);
     let payload = words[PAYLOAD..].as_bytes();
     if code == PIECE {
@@ -160,14 +163,21 @@ fn pack(code: u16, small: u16, large: u32) -> u64 {
 }
 
 /// Includes the slot's position, so that a misplaced block of the file is noticed.
+#[inline]
 fn slot_checksum(index: usize, words: &Words) -> u32 {
-    let sealed = if words[3] as u16 == PIECE { SLOT_WORDS } else { FIRST_TALLY };
-    checksum(words[0] >> 32 << 32 | index as u64, &words[1..sealed])
+    let seed = words[0] >> 32 << 32 | index as u64;
+    // Apart, so that each loop has a known length.
+    if words[3] as u16 == PIECE {
+        checksum(seed, &words[1..])
+    } else {
+        checksum(seed, &words[1..FIRST_TALLY])
+    }
 }
 
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Never zero, so zeroed space is not valid.
+#[inline(always)]
 pub(crate) fn checksum(seed: u64, words: &[u64]) -> u32 {
     // Both halves of the product count, or a flip of one word's top bit could cancel another flip.
     let mix = |state: u64, word: &u64| {

@@ -34,8 +34,8 @@ use pinwatch_trace::{Route, facts};
 pub use self::blocks::NewBlock;
 pub use self::buffer::{Buffer, Buffers, Caller, Outcome};
 pub use self::gpu::{
-    Extent, GpuBlock, LEGACY_STREAM, Parameters, Shape, Side, Stream, Work, is_kind_in_doubt,
-    may_be_gpu_block,
+    Begun, Extent, GpuBlock, LEGACY_STREAM, Parameters, Shape, Side, Stream, Work,
+    is_kind_in_doubt, may_be_gpu_block,
 };
 pub use self::holders::{NewHolder, smallest_tracked_block};
 pub use self::identity::host_name;

@@ -5,8 +5,9 @@ use pinwatch_trace::Access::{self, Read, Write};
 
 use super::{caller, driver_hooks, stream};
 use crate::hook::Call;
-use crate::recorder::{Outcome, Shape, Side, Ticket, Work};
+use crate::recorder::{Begun, Outcome, Shape, Side, Ticket, Work};
 use crate::session;
+use crate::thread::Thread;
 
 driver_hooks! {
     "cuMemcpy" ["", "_ptds"] => |call| copy(call, None),
@@ -45,26 +46,43 @@ driver_hooks! {
     "cuMemcpyBatchAsync" ["", "_ptsz", "_v2", "_v2_ptsz"] => copy_batch,
 }
 
-#[inline]
+#[inline(always)]
 fn run(call: &Call, stream_argument: Option<usize>, sides: &[Side]) -> usize {
     if !session::begin() {
         return call.forward();
     }
     let stream = stream(call, stream_argument.map_or(0, |index| call.word(index)));
     let work = Work { caller: caller(call), stream, is_async: stream_argument.is_some(), sides };
-    if session::record(|recorder| recorder.repeat_work(&work)) == Some(true) {
-        let result = call.forward();
-        if result as i32 != 0 {
-            session::record(|recorder| {
-                recorder.end_work(&work, &Default::default(), result as i32)
-            });
-        }
-        return result;
+    if session::record_in_lane(Thread::current(), |recorder| recorder.prolong_work(&work)).is_none()
+    {
+        return run_new(call, &work);
     }
-    let begun = session::record(|recorder| recorder.begin_work(&work));
+    forward_repeated(call, &work)
+}
+
+#[inline(always)]
+fn forward_repeated(call: &Call, work: &Work) -> usize {
+    let result = call.forward();
+    if result as i32 != 0 {
+        end(work, &Begun::default(), result);
+    }
+    result
+}
+
+#[inline(never)]
+fn end(work: &Work, begun: &Begun, result: usize) {
+    session::record(|recorder| recorder.end_work(work, begun, result as i32));
+}
+
+#[inline(never)]
+fn run_new(call: &Call, work: &Work) -> usize {
+    if session::record(|recorder| recorder.repeat_work(work)) == Some(true) {
+        return forward_repeated(call, work);
+    }
+    let begun = session::record(|recorder| recorder.begin_work(work));
     let result = call.forward();
     if let Some(begun) = begun.filter(|begun| result as i32 != 0 || !begun.is_over()) {
-        session::record(|recorder| recorder.end_work(&work, &begun, result as i32));
+        end(work, &begun, result);
     }
     result
 }

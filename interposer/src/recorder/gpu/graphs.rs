@@ -86,8 +86,9 @@ impl Graphs {
 }
 
 impl Recorder {
-    pub fn is_capturing(&mut self, stream: Stream) -> bool {
-        self.gpu.graphs.of(stream).is_some()
+    #[inline]
+    pub fn is_capturing(&self, stream: Stream) -> bool {
+        self.gpu.graphs.captures.iter().any(|capture| capture.streams.contains(&stream))
     }
 
     /// `is_whole`: the graph will hold nothing but what is captured.

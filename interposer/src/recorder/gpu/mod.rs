@@ -20,7 +20,7 @@ pub use self::order::{LEGACY_STREAM, Stream};
 pub use self::shape::{Shape, Side};
 pub use self::starts::may_be_gpu_block;
 pub use self::strays::is_kind_in_doubt;
-pub use self::work::Work;
+pub use self::work::{Begun, Work};
 
 #[derive(Default)]
 pub struct Gpu {

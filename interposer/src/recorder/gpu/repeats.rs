@@ -1,7 +1,7 @@
 //! Lets a queued copy that has been seen before find its folds without looking anything up.
 
 use arrayvec::ArrayVec;
-use pinwatch_trace::Gauge;
+use pinwatch_trace::{Gauge, Tally};
 
 use super::order::Item;
 use super::shape::Side;
@@ -48,24 +48,39 @@ impl Recorder {
         self.gpu.repeats.0[place(work)] = Some(Known { name, sides, folds, era });
     }
 
+    #[inline(always)]
+    fn known_folds(&self, work: &Work) -> Option<ArrayVec<FoldId, 2>> {
+        let known = self.gpu.repeats.0.get(place(work))?.as_ref()?;
+        let is_this = known.name == work.caller.name.as_ptr() as usize
+            && known.era == self.repeat_era()
+            && known.sides[..] == *work.sides;
+        let is_followed = self.gpu.order.gates == 0 && Thread::current().mpi_call.get().is_none();
+        (is_this && is_followed && !self.is_capturing(work.stream)).then(|| known.folds.clone())
+    }
+
+    /// If the stream's latest work is this same copy, that now stands for both: its bytes stay in
+    /// flight until the later one is waited for. This is a step of the lane, so it allocates nothing.
+    #[inline(always)]
+    pub fn prolong_work(&mut self, work: &Work) -> Option<()> {
+        let (folds, at) = (self.known_folds(work)?, self.gpu.order.position(work.stream)?);
+        let items = &self.gpu.order.queues.get(at)?.items;
+        let first = items.len().checked_sub(folds.len())?;
+        let is_same = |(fold, (_, item)): (&FoldId, &(u64, Item))| matches!(item, Item::Transfer { ticket, .. } if ticket.fold == *fold);
+        folds.iter().zip(items.range(first..)).all(is_same).then_some(())?;
+        let (seq, tick) = (self.log.next_seq(), self.gpu.order.advance(work.stream));
+        self.log.ring.set_gauge(Gauge::LastGpuCopy, seq);
+        self.gpu.order.queues.get_mut(at)?.items.range_mut(first..).for_each(|item| item.0 = tick);
+        for slot in folds.into_iter().map(|fold| self.folds[fold].slot) {
+            self.log.ring.add_tally(slot, Tally::Started, 1);
+            self.log.ring.add_tally(slot, Tally::Finished, 1);
+        }
+        Some(())
+    }
+
     /// Returns whether the work was known, and is now queued.
     #[inline]
     pub fn repeat_work(&mut self, work: &Work) -> bool {
-        let is_this = |known: &&Known| {
-            known.name == work.caller.name.as_ptr() as usize
-                && known.era == self.repeat_era()
-                && known.sides[..] == *work.sides
-        };
-        let Some(known) = self.gpu.repeats.0[place(work)].as_ref().filter(is_this) else {
-            return false;
-        };
-        let folds = known.folds.clone();
-        if self.gpu.order.gates != 0
-            || Thread::current().mpi_call.get().is_some()
-            || self.is_capturing(work.stream)
-        {
-            return false;
-        }
+        let Some(folds) = self.known_folds(work) else { return false };
         let seq = self.log.next_seq();
         self.log.ring.set_gauge(Gauge::LastGpuCopy, seq);
         self.gpu.order.advance(work.stream);
