@@ -49,7 +49,8 @@ unsafe impl GlobalAlloc for Capped {
 fn parse_within_caps(bytes: Vec<u8>) -> Option<Trace> {
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || {
-        ALLOWANCE.set(20 * bytes.len() + 4096);
+        // The constant is for the buffer through which the file is streamed.
+        ALLOWANCE.set(20 * bytes.len() + (72 << 10));
         let parsed = Trace::parse(&bytes);
         ALLOWANCE.set(usize::MAX);
         sender.send(parsed.ok()).unwrap();
