@@ -7,6 +7,7 @@ under /tmp. Traces are only recorded there: the host analyzes them far faster.
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -60,6 +61,11 @@ class Lab:
 
     def run(self, jobs: Mapping[Key, Job]) -> dict[Key, Recording]:
         """Runs the jobs in order. An untraced job's recording has only its `job` result."""
+        recordings = self._run_once(jobs)
+        unlucky = {key: jobs[key] for key in jobs if _lost_libfabrics_race(recordings[key].job)}
+        return recordings | (self._run_once(unlucky) if unlucky else {})
+
+    def _run_once(self, jobs: Mapping[Key, Job]) -> dict[Key, Recording]:
         batch = Path(tempfile.mkdtemp(prefix="batch-", dir=self._work))
         batch.chmod(0o755)
         directories = {key: batch / str(number) for number, key in enumerate(jobs)}
@@ -93,6 +99,13 @@ class Lab:
         )
         result = Result(command, int(status), stdout, stderr)
         return Recording(self._pinwatch, directory / "trace", result)
+
+
+def _lost_libfabrics_race(job: Result) -> bool:
+    """While its endpoint closes, rxm now and then posts a receive on a connection that is gone
+    (ofiwg/libfabric#5122 and #11828)."""
+    frames = r"\[ 1\] \S*/libfabric\.so.*ompi_mtl_ofi_finalize"
+    return re.search(rf"Failing at address: 0x8\n.*{frames}", job.stderr, re.DOTALL) is not None
 
 
 def _script_line(command: Command, directory: Path) -> str:
