@@ -37,7 +37,10 @@ def cost_of(command: Command, repeats: int = REPEATS) -> Cost:
     return min(once() for _ in range(repeats))
 
 
-def analysis_cost(rig: Rig, ranks: int, events: int, repeats: int = REPEATS) -> Cost:
+def analysis_cost(
+    rig: Rig, ranks: int, events: int, repeats: int = REPEATS, threads: int = 0
+) -> Cost:
+    """Zero `threads` stands for one on each core."""
     with rig.scratch() as directory:
         output_of(GENERATE, directory / "trace", str(ranks), str(events), timeout=1800)
         report = directory / "report.json"
@@ -50,7 +53,7 @@ def analysis_cost(rig: Rig, ranks: int, events: int, repeats: int = REPEATS) -> 
             "--output",
             report,
         ]
-        cost = cost_of(Command(analyze), repeats)
+        cost = cost_of(Command(analyze, {"RAYON_NUM_THREADS": str(threads)}), repeats)
         assert_found_the_hazard(report, ranks)
         return cost
 
@@ -72,11 +75,16 @@ def speed(rig: Rig) -> Iterator[Row]:
         (anchor,) = cwd.rglob("*.otf2")
         events = int(output_of("sh", "-c", 'otf2-print "$0" | grep -c "^[A-Z_]* *0 "', anchor))
         theirs = cost_of(Command(["otf2-print", anchor])).cpu_seconds / events * 1e9
-    ours = analysis_cost(rig, 20, events // 20).cpu_seconds / events * 1e9
+    ours = analysis_cost(rig, 20, events // 20, threads=1).cpu_seconds / events * 1e9
     figures = (
         f"{ours:.0f} ns of CPU time for each of {events:,} events; `otf2-print` {theirs:.0f} ns"
     )
-    yield Row("Analysis of irregular events, against `otf2-print`", figures, ours / theirs, 1 / 5)
+    yield Row(
+        "Analysis of irregular events on one core, against `otf2-print`",
+        figures,
+        ours / theirs,
+        1 / 5,
+    )
 
 
 def scale(rig: Rig) -> Iterator[Row]:

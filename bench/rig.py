@@ -17,7 +17,7 @@ from harness.mpi import system_mpi
 from harness.process import Command, Word, run
 
 PROGRAMS = Path(__file__).parent / "programs"
-REPEATS = 3
+REPEATS = 7
 
 Tool = Callable[[Command], Command]
 

@@ -111,7 +111,7 @@ def footprint(rig: Rig) -> Iterator[Row]:
 
 
 def lammps(rig: Rig) -> Iterator[Row]:
-    job = rig.mpi.launch(applications.lammps(rig.work, cells=20, steps=400))
+    job = rig.mpi.launch(applications.lammps(rig.work, cells=20, steps=40))
 
     def seconds(command: Command) -> float:
         with rig.scratch() as cwd:
@@ -119,12 +119,13 @@ def lammps(rig: Rig) -> Iterator[Row]:
         assert loop
         return float(loop[1])
 
-    pairs = [(seconds(job), seconds(rig.pinwatch()(job))) for _ in range(9)]
+    # Many short runs, since a shared machine's speed drifts within seconds.
+    pairs = [(seconds(job), seconds(rig.pinwatch()(job))) for _ in range(41)]
     percents = sorted(100 * (ours / alone - 1) for alone, ours in pairs)
     median = statistics.median(percents)
     figures = (
         f"{median:+.1f}% on {min(pairs)[0]:.2f} s "
-        f"(median of 9 pairs; quartiles {percents[2]:+.1f}% and {percents[6]:+.1f}%)"
+        f"(median of 41 pairs; quartiles {percents[10]:+.1f}% and {percents[30]:+.1f}%)"
     )
     yield Row("LAMMPS wall time added, 2 ranks", figures, median, 2, "%")
 
