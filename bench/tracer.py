@@ -62,7 +62,7 @@ def other_calls(rig: Rig) -> Iterator[Row]:
         " µs",
     )
 
-    yield Row("The same when each transfer is checked", described(*added(rig, "checked", 5000)))
+    yield Row("Per transfer whose page witness is checked", described(*added(rig, "checked", 5000)))
     yield Row("Per call, two threads at once", described(*added(rig, "threads", ITERATIONS // 4)))
     yield Row(
         "Per call, traffic that never repeats", described(*added(rig, "irregular", ITERATIONS // 4))
