@@ -24,6 +24,8 @@ pub struct Options {
     /// Judge as if the job had run on this stack, over RDMA.
     pub assumed: Option<Cache>,
     pub symbol_directories: Vec<PathBuf>,
+    /// Also keep what a picture of the run needs.
+    pub with_timelines: bool,
 }
 
 /// Why a file gave no summary.

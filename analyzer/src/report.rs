@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::finding::{Finding, Level, Step};
+use crate::guard::Repairs;
+use crate::timeline::Timelines;
 
 pub const SCHEMA: u32 = 1;
 
@@ -19,6 +21,9 @@ pub struct Report {
     pub job_failure: Option<String>,
     pub processes: Vec<Process>,
     pub findings: Vec<Finding>,
+    /// Empty unless a format that draws the run was asked for.
+    #[serde(skip)]
+    pub timelines: Timelines,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,6 +45,10 @@ pub struct Process {
     pub last_calls: Vec<Step>,
     pub in_flight: Vec<Step>,
     pub blind_spots: Vec<String>,
+    /// The most host memory that was pinned at once, by a GPU driver or for a network.
+    pub peak_pinned_bytes: u64,
+    /// What `--guard` did, if it was on.
+    pub guard: Option<Repairs>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use pinwatch_trace::{Event, Gauge, Span, Trace, facts};
 use serde::{Deserialize, Serialize};
 
 use crate::caches::Cache;
+use crate::guard::Repairs;
 use crate::jobs::Member;
 use crate::messages::Mail;
 use crate::model::History;
@@ -11,7 +12,7 @@ use crate::report::Process;
 use crate::rules::{Candidate, Context, RULES};
 use crate::sharing::Sharing;
 use crate::symbols::Symbols;
-use crate::{coverage, last_moments, setup};
+use crate::{coverage, last_moments, memory, setup};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Summary {
@@ -56,6 +57,8 @@ impl Summary {
             last_calls: if finished { Vec::new() } else { last_moments::last_calls(&context) },
             in_flight: if finished { Vec::new() } else { last_moments::in_flight(&context) },
             blind_spots: coverage::blind_spots(trace, &mail),
+            peak_pinned_bytes: memory::pinned::peak(trace),
+            guard: Repairs::of(&context),
         };
         Self {
             member,

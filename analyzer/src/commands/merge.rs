@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::analyze::{Reporting, Stream};
+use super::reporting::{Reporting, Stream};
 use crate::parts;
 use crate::report::Status;
 use crate::runs::Selection;

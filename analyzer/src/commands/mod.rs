@@ -1,17 +1,22 @@
 //! The command line, a file for each command.
 
 mod analyze;
+mod doctor;
 mod dump;
 mod explain;
+mod judging;
 mod log;
+mod memory;
 mod merge;
 mod record;
+mod reporting;
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 
 use crate::launch::library;
@@ -37,10 +42,14 @@ enum Command {
     Analyze(analyze::Analyze),
     /// Join the parts that `analyze --parts` wrote under a launcher
     Merge(merge::Merge),
+    /// Show who reserved, touched and pinned host memory
+    Memory(memory::Memory),
     /// List the recorded events, or the history of one address
     Dump(dump::Dump),
     /// Explain a rule, or mpi_leave_pinned
     Explain(explain::Explain),
+    /// Test this machine's GPUs, and an MPI stack, before they bite
+    Doctor(doctor::Doctor),
     /// Print the path of libpinwatch.so, for LD_PRELOAD
     Lib,
 }
@@ -52,6 +61,8 @@ pub fn main() -> ExitCode {
         Command::Record(record) => Err(record.execute()),
         Command::Analyze(analyze) => analyze.execute(),
         Command::Merge(merge) => merge.execute(),
+        Command::Memory(memory) => memory.execute(),
+        Command::Doctor(doctor) => doctor.execute(),
         Command::Dump(dump) => dump.execute(),
         Command::Explain(explain) => explain.execute(),
         Command::Lib => print_library(),
@@ -61,6 +72,11 @@ pub fn main() -> ExitCode {
         Status::Unusable
     });
     ExitCode::from(status as u8)
+}
+
+fn check_directory(directory: &Path) -> Result<()> {
+    ensure!(directory.is_dir(), "there is no directory {}", directory.display());
+    Ok(())
 }
 
 fn print_library() -> Result<Status> {

@@ -7,7 +7,8 @@ use std::process::ExitStatus;
 
 use anyhow::Result;
 
-use super::analyze::{Judging, Reporting, Stream};
+use super::judging::Judging;
+use super::reporting::{Reporting, Stream};
 use crate::analysis;
 use crate::launch::Job;
 use crate::report::{Report, Status};
@@ -50,7 +51,7 @@ impl Record {
 
 impl Run {
     pub fn execute(self) -> Result<Status> {
-        let options = self.judging.options()?;
+        let options = self.judging.options(&self.reporting)?;
         self.reporting.check()?;
         let mut job = self.record.prepare();
         let status = job.wait()?;

@@ -1,8 +1,10 @@
 //! The formats of a report. They only format: every judgement is in the report already.
 
 pub mod event_fields;
+mod html;
 mod json;
 mod overview;
+mod perfetto;
 mod text;
 
 use std::io::{self, Write};
@@ -13,11 +15,21 @@ use crate::report::Report;
 pub enum Format {
     Text,
     Json,
+    Html,
+    Perfetto,
+}
+
+impl Format {
+    pub fn needs_timelines(self) -> bool {
+        matches!(self, Self::Html | Self::Perfetto)
+    }
 }
 
 pub fn write(out: &mut dyn Write, report: &Report, format: Format, colour: bool) -> io::Result<()> {
     match format {
         Format::Text => text::write(out, report, colour),
+        Format::Html => html::write(out, report),
+        Format::Perfetto => perfetto::write(out, report),
         Format::Json => json::write(out, report),
     }
 }

@@ -59,6 +59,7 @@ fn describe(process: &Process) -> impl Iterator<Item = String> {
     lines
         .into_iter()
         .flatten()
+        .chain(process.guard.iter().flat_map(|repairs| repairs.lines()))
         .chain(process.blind_spots.iter().map(|spot| format!("blind spot: {spot}")))
 }
 

@@ -1,0 +1,6 @@
+//! Tests a site before it bites. Collecting is apart from judging, so a profile can be judged anywhere.
+
+mod diagnosis;
+pub mod machine;
+
+pub use self::diagnosis::{Diagnosis, Severity};

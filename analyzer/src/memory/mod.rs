@@ -1,0 +1,3 @@
+//! Where the host memory went.
+
+pub mod pinned;

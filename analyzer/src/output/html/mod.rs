@@ -1,0 +1,9 @@
+//! A report as a page.
+
+use std::io::{self, Write};
+
+use crate::report::Report;
+
+pub fn write(_out: &mut dyn Write, _report: &Report) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}

@@ -1,0 +1,4 @@
+//! What a picture of a run needs.
+
+#[derive(Debug, Default)]
+pub struct Timelines {}
