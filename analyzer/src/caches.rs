@@ -1,5 +1,6 @@
 //! What is known of each stack's registration cache, for what a trace cannot show.
 
+use pinwatch_trace::Release;
 use pinwatch_trace::Route::{self, Detach, Discard, Heap, Overlay, Remap, Unmap};
 
 const KIB: u64 = 1024;
@@ -71,6 +72,15 @@ impl Cache {
             version: release.map(|(major, minor, _)| (major, minor)),
             hears: hears.to_vec(),
         }
+    }
+
+    pub fn hears_release(&self, release: Release) -> bool {
+        self.hears.contains(&release.route)
+    }
+
+    /// Why it is taken to hear or miss `release`.
+    pub fn grounds(&self, _release: Release) -> String {
+        "what its hooks are known to hear".into()
     }
 
     /// Messages up to this size are copied, and so use no registration of their buffer.

@@ -193,7 +193,7 @@ fn reuse<'t>(usage: &Use, buffer: &Holder<'t>, larger: u64) -> Option<(&'t Recor
 fn on_another_stack(context: &Context, usage: &Use, cache: &Cache) -> Option<Candidate> {
     usage.earlier_buffers.iter().find_map(|buffer| {
         let (record, release) = reuse(usage, buffer, cache.copy_threshold())?;
-        let is_heard = buffer.release_events().any(|(_, release)| cache.hears.contains(&release.route));
+        let is_heard = buffer.release_events().any(|(_, release)| cache.hears_release(release));
         // A buffer that outgrows the registration gets a new one.
         if is_heard || !buffer.record.span.outer_pages(PAGE).contains(usage.span()) {
             return None;
@@ -203,7 +203,7 @@ fn on_another_stack(context: &Context, usage: &Use, cache: &Cache) -> Option<Can
             level: Level::Likely,
             message: format!("on {}, {} would go through a stale registration", cache.title, story.api("use")),
             evidence: "the buffer fits inside an earlier one whose pages were released, and neither is small enough to be copied".into(),
-            missing_link: Some(format!("no registration by {} was observed: this rests on what its hooks are known to hear", cache.title)),
+            missing_link: Some(format!("no registration by {} was observed: this rests on {}", cache.title, cache.grounds(release))),
             ..story
         };
         Some(Candidate::new(finding, &["release"]))
@@ -270,7 +270,7 @@ fn blame_cache(
     observed: Option<&Context>,
 ) -> Finding {
     let (how, title) = (how_released(&story, release), &cache.title);
-    let (cause, fault) = if cache.hears.contains(&release.route) {
+    let (cause, fault) = if cache.hears_release(release) {
         (
             format!(
                 "{how}. The hooks of {title} should hear that, yet its cache kept the registration"
