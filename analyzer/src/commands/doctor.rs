@@ -1,18 +1,21 @@
 //! `pinwatch doctor`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use super::check_directory;
+use crate::doctor::Report;
 use crate::doctor::machine::{self, Machine};
+use crate::doctor::profile::Profile;
 use crate::report::Status;
 
 #[derive(clap::Args)]
 pub struct Doctor {
     /// The format of the report
-    #[arg(long, value_parser = ["text", "json"], default_value = "text", ignore_case = true)]
-    format: String,
-    /// Write what was found to PROFILE
+    #[arg(long, value_enum, default_value = "text", ignore_case = true)]
+    format: Format,
+    /// Write what was found to PROFILE, for --load and `analyze --as`
     #[arg(long, value_name = "PROFILE")]
     save: Option<PathBuf>,
     /// Judge a saved PROFILE in place of this machine
@@ -22,31 +25,32 @@ pub struct Doctor {
     machine: machine::Options,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
 impl Doctor {
     pub fn execute(self) -> Result<Status> {
-        let machine: Machine = match &self.load {
-            Some(path) => {
-                let mut profile: serde_json::Value = serde_json::from_slice(&std::fs::read(path)?)?;
-                serde_json::from_value(profile["machine"].take())?
-            }
-            None => Machine::collect(&self.machine),
+        self.save.as_deref().map_or(Ok(()), check_destination)?;
+        let profile = match &self.load {
+            Some(path) => Profile::load(path)?,
+            None => Profile::new(Machine::collect(&self.machine)),
         };
-        if let Some(path) = &self.save {
-            let profile = serde_json::json!({"pinwatch_profile": 1, "machine": machine});
-            std::fs::write(path, serde_json::to_vec_pretty(&profile)?)?;
-        }
-        let diagnoses = machine.diagnose();
-        super::print(|out| match self.format.eq_ignore_ascii_case("json") {
-            true => {
-                let all =
-                    serde_json::json!({"schema": 1, "machine": machine, "diagnoses": diagnoses});
-                writeln!(out, "{all:#}")
-            }
-            false => {
-                machine.write_text(out)?;
-                diagnoses.iter().try_for_each(|it| writeln!(out, "{it:?}"))
-            }
+        // If one of the two cannot be written, the other still is.
+        let saved = self.save.as_deref().map_or(Ok(()), |path| profile.save(path));
+        let report = Report::of(&profile);
+        super::print(|out| match self.format {
+            Format::Text => report.write_text(out),
+            Format::Json => report.write_json(out),
         })?;
-        Ok(Status::Passed)
+        saved.map(|()| report.status())
     }
+}
+
+/// Finds the mistakes that would otherwise show only after all the measuring.
+fn check_destination(path: &Path) -> Result<()> {
+    ensure!(!path.is_dir(), "--save takes a file, and {} is a directory", path.display());
+    path.parent().filter(|parent| *parent != Path::new("")).map_or(Ok(()), check_directory)
 }

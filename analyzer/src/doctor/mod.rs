@@ -2,5 +2,8 @@
 
 mod diagnosis;
 pub mod machine;
+pub mod profile;
+mod report;
 
 pub use self::diagnosis::{Diagnosis, Severity};
+pub use self::report::Report;

@@ -1,0 +1,59 @@
+//! The file in which `doctor` keeps what it found. It holds facts, and no judgement.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::machine::Machine;
+use crate::words;
+
+const VERSION: u64 = 1;
+const MAX_BYTES: u64 = 16 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Profile {
+    pinwatch_profile: u64,
+    pub machine: Machine,
+}
+
+impl Profile {
+    pub fn new(machine: Machine) -> Self {
+        Self { pinwatch_profile: VERSION, machine }
+    }
+
+    pub fn load(path: &Path) -> Result<Self> {
+        read(path)
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        fs::write(path, serde_json::to_string_pretty(self)? + "\n")
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+fn read<Parts: DeserializeOwned>(path: &Path) -> Result<Parts> {
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than {}", words::bytes(MAX_BYTES));
+        parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
+    };
+    read().with_context(|| format!("cannot read the profile {}", path.display()))
+}
+
+fn parse<Parts: DeserializeOwned>(bytes: &[u8]) -> Result<Parts> {
+    let whole: Value = serde_json::from_slice(bytes).context("it is not JSON in UTF-8")?;
+    match whole.get("pinwatch_profile").map(Value::as_u64) {
+        Some(Some(VERSION)) => serde_json::from_slice(bytes).context("it is damaged"),
+        Some(Some(newer @ VERSION..)) => {
+            bail!("it has version {newer}, and this pinwatch reads {VERSION}; upgrade pinwatch")
+        }
+        Some(_) => bail!("its pinwatch_profile is not a version number"),
+        None => bail!("it has no pinwatch_profile; make one with `pinwatch doctor --save PROFILE`"),
+    }
+}
