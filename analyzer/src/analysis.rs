@@ -62,7 +62,8 @@ impl<'a> Judge<'a> {
             is_ours: error.downcast_ref() == Some(&ReadError::Unwritten),
         })?;
         also(&trace);
-        Ok(Summary::of(&trace, &self.symbols, self.options.assumed.as_ref()))
+        let pictured = self.options.with_timelines.then_some(self.selection.files.len());
+        Ok(Summary::of(&trace, &self.symbols, self.options.assumed.as_ref(), pictured))
     }
 
     /// As far as the traces that have been summarized tell.
@@ -99,7 +100,7 @@ pub fn analyze(selection: &Selection, options: &Options) -> Result<Report> {
 pub fn join(
     directory: &Path,
     circumstances: Circumstances,
-    outcomes: Vec<Result<Summary, Unread>>,
+    mut outcomes: Vec<Result<Summary, Unread>>,
     testify: Testify,
 ) -> Result<Report> {
     let Circumstances { is_marked, judged_as, mut notes } = circumstances;
@@ -126,6 +127,7 @@ pub fn join(
         let note = "a bare preload cannot tell runs apart, so every job in the directory was read";
         report.notes.push(note.into());
     }
+    let mut reported = Vec::new();
     for job in jobs {
         let (positions, of_job): (Vec<usize>, Vec<&Summary>) =
             job.members.iter().map(|&member| summaries[member]).unzip();
@@ -133,7 +135,10 @@ pub fn join(
         verdicts::add_job(&mut report, &job.name, &of_job, &missing, &|member| {
             testify(positions[member])
         });
+        reported.extend(positions);
     }
+    let timeline = |position: usize| Some(*outcomes[position].as_mut().ok()?.timeline.take()?);
+    report.timelines.processes = reported.into_iter().map(timeline).collect();
     report.findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
     report.complete = report.incomplete.is_empty();
     Ok(report)

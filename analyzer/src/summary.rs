@@ -1,4 +1,4 @@
-//! All that is kept of one trace once it has been judged. It is small, however long the trace.
+//! All that is kept of one trace once it has been judged. It is bounded, however long the trace.
 
 use pinwatch_trace::{Event, Gauge, Span, Trace, facts};
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use crate::report::Process;
 use crate::rules::{Candidate, Context, RULES};
 use crate::sharing::Sharing;
 use crate::symbols::Symbols;
+use crate::timeline::Timeline;
 use crate::{coverage, last_moments, memory, setup};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -25,10 +26,17 @@ pub struct Summary {
     pub has_work_requests: bool,
     /// Whether the network registered any buffer that was being transferred.
     pub has_registered_buffers: bool,
+    pub timeline: Option<Box<Timeline>>,
 }
 
 impl Summary {
-    pub fn of(trace: &Trace, symbols: &Symbols, assumed: Option<&Cache>) -> Self {
+    /// `pictured` is the number of traces that share a picture, if one is to be drawn.
+    pub fn of(
+        trace: &Trace,
+        symbols: &Symbols,
+        assumed: Option<&Cache>,
+        pictured: Option<usize>,
+    ) -> Self {
         let (catalog, history, member) = (&trace.catalog, History::of(trace), Member::of(trace));
         let cache = setup::cache_state(catalog, &history);
         let context = Context { trace, history: &history, symbols, cache, assumed };
@@ -60,13 +68,15 @@ impl Summary {
             peak_pinned_bytes: memory::pinned::peak(trace),
             guard: Repairs::of(&context),
         };
+        let candidates: Vec<_> = RULES.iter().flat_map(|rule| rule.apply(&context)).collect();
         Self {
             member,
             process,
             mail,
             sharing: Sharing::of(&context),
             gaps: coverage::gaps(trace, &history, cache),
-            candidates: RULES.iter().flat_map(|rule| rule.apply(&context)).collect(),
+            timeline: pictured.map(|traces| Box::new(Timeline::of(&context, &candidates, traces))),
+            candidates,
             has_work_requests: trace
                 .records
                 .iter()

@@ -11,10 +11,18 @@ use crate::peers::{Answer, Question, Testimony};
 use crate::report::{Process, Report};
 use crate::rules::{Candidate, JobContext, RULES};
 use crate::summary::Summary;
+use crate::timeline::Story;
 use crate::{coverage, messages, words};
 
 /// Fetches what the process at some position can tell about its peers.
 pub type Testify<'a> = &'a (dyn Fn(usize) -> Option<Testimony> + Sync);
+
+struct Occurrence {
+    identity: String,
+    finding: Finding,
+    /// Empty unless a picture is to be drawn.
+    stories: Vec<Story>,
+}
 
 /// `missing` has the runs of ranks that left no trace.
 pub fn add_job(
@@ -24,6 +32,7 @@ pub fn add_job(
     missing: &[(u32, u32)],
     testify: Testify,
 ) {
+    let first_process = report.processes.len();
     add_processes(report, job, members);
     if !missing.is_empty() {
         report.incomplete.push(format!(
@@ -51,20 +60,34 @@ pub fn add_job(
         .collect();
     let (answers, corrupt) =
         (ask_peers(members, &candidates, !missing.is_empty(), testify), matching.corrupt_by_rank());
-    let within_ranks =
-        candidates.into_iter().zip(answers).filter_map(|((summary, candidate), mut answer)| {
-            let rank = summary.member.rank;
-            if let Some((question, corrupt)) = candidate.question.as_ref().zip(corrupt.get(&rank)) {
-                answer = answer.and(Answer::by_checksums(question, corrupt));
-            }
-            Some((
-                candidate.identity.clone(),
-                Finding { ranks: vec![rank], ..candidate.settle(answer)? },
-            ))
-        });
+    let processes = || (first_process..).zip(members);
+    let origins =
+        processes().flat_map(|(process, it)| (0..it.candidates.len()).map(move |at| (process, at)));
+    let settle = |(((summary, candidate), mut answer), (process, position))| {
+        let (summary, candidate): (&Summary, &Candidate) = (summary, candidate);
+        let rank = summary.member.rank;
+        if let Some((question, corrupt)) = candidate.question.as_ref().zip(corrupt.get(&rank)) {
+            answer = Answer::and(answer, Answer::by_checksums(question, corrupt));
+        }
+        let finding = Finding { ranks: vec![rank], ..candidate.settle(answer)? };
+        let stories = summary.timeline.iter().map(|it| it.story(process, position, &finding));
+        Some(Occurrence {
+            identity: candidate.identity.clone(),
+            stories: stories.collect(),
+            finding,
+        })
+    };
+    let within_ranks = candidates.into_iter().zip(answers).zip(origins).filter_map(settle);
+
     let context = JobContext { members, matching: &matching };
-    let across_ranks = RULES.iter().flat_map(|rule| rule.apply_to_job(&context));
-    add_findings(report, job, within_ranks.chain(across_ranks.map(|it| (it.identity, it.finding))));
+    let across_ranks = RULES.iter().flat_map(|rule| rule.apply_to_job(&context)).map(|candidate| {
+        let Candidate { identity, finding, .. } = candidate;
+        let stories = processes().filter_map(|(process, summary)| {
+            summary.timeline.as_ref()?.share_of(process, summary.member.rank, &finding)
+        });
+        Occurrence { identity, stories: stories.collect(), finding }
+    });
+    add_findings(report, job, within_ranks.chain(across_ranks));
 }
 
 fn add_processes(report: &mut Report, job: &str, members: &[&Summary]) {
@@ -79,17 +102,24 @@ fn add_processes(report: &mut Report, job: &str, members: &[&Summary]) {
 }
 
 /// One for each cause, however many ranks and iterations met it.
-fn add_findings(report: &mut Report, job: &str, findings: impl Iterator<Item = (String, Finding)>) {
-    let mut by_cause: BTreeMap<(String, String), usize> = BTreeMap::new();
-    for (identity, finding) in findings {
+fn add_findings(report: &mut Report, job: &str, occurrences: impl Iterator<Item = Occurrence>) {
+    let mut by_cause: BTreeMap<(String, String), (usize, Vec<Story>)> = BTreeMap::new();
+    for Occurrence { identity, finding, stories } in occurrences {
         let finding = Finding { job: job.to_owned(), ..finding };
         match by_cause.entry((finding.rule.clone(), identity)) {
-            Entry::Occupied(known) => report.findings[*known.get()].absorb(finding),
+            Entry::Occupied(known) => {
+                let (position, told) = known.into_mut();
+                report.findings[*position].absorb(finding);
+                told.extend(stories);
+            }
             Entry::Vacant(new) => {
-                new.insert(report.findings.len());
+                new.insert((report.findings.len(), stories));
                 report.findings.push(finding);
             }
         }
+    }
+    for (position, stories) in by_cause.into_values() {
+        report.timelines.tell(&report.findings[position], stories);
     }
 }
 

@@ -1,4 +1,5 @@
-//! Writes the trace of a made-up job, for measuring the analyzer: `generate DIR RANKS EVENTS_PER_RANK`.
+//! Writes the trace of a made-up job, for measuring the analyzer:
+//! `generate DIR RANKS EVENTS_PER_RANK [EVENTS_PER_BUFFER]`.
 //!
 //! No two transfers are alike, so nothing folds. Each rank also allocates, registers and frees
 //! buffers all the time, and once sends through a stale registration, which its neighbour reads.
@@ -11,6 +12,8 @@ const SMALL: u64 = 0x5500_0000_0000;
 const LARGE: u64 = 0x7f00_0000_0000;
 const STALE: Span = Span::new(0x7e00_0000_0000, 1 << 20);
 const LIVE_BUFFERS: u64 = 1000;
+/// Released, allocated, sent and registered. The other events of a round are transfers.
+const EVENTS_OF_A_BUFFER: u64 = 4;
 const CALLS: [&str; 5] =
     ["MPI_Isend", "cuMemHostAlloc", "cuMemFreeHost", "ibv_reg_mr", "ibv_post_send"];
 
@@ -90,7 +93,7 @@ impl Rank {
     }
 }
 
-fn generate(rank: u32, ranks: u32, events: u64) -> Vec<u8> {
+fn generate(rank: u32, ranks: u32, events: u64, per_buffer: u64) -> Vec<u8> {
     let memory = VecMemory::with_slots(events as usize + 64);
     let ring = Ring::create(memory, Identity { pid: rank + 1, started: 1 });
     let mut this = Rank { ring, seq: 0, random: rank.into() };
@@ -109,12 +112,12 @@ fn generate(rank: u32, ranks: u32, events: u64) -> Vec<u8> {
     (1..).zip(CALLS).for_each(|(id, name)| this.define(Entry::Call(id, name.into())));
     this.hazard(rank, ranks);
 
-    // In each 100 events, one buffer ends and another takes its address.
-    for round in 0..events / 100 {
+    // In each round, one buffer ends and another takes its address.
+    for round in 0..events / per_buffer {
         let buffer = |number: u64| Span::new(LARGE + ((number % LIVE_BUFFERS) << 20), 1 << 20);
         this.release(buffer(round), Route::Heap);
-        this.begin_buffer(buffer(round), u32::MAX - round as u32, 100 * LIVE_BUFFERS - 10);
-        for transfer in 0..96 {
+        this.begin_buffer(buffer(round), u32::MAX - round as u32, per_buffer * LIVE_BUFFERS - 10);
+        for transfer in 0..per_buffer - EVENTS_OF_A_BUFFER {
             let span = match transfer % 12 {
                 0 => Span::new(
                     buffer(this.below(round + 1)).start + this.below(1 << 19),
@@ -129,15 +132,16 @@ fn generate(rank: u32, ranks: u32, events: u64) -> Vec<u8> {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let [_, directory, ranks, events] = &std::env::args().collect::<Vec<_>>()[..] else {
-        return Err("usage: generate DIR RANKS EVENTS_PER_RANK".into());
+    let [_, directory, ranks, events, rest @ ..] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: generate DIR RANKS EVENTS_PER_RANK [EVENTS_PER_BUFFER]".into());
     };
+    let per_buffer = rest.first().map_or(Ok(100), |text| text.parse())?.max(EVENTS_OF_A_BUFFER);
     let (directory, ranks, events) = (PathBuf::from(directory), ranks.parse()?, events.parse()?);
     std::fs::create_dir_all(&directory)?;
     for rank in 0..ranks {
         std::fs::write(
             directory.join(format!("{rank}.{EXTENSION}")),
-            generate(rank, ranks, events),
+            generate(rank, ranks, events, per_buffer),
         )?;
     }
     Ok(())

@@ -21,6 +21,9 @@ pub struct Analyze {
     /// As one of a launcher's tasks: judge a share of the traces, and leave that in PARTS for `merge`
     #[arg(long, value_name = "PARTS", conflicts_with_all = ["format", "output", "fail_on"])]
     parts: Option<PathBuf>,
+    /// With --parts: also keep what `merge` needs for the formats html and perfetto
+    #[arg(long, requires = "parts")]
+    pictures: bool,
 }
 
 #[derive(clap::Args)]
@@ -41,7 +44,8 @@ impl Traces {
 
 impl Analyze {
     pub fn execute(self) -> Result<Status> {
-        let options = self.judging.options(&self.reporting)?;
+        let mut options = self.judging.options(&self.reporting)?;
+        options.with_timelines |= self.pictures;
         if let Some(parts) = &self.parts {
             // This host may have had no rank. If it had, `merge` will miss that.
             let selection = self.traces.find().inspect_err(|error| tracing::warn!("{error:#}"));

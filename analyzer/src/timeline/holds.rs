@@ -1,0 +1,48 @@
+//! Finds the parts of registrations that outlive their pages.
+
+use pinwatch_trace::{Span, SpanIndex};
+use rustc_hash::FxHashMap;
+
+use super::Shape;
+
+/// Bounds the shapes and the time for a trace in which everything overlaps everything.
+const MAX_RELEASES: usize = 32;
+
+struct Hold {
+    shape: Shape,
+    released: Vec<Span>,
+}
+
+/// The registrations that still hold some of their pages.
+#[derive(Default)]
+pub struct Holds {
+    index: SpanIndex<u64>,
+    by_seq: FxHashMap<u64, Hold>,
+}
+
+impl Holds {
+    /// `shape` is what it would be if all of it went stale at once.
+    pub fn add(&mut self, shape: Shape, seq: u64) {
+        if let Some(twin) = self.by_seq.insert(seq, Hold { shape, released: Vec::new() }) {
+            self.index.remove(twin.shape.span(), seq);
+        }
+        self.index.insert(shape.span(), seq);
+    }
+
+    /// Adds a shape for each part that goes stale.
+    pub fn release(&mut self, shapes: &mut Vec<Shape>, span: Span, time: u64, cutoff: u64) {
+        for seq in self.index.collect(span).into_iter().take_while(|&seq| seq <= cutoff) {
+            let Some(hold) = self.by_seq.get_mut(&seq) else { continue };
+            let (whole, is_alive) = (hold.shape.span(), hold.shape.to > time);
+            let part = whole.intersection(span);
+            if is_alive && !part.is_covered_by(hold.released.iter().copied()) {
+                shapes.push(Shape { from: time, ..hold.shape.over(part) });
+            }
+            hold.released.push(part);
+            if !is_alive || part == whole || hold.released.len() == MAX_RELEASES {
+                self.index.remove(whole, seq);
+                self.by_seq.remove(&seq);
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Turns records into shapes.
+
+use pinwatch_trace::{
+    ALWAYS_COPIED_BYTES, Access, Channel, Event, MemoryKind, Pinner, Record, Registration, Site,
+    Transfer,
+};
+use rustc_hash::FxHashMap;
+
+use super::clock::{Clock, MAX_TIME};
+use super::generations::Generations;
+use super::holds::Holds;
+use super::{Kind, Label, OPEN, Shape};
+use crate::rules::Context;
+
+struct Sketch<'a> {
+    context: &'a Context<'a>,
+    clock: &'a Clock,
+    shapes: Vec<Shape>,
+    labels: Vec<Label>,
+    label_ids: FxHashMap<(Kind, &'static str, Site), u32>,
+    generations: Generations,
+    network_holds: Holds,
+    gpu_holds: Holds,
+}
+
+pub fn draw(context: &Context, clock: &Clock) -> (Vec<Shape>, Vec<Label>) {
+    let (shapes, labels, label_ids, generations, network_holds, gpu_holds) = Default::default();
+    let mut sketch =
+        Sketch { context, clock, shapes, labels, label_ids, generations, network_holds, gpu_holds };
+    for record in context.trace.records.iter().filter(|record| !record.span.is_empty()) {
+        sketch.add(record);
+    }
+    (sketch.shapes, sketch.labels)
+}
+
+impl Sketch<'_> {
+    fn add(&mut self, record: &Record) {
+        let (span, now) = (record.span, self.clock.at(record.seq));
+        match record.event {
+            Event::Allocation(block) => {
+                let mut pages = self.lifetime(record, Kind::Pages, memory_name(block.kind));
+                // A block that is no driver's is written when it is first used.
+                let made = record.time.checked_sub(self.context.trace.identity.started);
+                pages.from = made.map_or(now, |made| made.min(now));
+                self.generations.allocate(&mut self.shapes, pages, record.seq);
+            }
+            Event::Registration(registration) => self.register(record, registration),
+            Event::Transfer(transfer) => self.transfer(record, transfer),
+            Event::Release(release) => {
+                let what = if release.witnessed { "release, noticed here" } else { "release" };
+                // A driver lays a mapping over its pages, and then unmaps that.
+                if !self.generations.is_gone(span) {
+                    self.mark(record, Kind::Release, what);
+                }
+                self.generations.release(&mut self.shapes, span, now, release.cutoff);
+                self.network_holds.release(&mut self.shapes, span, now, release.cutoff);
+                self.gpu_holds.release(&mut self.shapes, span, now, release.cutoff);
+            }
+            Event::Free(free) => {
+                self.mark(record, Kind::Free, "free");
+                self.gpu_holds.release(&mut self.shapes, span, now, free.cutoff);
+            }
+            Event::Import(import) if import.error == 0 => {
+                let mapping = self.shape(record, Kind::Registration, "IPC mapping");
+                let closed = record.tallies.last.saturating_mul(1000).clamp(now, MAX_TIME);
+                let to = if record.tallies.last == 0 { OPEN } else { closed };
+                self.shapes.push(Shape { to, ..mapping });
+            }
+            _ => remark(record).into_iter().for_each(|what| self.mark(record, Kind::Remark, what)),
+        }
+    }
+
+    fn register(&mut self, record: &Record, registration: Registration) {
+        let what = match registration.pinner {
+            _ if registration.on_demand => "on-demand registration",
+            Pinner::Network => "network registration",
+            Pinner::GpuDriver => "GPU registration",
+        };
+        let shape = self.lifetime(record, Kind::Registration, what);
+        let stale = Shape { label: self.label(Kind::Stale, what, record.site), ..shape };
+        if registration.mpi_call != 0 {
+            let api = self.context.trace.catalog.call(registration.mpi_call);
+            for label in [shape.label, stale.label] {
+                api.clone_into(&mut self.labels[label as usize].api);
+            }
+        }
+        self.imply_pages(shape, record.seq);
+        self.shapes.push(shape);
+        match registration.pinner {
+            _ if registration.on_demand => {}
+            Pinner::Network => self.network_holds.add(stale, record.seq),
+            Pinner::GpuDriver => self.gpu_holds.add(stale, record.seq),
+        }
+    }
+
+    fn transfer(&mut self, record: &Record, transfer: Transfer) {
+        let kind = if transfer.channel == Channel::Gpu { Kind::Copy } else { Kind::Transfer };
+        let what = match transfer.access {
+            Access::Read => "read",
+            Access::Write => "write",
+            Access::ReadWrite => "read and write",
+        };
+        let (mut shape, tallies) = (self.shape(record, kind, what), record.tallies);
+        (shape.number, shape.is_suspect) = (tallies.started, transfer.suspect);
+        shape.to = match tallies.finished < tallies.started {
+            true => OPEN,
+            false => self.clock.at(tallies.last.max(record.seq)),
+        };
+        if record.span.len() > ALWAYS_COPIED_BYTES {
+            self.imply_pages(shape, record.seq);
+        }
+        self.shapes.push(shape);
+    }
+
+    fn imply_pages(&mut self, user: Shape, seq: u64) {
+        let label = self.label(Kind::ImpliedPages, "memory", Site::default());
+        let pages = Shape { label, is_suspect: false, ..user };
+        self.generations.imply(&mut self.shapes, pages, seq);
+    }
+
+    fn mark(&mut self, record: &Record, kind: Kind, what: &'static str) {
+        let shape = self.shape(record, kind, what);
+        self.shapes.push(Shape { is_suspect: kind == Kind::Remark, ..shape });
+    }
+
+    /// For a record whose `last` tally says when it ended.
+    fn lifetime(&mut self, record: &Record, kind: Kind, what: &'static str) -> Shape {
+        let last = record.tallies.last;
+        let to = if last == 0 { OPEN } else { self.clock.at(last.max(record.seq)) };
+        Shape { to, ..self.shape(record, kind, what) }
+    }
+
+    fn shape(&mut self, record: &Record, kind: Kind, what: &'static str) -> Shape {
+        let (label, from) = (self.label(kind, what, record.site), self.clock.at(record.seq));
+        let is_estimated = record.time == 0;
+        Shape { label, from, to: from, is_estimated, ..Shape::default().over(record.span) }
+    }
+
+    fn label(&mut self, kind: Kind, what: &'static str, site: Site) -> u32 {
+        *self.label_ids.entry((kind, what, site)).or_insert_with(|| {
+            let catalog = &self.context.trace.catalog;
+            let stack = self.context.symbols.stack(catalog, site.stack);
+            let call = catalog.call(site.call).to_owned();
+            let api = stack.api.or_else(|| (site.call != 0).then(|| call.clone()));
+            let place = stack.site.map(|site| site.to_string()).unwrap_or_default();
+            let (what, api) = (what.to_owned(), api.unwrap_or_default());
+            self.labels.push(Label { kind, what, call, api, place });
+            self.labels.len() as u32 - 1
+        })
+    }
+}
+
+fn memory_name(kind: MemoryKind) -> &'static str {
+    match kind {
+        MemoryKind::Pinned => "pinned memory",
+        MemoryKind::Heap => "heap memory",
+        MemoryKind::Anonymous => "mapped memory",
+        MemoryKind::File => "file or shared memory",
+        MemoryKind::Library => "MPI's memory",
+        MemoryKind::Managed => "managed memory",
+        MemoryKind::Device => "device memory",
+    }
+}
+
+fn remark(record: &Record) -> Option<&'static str> {
+    Some(match record.event {
+        // Only a request with a stale key is given a stack.
+        Event::WorkRequest(_) if record.site.stack != 0 => "work request with a stale key",
+        Event::Refusal(_) | Event::Denial(_) => "refused registration",
+        Event::Interference(_) => "touch of a buffer in flight",
+        Event::Fork(_) => "use of pages that a child shares",
+        Event::Stray(_) => "stray use",
+        Event::Rejection(_) => "failed release",
+        Event::Export(_) => super::trim::EXPORT,
+        Event::Import(_) => "failed IPC mapping",
+        Event::ImportUse(_) => "use of an IPC mapping",
+        _ => return None,
+    })
+}

@@ -1,0 +1,144 @@
+//! Finds the steps of a finding among the shapes.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::{Kind, Label, Shape, Timeline};
+use crate::finding::{Address, Finding, Level, Step};
+
+/// How many like shapes are tried as the last step of a story.
+const MAX_ENDINGS: usize = 64;
+
+/// One process's own occurrence of a finding.
+#[derive(Debug, Serialize)]
+pub struct Story {
+    /// A position among the report's processes.
+    pub process: usize,
+    pub level: Level,
+    pub evidence: String,
+    pub missing_link: Option<String>,
+    pub steps: Vec<Beat>,
+}
+
+/// A step without its stack, which every rank would repeat.
+#[derive(Debug, Serialize)]
+pub struct Beat {
+    pub role: String,
+    pub api: String,
+    pub label: String,
+    pub place: String,
+    pub address: Address,
+    pub length: u64,
+    /// `None` if it has no shape in this process.
+    pub time: Option<u64>,
+}
+
+impl Timeline {
+    /// For the finding that the summary's candidate at some position became.
+    pub fn story(&self, process: usize, candidate: usize, finding: &Finding) -> Story {
+        let times = self.step_times.get(candidate).into_iter().flatten().copied();
+        Story::new(process, finding, times)
+    }
+
+    /// This rank's part in a finding that joins several, if any of it is drawn.
+    pub fn share_of(&self, process: usize, rank: u32, finding: &Finding) -> Option<Story> {
+        let ours = format!("in rank {rank},");
+        let is_ours =
+            |step: &Step| !step.label.starts_with("in rank") || step.label.starts_with(&ours);
+        let steps: Vec<Step> = finding.events.iter().filter(|it| is_ours(it)).cloned().collect();
+        if steps.is_empty() {
+            return None;
+        }
+        let mut found = Finder::new(&self.shapes, &self.labels).find(&steps).into_iter();
+        let time = |step| Some(self.shapes[is_ours(step).then(|| found.next())???].from);
+        let story = Story::new(process, finding, finding.events.iter().map(time));
+        story.steps.iter().any(|step| step.time.is_some()).then_some(story)
+    }
+}
+
+impl Story {
+    fn new(process: usize, finding: &Finding, times: impl Iterator<Item = Option<u64>>) -> Self {
+        let beat = |(step, time): (&Step, _)| Beat {
+            role: step.role.clone(),
+            api: step.api.clone(),
+            label: step.label.clone(),
+            place: place(step),
+            address: step.address,
+            length: step.length,
+            time,
+        };
+        Self {
+            process,
+            level: finding.level,
+            evidence: finding.evidence.clone(),
+            missing_link: finding.missing_link.clone(),
+            steps: finding.events.iter().zip(times).map(beat).collect(),
+        }
+    }
+}
+
+pub fn place(step: &Step) -> String {
+    step.site.as_ref().map(ToString::to_string).unwrap_or_default()
+}
+
+pub struct Finder<'a> {
+    shapes: &'a [Shape],
+    labels: &'a [Label],
+    /// The positions of the shapes, by their address and then in order. Filled on first use.
+    by_address: Vec<usize>,
+    known: FxHashMap<(u64, u64, String, String), Rc<[usize]>>,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(shapes: &'a [Shape], labels: &'a [Label]) -> Self {
+        Self { shapes, labels, by_address: Vec::new(), known: FxHashMap::default() }
+    }
+
+    /// A shape for each step. A loop repeats the same calls at the same address, so the story is
+    /// followed backwards from a suspect end, each time to the latest shape that fits.
+    pub fn find(&mut self, steps: &[Step]) -> Vec<Option<usize>> {
+        let fitting: Vec<_> = steps.iter().map(|step| self.fitting(step)).collect();
+        let Some((endings, earlier)) = fitting.split_last() else { return Vec::new() };
+        let follow = |ending: Option<usize>| {
+            let (mut story, mut next) = (vec![ending], ending.unwrap_or(usize::MAX));
+            for shapes in earlier.iter().rev() {
+                let found = shapes[..shapes.partition_point(|&it| it < next)].last().copied();
+                next = found.unwrap_or(next);
+                story.push(found);
+            }
+            story.reverse();
+            story
+        };
+        let endings = endings.iter().copied();
+        let suspects = endings.clone().filter(|&it| self.shapes[it].is_suspect).take(MAX_ENDINGS);
+        let tried = suspects.chain(endings.take(MAX_ENDINGS)).map(Some).chain([None]);
+        let missing = |story: &Vec<Option<usize>>| story.iter().filter(|it| it.is_none()).count();
+        tried.map(follow).min_by_key(missing).unwrap_or_default()
+    }
+
+    /// The shapes of the step's call and address: those of its size and line, if there are any.
+    fn fitting(&mut self, step: &Step) -> Rc<[usize]> {
+        let Self { shapes, labels, by_address, known } = self;
+        if by_address.is_empty() {
+            by_address.extend(0..shapes.len());
+            by_address.sort_by_key(|&it| shapes[it].start);
+        }
+        let key = (step.address.0, step.length, step.call.clone(), place(step));
+        let search = |(address, length, call, place): &(u64, u64, String, String)| {
+            let label = |it: usize| &labels[shapes[it].label as usize];
+            let is_call = |&it: &usize| {
+                let is_derived = matches!(label(it).kind, Kind::Stale | Kind::ImpliedPages);
+                label(it).call == *call && !is_derived && !shapes[it].is_remainder
+            };
+            let first = by_address.partition_point(|&it| shapes[it].start < *address);
+            let here = by_address[first..].iter().take_while(|&&it| shapes[it].start == *address);
+            let here: Vec<usize> = here.copied().filter(is_call).collect();
+            let fit = |it: usize| (label(it).place == *place, shapes[it].span().len() == *length);
+            let best = here.iter().map(|&it| fit(it)).max();
+            here.into_iter().filter(|&it| Some(fit(it)) == best).collect()
+        };
+        known.entry(key).or_insert_with_key(search).clone()
+    }
+}
