@@ -52,6 +52,21 @@ pub struct Finding {
     pub events: Vec<Step>,
     /// Other lines whose calls met the same hazard.
     pub other_uses: Vec<Location>,
+    /// The same for the same cause in another run. The gate fills in this and the rest.
+    pub fingerprint: String,
+    pub fails_gate: bool,
+    /// `None` unless there is a baseline.
+    pub baseline: Option<Novelty>,
+}
+
+/// How a finding compares with a baseline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Novelty {
+    New,
+    Known,
+    /// The baseline has it at a lower level.
+    Risen,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -105,6 +120,12 @@ impl Step {
             None => self.between.iter().map(Self::identity).collect::<Vec<_>>().join(" "),
         };
         format!("{} {place}", self.api)
+    }
+}
+
+impl AsRef<Self> for Finding {
+    fn as_ref(&self) -> &Self {
+        self
     }
 }
 

@@ -1,14 +1,18 @@
 //! The result of an analysis.
 
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::finding::{Finding, Level, Step};
+use crate::finding::{Finding, Step};
+use crate::gate::{Outcome, Suppressed};
 use crate::guard::Repairs;
 use crate::timeline::Timelines;
 
 pub const SCHEMA: u32 = 1;
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub schema: u32,
     pub complete: bool,
@@ -21,9 +25,36 @@ pub struct Report {
     pub job_failure: Option<String>,
     pub processes: Vec<Process>,
     pub findings: Vec<Finding>,
+    /// Those that the configuration took out of `findings`.
+    pub suppressed: Vec<Suppressed>,
+    pub gate: Outcome,
     /// Empty unless a format that draws the run was asked for.
     #[serde(skip)]
-    pub timelines: Timelines,
+    pub timelines: Shared<Timelines>,
+}
+
+/// Is filled in by the analysis, and then shared with the gate's copy of the report.
+#[derive(Debug, Default)]
+pub struct Shared<T>(Arc<T>);
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Shared<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        Arc::get_mut(&mut self.0).expect("a report is copied only once it is finished")
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -82,11 +113,11 @@ impl Report {
         Self { schema: SCHEMA, incomplete: vec![reason], ..Self::default() }
     }
 
-    pub fn status(&self, fail_on: Option<Level>) -> Status {
-        let fails = |finding: &Finding| fail_on.is_some_and(|level| finding.level >= level);
+    /// Of a report that has been through the gate.
+    pub fn status(&self) -> Status {
         if self.job_failure.is_some() {
             Status::JobFailed
-        } else if self.findings.iter().any(fails) {
+        } else if self.findings.iter().any(|finding| finding.fails_gate) {
             Status::Findings
         } else if self.complete {
             Status::Passed

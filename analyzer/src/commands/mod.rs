@@ -1,11 +1,14 @@
 //! The command line, a file for each command.
 
 mod analyze;
+mod destinations;
 mod doctor;
 mod dump;
 mod explain;
+mod gating;
 mod judging;
 mod log;
+mod manual;
 mod memory;
 mod merge;
 mod record;
@@ -39,6 +42,7 @@ enum Command {
     /// Record a job: around mpirun, or once per rank
     Record(record::Record),
     /// Report the hazards in a recorded trace
+    #[command(mut_arg("parts", |parts| parts.conflicts_with_all(gating::FILE_OPTIONS)))]
     Analyze(analyze::Analyze),
     /// Join the parts that `analyze --parts` wrote under a launcher
     Merge(merge::Merge),
@@ -52,6 +56,10 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Print the path of libpinwatch.so, for LD_PRELOAD
     Lib,
+    /// Print the script that completes pinwatch's options in a shell
+    Completions(manual::Completions),
+    /// Print the man page: pinwatch man | man -l -
+    Man,
 }
 
 pub fn main() -> ExitCode {
@@ -66,6 +74,8 @@ pub fn main() -> ExitCode {
         Command::Dump(dump) => dump.execute(),
         Command::Explain(explain) => explain.execute(),
         Command::Lib => print_library(),
+        Command::Completions(completions) => completions.execute(),
+        Command::Man => manual::print_man_page(),
     };
     let status = outcome.unwrap_or_else(|error| {
         tracing::error!("{error:#}");

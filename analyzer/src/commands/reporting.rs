@@ -1,35 +1,28 @@
-//! The options that say where a report goes, and what fails the gate.
+//! Takes an analysis through the gate, and writes it wherever it was asked for.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::check_directory;
-use crate::finding::Level;
-use crate::output::{self, Format};
+use super::destinations::{Destination, Destinations};
+use super::gating::{Gating, Loaded};
+use crate::output::{self, Format, overview};
 use crate::report::{Report, Status};
+use crate::words::printable;
 
 #[derive(clap::Args)]
 pub struct Reporting {
-    /// The format of the report
-    #[arg(long, value_enum, default_value = "text", ignore_case = true)]
-    format: Format,
-    /// Write the report to FILE
-    #[arg(long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// The lowest level of finding that gives exit status 1
-    #[arg(long, value_enum, default_value = "likely", value_name = "LEVEL", ignore_case = true)]
-    fail_on: FailOn,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum FailOn {
-    Confirmed,
-    Likely,
-    Latent,
-    Never,
+    #[command(flatten)]
+    destinations: Destinations,
+    #[command(flatten)]
+    gating: Gating,
+    /// Read once, before the job, which may run for hours.
+    #[arg(skip)]
+    loaded: OnceCell<Loaded>,
 }
 
 /// Where a report goes if no file is named.
@@ -42,32 +35,90 @@ pub enum Stream {
 impl Reporting {
     /// Finds the mistakes that would otherwise show only after the job has run.
     pub fn check(&self) -> Result<()> {
-        let parent = self.output.as_deref().and_then(Path::parent);
-        parent.filter(|parent| *parent != Path::new("")).map_or(Ok(()), check_directory)
+        let inputs = self.loaded()?.inputs.iter();
+        let mut taken: Vec<PathBuf> = inputs.filter_map(|it| it.canonicalize().ok()).collect();
+        let reports = self.destinations.0.iter().filter_map(|it| it.file.as_ref());
+        for path in reports.chain(&self.gating.write_baseline) {
+            let real = check_writable(path).with_context(|| cannot_write(path))?;
+            ensure!(
+                real.as_ref().is_none_or(|real| !taken.contains(real)),
+                "{} has two uses: give each report a file of its own",
+                path.display()
+            );
+            taken.extend(real);
+        }
+        Ok(())
     }
 
     pub fn needs_timelines(&self) -> bool {
-        self.format.needs_timelines()
+        self.destinations.0.iter().any(|it| it.format.needs_timelines())
     }
 
-    pub fn deliver(&self, report: &Report, stream: Stream) -> Result<Status> {
-        let write = |out: &mut dyn Write, is_terminal: bool| {
-            let colour = is_terminal && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
-            let mut out = io::BufWriter::new(out);
-            output::write(&mut out, report, self.format, colour).and_then(|()| out.flush())
-        };
-        match (&self.output, stream) {
-            (Some(path), _) => File::create(path)
-                .and_then(|mut file| write(&mut file, false))
-                .with_context(|| format!("cannot write {}", path.display()))?,
-            (None, Stream::Output) => super::print(|out| write(out, io::stdout().is_terminal()))?,
-            (None, Stream::Error) => write(&mut io::stderr(), io::stderr().is_terminal())?,
+    pub fn deliver(&self, analysis: &Report, stream: Stream) -> Result<Status> {
+        let (report, baseline) = self.gating.judge(self.loaded()?, analysis);
+        let outcomes = self.destinations.0.iter().map(|it| write(&report, it, stream));
+        let failures: Vec<_> = outcomes.filter_map(Result::err).collect();
+        let status = report.status();
+        if self.destinations.0.iter().all(|it| it.file.is_some()) {
+            if !failures.is_empty() {
+                // Better here than nowhere.
+                let _ = write(&report, &Destination { format: Format::Text, file: None }, stream);
+            } else if status != Status::Passed {
+                // A log should say why its step failed.
+                let lines = [overview::verdict(&report)].into_iter().chain(report.job_failure);
+                lines.for_each(|line| _ = writeln!(io::stderr(), "pinwatch: {}", printable(&line)));
+            }
         }
-        Ok(report.status(match self.fail_on {
-            FailOn::Confirmed => Some(Level::Confirmed),
-            FailOn::Likely => Some(Level::Likely),
-            FailOn::Latent => Some(Level::Latent),
-            FailOn::Never => None,
-        }))
+        failures
+            .iter()
+            .chain(baseline.as_ref().err())
+            .for_each(|error| tracing::error!("{error:#}"));
+        Ok(match status {
+            _ if !failures.is_empty() => Status::Unusable,
+            Status::Passed | Status::Findings if baseline.is_err() => Status::Unusable,
+            status => status,
+        })
     }
+
+    fn loaded(&self) -> Result<&Loaded> {
+        match self.loaded.get() {
+            Some(loaded) => Ok(loaded),
+            None => self.gating.load().map(|loaded| self.loaded.get_or_init(|| loaded)),
+        }
+    }
+}
+
+fn write(report: &Report, destination: &Destination, stream: Stream) -> Result<()> {
+    let write = |out: &mut dyn Write, is_terminal: bool| {
+        let colour = is_terminal && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+        let mut out = io::BufWriter::new(out);
+        output::write(&mut out, report, destination.format, colour).and_then(|()| out.flush())
+    };
+    match (&destination.file, stream) {
+        (Some(path), _) => File::create(path)
+            .and_then(|mut file| write(&mut file, false))
+            .with_context(|| cannot_write(path)),
+        (None, Stream::Output) => Ok(super::print(|out| write(out, io::stdout().is_terminal()))?),
+        (None, Stream::Error) => Ok(write(&mut io::stderr(), io::stderr().is_terminal())?),
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+/// Changes nothing. Returns the file's real path, unless it is a device or a pipe.
+fn check_writable(path: &Path) -> Result<Option<PathBuf>> {
+    let names_directory = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    ensure!(!path.is_dir() && !names_directory, "it is a directory");
+    if path.is_file() {
+        File::options().write(true).open(path)?;
+        return Ok(Some(path.canonicalize()?));
+    } else if path.exists() {
+        return Ok(None);
+    }
+    let parent = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+    check_directory(parent)?;
+    tempfile::tempfile_in(parent)?;
+    Ok(Some(parent.canonicalize()?.join(path.file_name().unwrap_or_default())))
 }

@@ -1,1 +1,129 @@
-//! Decides which findings fail a build.
+//! Decides which findings fail a build: by their level, the configuration and the baseline.
+
+pub mod baseline;
+mod budget;
+mod cause;
+pub mod config;
+mod repository;
+mod suppression;
+mod text_file;
+mod toml_entries;
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::finding::{Finding, Level, Novelty};
+use crate::report::Report;
+use baseline::{Baseline, Entry};
+use config::Config;
+pub use repository::Repository;
+use suppression::Suppression;
+
+/// The lowest level that fails the gate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum FailOn {
+    Confirmed,
+    #[default]
+    Likely,
+    Latent,
+    Never,
+}
+
+impl FailOn {
+    fn fails(self, level: Level) -> bool {
+        match self {
+            Self::Confirmed => level >= Level::Confirmed,
+            Self::Likely => level >= Level::Likely,
+            Self::Latent => true,
+            Self::Never => false,
+        }
+    }
+}
+
+pub struct Gate {
+    pub repository: Repository,
+    /// From the command line.
+    pub fail_on: Option<FailOn>,
+    pub config: Config,
+}
+
+/// What a report says about the gate that it went through.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Outcome {
+    pub config: Option<String>,
+    pub baseline: Option<String>,
+    pub unused_suppressions: Vec<Suppression>,
+    /// The baseline's entries that did not occur.
+    pub absent: Vec<Entry>,
+    #[serde(skip)]
+    pub repository: Repository,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Suppressed {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub suppression: Suppression,
+}
+
+impl AsRef<Finding> for Suppressed {
+    fn as_ref(&self) -> &Finding {
+        &self.finding
+    }
+}
+
+impl Gate {
+    /// Returns the baseline that would accept the report's findings.
+    pub fn apply(&self, report: &mut Report, baseline: Option<&Baseline>) -> Baseline {
+        report.gate.repository = self.repository.clone();
+        cause::set_fingerprints(&mut report.findings);
+        self.suppress(report);
+        if let Some(baseline) = baseline {
+            baseline.compare(report);
+        }
+        let accepted = Baseline::of(report);
+        for finding in &mut report.findings {
+            finding.fails_gate = finding.baseline != Some(Novelty::Known)
+                && self.level_for(&finding.rule).fails(finding.level);
+        }
+        // Nothing excuses going over the budget, or the memory could grow unseen.
+        let overruns = self.config.budget.iter().flat_map(|budget| budget.overruns(report));
+        let overruns = overruns.map(|finding| Finding {
+            fails_gate: self.fail_on != Some(FailOn::Never),
+            baseline: baseline.map(|_| Novelty::New),
+            ..finding
+        });
+        report.findings = [overruns.collect(), std::mem::take(&mut report.findings)].concat();
+        report
+            .notes
+            .extend(self.config.budget.as_ref().and_then(|it| it.headroom(&report.processes)));
+        accepted
+    }
+
+    fn level_for(&self, rule: &str) -> FailOn {
+        let of_rule = self.config.rule_levels.get(rule).copied();
+        let of_rule = of_rule.filter(|_| self.fail_on != Some(FailOn::Never));
+        of_rule.or(self.fail_on).or(self.config.default_level).unwrap_or_default()
+    }
+
+    fn suppress(&self, report: &mut Report) {
+        let Some(name) = &self.config.name else { return };
+        let (suppressions, mut used) = (&self.config.suppressions, BTreeSet::new());
+        for finding in std::mem::take(&mut report.findings) {
+            let covers = |&index: &usize| suppressions[index].covers(&finding, &self.repository);
+            let covering: Vec<usize> = (0..suppressions.len()).filter(covers).collect();
+            match covering.first().map(|&first| suppressions[first].clone()) {
+                Some(suppression) => report.suppressed.push(Suppressed { finding, suppression }),
+                None => report.findings.push(finding),
+            }
+            used.extend(covering);
+        }
+        report.gate.config = Some(name.clone());
+        report.notes.push(format!("the configuration is {name}"));
+        for (_, unused) in suppressions.iter().enumerate().filter(|(it, _)| !used.contains(it)) {
+            report.notes.push(format!("unused suppression at {name}:{}: {unused}", unused.line));
+            report.gate.unused_suppressions.push(unused.clone());
+        }
+    }
+}

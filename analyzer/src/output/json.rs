@@ -1,10 +1,19 @@
-//! A report as JSON.
+//! A report, or anything else, as JSON.
 
 use std::io::{self, Write};
 
-use crate::report::Report;
+use serde::Serialize;
 
-pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut *out, report)?;
-    writeln!(out)
+use crate::words::is_unprintable;
+
+/// JSON allows some characters raw that a terminal acts on. As escapes they read back the same.
+pub fn write(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    let text = serde_json::to_string_pretty(value)?;
+    let mut written = 0;
+    for (start, found) in text.match_indices(|it| it != '\n' && is_unprintable(it)) {
+        out.write_all(&text.as_bytes()[written..start])?;
+        found.encode_utf16().try_for_each(|unit| write!(out, "\\u{unit:04x}"))?;
+        written = start + found.len();
+    }
+    writeln!(out, "{}", &text[written..])
 }

@@ -2,9 +2,11 @@
 
 pub mod event_fields;
 mod html;
-mod json;
-mod overview;
+pub mod json;
+mod junit;
+pub mod overview;
 mod perfetto;
+mod sarif;
 mod text;
 
 use std::io::{self, Write};
@@ -15,6 +17,8 @@ use crate::report::Report;
 pub enum Format {
     Text,
     Json,
+    Sarif,
+    Junit,
     Html,
     Perfetto,
 }
@@ -31,5 +35,7 @@ pub fn write(out: &mut dyn Write, report: &Report, format: Format, colour: bool)
         Format::Html => html::write(out, report),
         Format::Perfetto => perfetto::write(out, report),
         Format::Json => json::write(out, report),
+        Format::Sarif => sarif::write(out, report),
+        Format::Junit => junit::write(out, report),
     }
 }

@@ -1,8 +1,8 @@
 //! The lines that say what ran and what was found, for the formats that people read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::finding::{Level, Step};
+use crate::finding::{Finding, Level, Novelty, Step};
 use crate::report::{CacheState, Process, Report};
 use crate::words::{self, counted};
 
@@ -73,6 +73,33 @@ fn calls(lead: &str, steps: &[Step]) -> Option<String> {
     (!calls.is_empty()).then(|| format!("{lead}: {}", calls.join("; ")))
 }
 
+/// Joins what several jobs found of one cause. The order stays, so each group's worst is first.
+pub fn by_cause<'a, T: AsRef<Finding>>(items: impl IntoIterator<Item = &'a T>) -> Vec<Vec<&'a T>> {
+    let (mut groups, mut places) = (Vec::<Vec<&T>>::new(), BTreeMap::new());
+    for item in items {
+        let place = *places.entry(&item.as_ref().fingerprint).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(item);
+    }
+    groups
+}
+
+pub fn novelty(finding: &Finding) -> Option<&'static str> {
+    Some(match finding.baseline? {
+        Novelty::New => "new: it is not in the baseline",
+        Novelty::Known => "known: it is in the baseline",
+        Novelty::Risen => "risen: the baseline has it at a lower level",
+    })
+}
+
+/// What stopped short without leaving a gap in its trace.
+pub fn unfinished(report: &Report) -> Option<String> {
+    let count = report.processes.iter().filter(|process| !process.finished).count() as u64;
+    (count > 0).then(|| {
+        format!("{} did not reach the end, so later code was not run", counted(count, "process"))
+    })
+}
+
 /// The last line of a report. It never calls an incomplete trace clean.
 pub fn verdict(report: &Report) -> String {
     let at = |level: Level| {
@@ -87,5 +114,26 @@ pub fn verdict(report: &Report) -> String {
     };
     let stack = report.judged_as.as_ref().map_or(String::new(), |it| format!(", judged as {it}"));
     let caveat = if report.complete { "" } else { ", but the trace is incomplete" };
-    format!("{found}{stack}{caveat}")
+    format!("{found}{}{stack}{caveat}{}", set_aside(report), gate(report))
+}
+
+fn set_aside(report: &Report) -> String {
+    let known = report.findings.iter().filter(|it| it.baseline == Some(Novelty::Known)).count();
+    let parts = [(known, " of them in the baseline"), (report.suppressed.len(), " suppressed")];
+    parts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, how)| format!(", {count}{how}"))
+        .collect()
+}
+
+/// Said only where a file has a say, since the levels then no longer tell.
+fn gate(report: &Report) -> String {
+    let has_files = report.gate.config.is_some() || report.gate.baseline.is_some();
+    match report.findings.iter().filter(|finding| finding.fails_gate).count() {
+        _ if !has_files || report.findings.is_empty() => String::new(),
+        0 => "; none fails the gate".into(),
+        1 => "; 1 fails the gate".into(),
+        count => format!("; {count} fail the gate"),
+    }
 }

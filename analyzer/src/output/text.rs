@@ -7,7 +7,8 @@ use std::path::Path;
 use annotate_snippets::{AnnotationKind, Element, Group, Level as Severity, Renderer, Snippet};
 
 use super::overview;
-use crate::finding::{Finding, Level, Step};
+use crate::finding::{Finding, Level, Novelty, Step};
+use crate::gate::Suppressed;
 use crate::report::Report;
 use crate::symbols::Location;
 use crate::words::{self, printable};
@@ -19,17 +20,32 @@ const CALLERS: usize = 2;
 pub fn write(out: &mut dyn Write, report: &Report, colour: bool) -> io::Result<()> {
     let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
     let has_several_jobs = report.processes.iter().any(|it| it.job != report.processes[0].job);
-    for finding in &report.findings {
+    // What the baseline knows gets a line each, so that what is new stands out.
+    let (known, others): (Vec<_>, Vec<_>) =
+        report.findings.iter().partition(|it| it.baseline == Some(Novelty::Known));
+    for finding in others {
         writeln!(out, "{}\n", renderer.render(&groups(finding, has_several_jobs)))?;
     }
     for (heading, lines) in overview::jobs(report) {
         writeln!(out, "{}", printable(&heading))?;
         lines.iter().try_for_each(|line| paragraph(out, "  ", line))?;
     }
+    for group in overview::by_cause(known) {
+        paragraph(out, "known: ", &format!("{} {}", group[0].level.name(), group[0].headline()))?;
+    }
+    for group in overview::by_cause(&report.suppressed) {
+        let Suppressed { finding, suppression } = group[0];
+        paragraph(out, "suppressed: ", &format!("{}: {}", finding.headline(), suppression.reason))?;
+    }
     report.notes.iter().try_for_each(|note| paragraph(out, "note: ", note))?;
     report.incomplete.iter().try_for_each(|gap| paragraph(out, "incomplete: ", gap))?;
     writeln!(out, "pinwatch: {}", printable(&overview::verdict(report)))?;
     report.job_failure.iter().try_for_each(|failure| writeln!(out, "pinwatch: {failure}"))
+}
+
+/// One finding, with no colours, for the formats that quote it.
+pub fn story(finding: &Finding) -> String {
+    Renderer::plain().render(&groups(finding, true))
 }
 
 fn paragraph(out: &mut dyn Write, lead: &str, text: &str) -> io::Result<()> {
@@ -73,7 +89,9 @@ fn groups(finding: &Finding, name_job: bool) -> Vec<Group<'static>> {
 
     let others = finding.other_uses.iter().map(place);
     let others = (!finding.other_uses.is_empty()).then(|| words::list_at_most(4, others));
+    let novelty = overview::novelty(finding).map(String::from);
     let remarks = [
+        ("baseline", novelty.as_ref()),
         ("also at", others.as_ref()),
         ("evidence", Some(&finding.evidence)),
         ("not seen", finding.missing_link.as_ref()),
@@ -117,7 +135,8 @@ fn show(step: &Step, label: Option<&str>) -> Option<Element<'static>> {
         return Some(remark(Severity::NOTE, "at", &format!("{lead}{}{from}", place(site))));
     };
     let source = printable(&source.replace('\t', "    ")).into_owned();
-    let label = format!("{lead}in {}{from}", site.function.as_deref().unwrap_or("?"));
+    let function = site.function.as_ref().map_or("here".into(), |name| format!("in {name}"));
+    let label = format!("{lead}{function}{from}");
     let annotation = AnnotationKind::Primary
         .span(call_in(&source, &step.api))
         .label(printable(&label).into_owned());
@@ -130,7 +149,7 @@ fn call_in(source: &str, api: &str) -> Range<usize> {
     let code = source.len() - source.trim_start().len()
         ..source.trim_end().len().max(source.len() - source.trim_start().len());
     let found = source.to_ascii_lowercase().find(&api.to_ascii_lowercase());
-    found.map_or(code, |start| start..start + api.len())
+    found.filter(|_| !api.is_empty()).map_or(code, |start| start..start + api.len())
 }
 
 fn place(site: &Location) -> String {

@@ -1,0 +1,172 @@
+//! The findings that a team has accepted for now.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::{fmt, io};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::cause::Place;
+use super::text_file;
+use crate::finding::{Finding, Level, Novelty};
+use crate::output::{json, overview};
+use crate::report::Report;
+use crate::words;
+
+const VERSION: u64 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Baseline {
+    #[serde(rename = "pinwatch_baseline")]
+    version: u64,
+    judged_as: Option<String>,
+    /// Why its run may have met only some of the findings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<String>,
+    findings: Vec<Entry>,
+    /// Of its file, as a report gives it.
+    #[serde(skip)]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    rule: String,
+    level: Level,
+    fingerprint: String,
+    places: Vec<Place>,
+}
+
+impl Baseline {
+    pub fn of(report: &Report) -> Self {
+        let mut findings = entries(&report.findings);
+        // The same order in every run keeps the file's changes small.
+        findings.sort_by(|a, b| {
+            (&a.rule, &a.places, &a.fingerprint).cmp(&(&b.rule, &b.places, &b.fingerprint))
+        });
+        Self {
+            version: VERSION,
+            judged_as: report.judged_as.clone(),
+            caveat: overview::unfinished(report),
+            findings,
+            name: String::new(),
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let read = || {
+            let text = text_file::read(path)?;
+            let document: serde_json::Value = serde_json::from_str(&text)?;
+            let version = document["pinwatch_baseline"].as_u64().filter(|&version| version > 0);
+            let version = version.context("it is not a file that --write-baseline wrote")?;
+            ensure!(
+                version <= VERSION,
+                "it has version {version}, and this pinwatch reads version {VERSION}: upgrade it"
+            );
+            // From the text again, so that an error has its line.
+            anyhow::Ok(serde_json::from_str::<Self>(&text)?)
+        };
+        let baseline = read().with_context(|| format!("cannot read the baseline {name}"))?;
+        Ok(Self { name, ..baseline })
+    }
+
+    /// An earlier file stays whole until the new one is.
+    pub fn write(&self, path: &Path) -> io::Result<()> {
+        if path.exists() && !path.is_file() {
+            return json::write(&mut std::fs::File::create(path)?, self);
+        }
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(path.parent().unwrap_or(&path))?;
+        json::write(&mut file, self)?;
+        file.persist(path)?;
+        Ok(())
+    }
+
+    pub fn size(&self) -> String {
+        words::counted(self.findings.len() as u64, "cause")
+    }
+
+    /// An entry accepts one cause, so a second one of the same look is new.
+    pub fn compare(&self, report: &mut Report) {
+        let mut unclaimed: Vec<&Entry> = self.findings.iter().collect();
+        unclaimed.sort_by_key(|entry| std::cmp::Reverse(entry.level));
+        // A suppressed finding still occurs, but it has the last pick.
+        let all = report.findings.iter().chain(report.suppressed.iter().map(|it| &it.finding));
+        let mut causes: Vec<(Entry, Option<Level>)> =
+            entries(all).into_iter().map(|cause| (cause, None)).collect();
+        for is_alike in [Place::eq, Place::could_be] {
+            for (cause, accepted) in causes.iter_mut().filter(|(_, accepted)| accepted.is_none()) {
+                let found = unclaimed.iter().position(|entry| entry.is(cause, is_alike));
+                *accepted = found.map(|found| unclaimed.remove(found).level);
+            }
+        }
+        let suppressed = report.suppressed.iter_mut().map(|it| &mut it.finding);
+        for finding in report.findings.iter_mut().chain(suppressed) {
+            let cause = causes.iter().find(|(cause, _)| cause.fingerprint == finding.fingerprint);
+            finding.baseline = Some(match cause.and_then(|(_, accepted)| *accepted) {
+                None => Novelty::New,
+                Some(level) if finding.level > level => Novelty::Risen,
+                Some(_) => Novelty::Known,
+            });
+        }
+        report.gate.baseline = Some(self.name.clone());
+        report.gate.absent = unclaimed.into_iter().cloned().collect();
+        report.notes.extend(self.notes(report));
+    }
+
+    fn notes(&self, report: &Report) -> Vec<String> {
+        let name = &self.name;
+        let mut notes = vec![format!("the baseline is {name}, with {}", self.size())];
+        notes.extend(self.caveat.iter().map(|it| format!("in the run that wrote {name}, {it}")));
+        if self.judged_as != report.judged_as {
+            notes.push(match &self.judged_as {
+                Some(stack) => format!("{name} was judged as {stack}, and this run was not"),
+                None => format!("{name} was written without --as, and this run has it"),
+            });
+        }
+        let saw_all = report.complete
+            && report.job_failure.is_none()
+            && overview::unfinished(report).is_none();
+        let fate = if saw_all { "no longer occurs" } else { "not seen in this partial run" };
+        notes.extend(
+            report.gate.absent.iter().map(|entry| format!("in {name}, but {fate}: {entry}")),
+        );
+        notes
+    }
+}
+
+/// One for each cause, the worst first.
+fn entries<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Entry> {
+    let entry = |worst: &Finding| Entry {
+        rule: worst.rule.clone(),
+        level: worst.level,
+        fingerprint: worst.fingerprint.clone(),
+        places: worst.places(),
+    };
+    overview::by_cause(findings).into_iter().map(|group| entry(group[0])).collect()
+}
+
+impl Entry {
+    fn is(&self, other: &Self, is_alike: fn(&Place, &Place) -> bool) -> bool {
+        self.rule == other.rule
+            && self.places.len() == other.places.len()
+            && self.places.iter().zip(&other.places).all(|(ours, theirs)| is_alike(ours, theirs))
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {}", self.rule, self.fingerprint)?;
+        for place in &self.places {
+            write!(out, ", at {}", place.code.as_ref().unwrap_or(&place.call))?;
+            place.function.iter().try_for_each(|function| write!(out, " in {function}"))?;
+            place.file.iter().try_for_each(|file| write!(out, " of {file}"))?;
+        }
+        Ok(())
+    }
+}

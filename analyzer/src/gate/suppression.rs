@@ -1,0 +1,157 @@
+//! Findings that a team has chosen not to hear of.
+
+use std::fmt;
+
+use anyhow::Result;
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use serde::Serialize;
+
+use super::Repository;
+use super::config::rule_names;
+use super::toml_entries::{Entry, fold};
+use crate::finding::{Finding, Step};
+use crate::symbols::Location;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Suppression {
+    /// Of the configuration.
+    pub line: u32,
+    pub reason: String,
+    rule: Option<Pattern>,
+    function: Option<Pattern>,
+    file: Option<Pattern>,
+    library: Option<Pattern>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+struct Pattern {
+    text: String,
+    #[serde(skip)]
+    globs: GlobSet,
+}
+
+impl Suppression {
+    pub(super) fn read(table: &Entry) -> Result<Self> {
+        let mut new = Self { line: table.line, ..Self::default() };
+        for (key, entry) in
+            table.table("key", &["rule", "function", "file", "library", "reason"])?
+        {
+            match key {
+                "rule" => new.rule = Some(Pattern::of_rule(&entry)?),
+                "function" => new.function = Some(Pattern::of_function(&entry)?),
+                "file" => new.file = Some(Pattern::of_path(&entry, &["", "/**"])?),
+                "library" => new.library = Some(Pattern::of_path(&entry, &["", "/**", ".*"])?),
+                _ => new.reason = entry.text()?.to_owned(),
+            }
+        }
+        if new.patterns().next().is_none() {
+            return Err(
+                table.error("this suppression needs a `rule`, `function`, `file` or `library`")
+            );
+        }
+        if new.reason.is_empty() {
+            return Err(table.error("this suppression needs a `reason`"));
+        }
+        Ok(new)
+    }
+
+    fn patterns(&self) -> impl Iterator<Item = (&str, &Pattern)> {
+        let all = [&self.rule, &self.function, &self.file, &self.library];
+        let all = ["rule", "function", "file", "library"].into_iter().zip(all);
+        all.filter_map(|(key, pattern)| Some((key, pattern.as_ref()?)))
+    }
+
+    pub fn covers(&self, finding: &Finding, repository: &Repository) -> bool {
+        let in_frame = |frame: &Location| self.covers_frame(frame, repository);
+        let in_step = |step: &Step| {
+            let steps = [step].into_iter().chain(&step.between);
+            steps.flat_map(|step| step.site.iter().chain(&step.stack)).any(in_frame)
+        };
+        let in_story = || {
+            // To excuse one use of a buffer is not to excuse the others.
+            finding.events.split_last().is_some_and(|(last, earlier)| {
+                earlier.iter().any(in_step)
+                    || (in_step(last) && finding.other_uses.iter().all(in_frame))
+            })
+        };
+        self.rule.as_ref().is_none_or(|rule| rule.matches(&finding.rule))
+            && (self.patterns().all(|(key, _)| key == "rule") || in_story())
+    }
+
+    fn covers_frame(&self, frame: &Location, repository: &Repository) -> bool {
+        let in_path = |pattern: &Pattern, path: &String| match repository.relative(path) {
+            // The directories above a checkout are chance, so only a pattern from / sees them.
+            Some(inside) => {
+                pattern.matches(&format!("/{inside}"))
+                    || (pattern.text.starts_with('/') && pattern.matches(path))
+            }
+            None => pattern.matches(path),
+        };
+        self.function.as_ref().is_none_or(|it| frame.function.iter().any(|name| it.matches(name)))
+            && self.file.as_ref().is_none_or(|it| frame.file.iter().any(|path| in_path(it, path)))
+            && self
+                .library
+                .as_ref()
+                .is_none_or(|it| frame.module.iter().any(|path| in_path(it, path)))
+    }
+}
+
+impl fmt::Display for Suppression {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let patterns: Vec<_> =
+            self.patterns().map(|(key, it)| format!("{key} {}", it.text)).collect();
+        write!(out, "{} ({})", patterns.join(", "), self.reason)
+    }
+}
+
+impl Pattern {
+    fn of_rule(entry: &Entry) -> Result<Self> {
+        let (pattern, names) = (Self::new(entry, &[fold(entry.text()?)], false)?, rule_names());
+        if !names.iter().any(|name| pattern.matches(name)) {
+            entry.choose("rule", &pattern.text, &names)?;
+        }
+        Ok(pattern)
+    }
+
+    /// With its namespaces or without.
+    fn of_function(entry: &Entry) -> Result<Self> {
+        let name = entry.text()?;
+        let globs = [name.to_owned(), format!("*::{name}"), globset::escape(name)];
+        // `operator[]` is no glob, but it is a name.
+        let usable = if name.ends_with("[]") { &globs[2..] } else { &globs[..] };
+        Self::new(entry, usable, false)
+    }
+
+    /// At any depth, unless it begins with a slash.
+    fn of_path(entry: &Entry, endings: &[&str]) -> Result<Self> {
+        let path = entry.text()?.trim_end_matches('/');
+        let path = path.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(path);
+        let start = if path.starts_with('/') { "" } else { "**/" };
+        let globs: Vec<_> = endings.iter().map(|end| format!("{start}{path}{end}")).collect();
+        Self::new(entry, &globs, true)
+    }
+
+    fn new(entry: &Entry, globs: &[String], is_path: bool) -> Result<Self> {
+        let text = entry.text()?.to_owned();
+        let build = || {
+            let mut set = GlobSetBuilder::new();
+            for glob in globs {
+                set.add(
+                    GlobBuilder::new(glob)
+                        .case_insensitive(true)
+                        .literal_separator(is_path)
+                        .build()?,
+                );
+            }
+            set.build()
+        };
+        let globs =
+            build().map_err(|it| entry.error(format!("`{text}` is no glob: {}", it.kind())))?;
+        Ok(Self { text, globs })
+    }
+
+    fn matches(&self, text: &str) -> bool {
+        self.globs.is_match(text)
+    }
+}
