@@ -2,16 +2,31 @@
 
 use pinwatch_trace::Release;
 use pinwatch_trace::Route::{self, Detach, Discard, Heap, Overlay, Remap, Unmap};
+use serde::{Deserialize, Serialize};
+
+use crate::cures::Cure;
 
 const KIB: u64 = 1024;
 
 /// Whose cache it is, which decides the settings that control it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Family {
     OpenMpi,
     Ucx,
     Libfabric,
     Mvapich2,
+}
+
+impl Family {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OpenMpi => "Open MPI",
+            Self::Ucx => "UCX",
+            Self::Libfabric => "libfabric",
+            Self::Mvapich2 => "MVAPICH2",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -20,8 +35,45 @@ pub struct Cache {
     pub family: Family,
     /// The major and minor version, if one is meant.
     pub version: Option<(u32, u32)>,
-    /// The routes of release that its hooks hear.
+    /// The routes of release that the hooks of that version hear.
     pub hears: Vec<Route>,
+    /// What `doctor` found, which overrules the version.
+    pub measured: Option<Measured>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Measured {
+    pub is_off: bool,
+    pub routes: Vec<(Route, Trouble)>,
+    pub cuda_free_host: Option<Trouble>,
+    pub cure: Cure,
+}
+
+/// What came of a transfer after a release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    None,
+    WrongData,
+    /// A hang or a crash.
+    Breakdown,
+}
+
+impl Measured {
+    fn after(&self, release: Release) -> Option<Trouble> {
+        // How a driver frees a block varies, so that driver's own result counts. A driver that
+        // also unmaps, as for large blocks and on a reset, is judged by that.
+        let is_drivers_way = release.by_driver && matches!(release.route, Overlay | Route::Unseen);
+        self.cuda_free_host.filter(|_| is_drivers_way).or_else(|| self.by_route(release.route))
+    }
+
+    fn by_route(&self, route: Route) -> Option<Trouble> {
+        self.routes.iter().find(|&&(measured, _)| measured == route).map(|&(_, trouble)| trouble)
+    }
+
+    /// Only the kernel can tell a cache of a raw system call, and it tells of all others too.
+    fn needs_no_hooks(&self) -> bool {
+        self.is_off || self.by_route(Route::Unseen) == Some(Trouble::None)
+    }
 }
 
 const INTERPOSED: &[Route] = &[Unmap, Heap];
@@ -60,27 +112,37 @@ impl Cache {
             (Family::OpenMpi, Some((2, _, _) | (3, _, ..5) | (4, 0, ..2))) => PATCHED,
             _ => PATCHED_WITH_MMAP,
         };
-        let name = match family {
-            Family::OpenMpi => "Open MPI",
-            Family::Ucx => "UCX",
-            Family::Libfabric => "libfabric",
-            Family::Mvapich2 => "MVAPICH2",
-        };
         Self {
-            title: format!("{name} {version}").trim_end().to_owned(),
+            title: format!("{} {version}", family.name()).trim_end().to_owned(),
             family,
             version: release.map(|(major, minor, _)| (major, minor)),
             hears: hears.to_vec(),
+            measured: None,
         }
     }
 
+    /// Whether a transfer after `release` would move the right pages.
     pub fn hears_release(&self, release: Release) -> bool {
-        self.hears.contains(&release.route)
+        let is_known = self.hears.contains(&release.route);
+        self.measured.as_ref().map_or(is_known, |measured| match measured.after(release) {
+            Some(trouble) => trouble == Trouble::None,
+            None if release.route == Route::File => measured.is_off,
+            None => is_known || measured.needs_no_hooks(),
+        })
     }
 
-    /// Why it is taken to hear or miss `release`.
-    pub fn grounds(&self, _release: Release) -> String {
-        "what its hooks are known to hear".into()
+    /// Why it is taken to miss `release`.
+    pub fn grounds(&self, release: Release) -> &'static str {
+        match self.measured.as_ref().map(|measured| measured.after(release)) {
+            None => "what its hooks are known to hear",
+            Some(None) => {
+                "what the hooks of that version hear, since doctor did not measure this route"
+            }
+            Some(Some(Trouble::Breakdown)) => {
+                "doctor's test of such a release there, which hung or crashed"
+            }
+            Some(Some(_)) => "doctor's test of such a release there, which gave wrong data",
+        }
     }
 
     /// Messages up to this size are copied, and so use no registration of their buffer.

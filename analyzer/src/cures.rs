@@ -1,9 +1,12 @@
 //! The settings that turn each stack's registration cache off.
 
+use std::fmt::Display;
+
 use pinwatch_trace::{Catalog, facts};
 
 use crate::caches::{Cache, Family};
 
+#[derive(Clone, Debug)]
 pub struct Cure {
     /// Each as `NAME=VALUE`.
     pub settings: Vec<String>,
@@ -12,6 +15,9 @@ pub struct Cure {
 
 /// `observed` holds the facts of the run, if it really ran on that stack.
 pub fn turn_off(cache: &Cache, observed: Option<&Catalog>) -> Cure {
+    if let Some(measured) = &cache.measured {
+        return measured.cure.clone();
+    }
     let fact = |key| observed.and_then(|catalog| catalog.fact(key));
     let mut settings = match (cache.family, cache.version) {
         (Family::OpenMpi, _) => vec!["OMPI_MCA_mpi_leave_pinned=0"],
@@ -21,28 +27,17 @@ pub fn turn_off(cache: &Cache, observed: Option<&Catalog>) -> Cure {
         (Family::Libfabric, _) => vec!["FI_MR_CACHE_MAX_COUNT=0"],
         (Family::Mvapich2, _) => vec!["MV2_USE_LAZY_MEM_UNREGISTER=0"],
     };
-    let mut remarks = Vec::new();
-    if cache.family == Family::OpenMpi {
-        if fact(facts::LEAVE_PINNED_PIPELINE).is_some() {
-            settings.push("OMPI_MCA_mpi_leave_pinned_pipeline=0");
-        }
-        match fact(facts::LEAVE_PINNED_SOURCE) {
-            Some("environment" | "command line") => {
-                remarks.push("remove any `--mca mpi_leave_pinned` option, which would override it");
-            }
-            Some("override file") => {
-                remarks.push("the site's openmpi-mca-params-override.conf overrides it, so have that changed");
-            }
-            _ => {}
-        }
+    if cache.family == Family::OpenMpi && fact(facts::LEAVE_PINNED_PIPELINE).is_some() {
+        settings.push("OMPI_MCA_mpi_leave_pinned_pipeline=0");
     }
+    let mut remarks = Vec::from_iter(observed.and_then(|catalog| obstacle(cache, catalog)));
     if cache.family == Family::Ucx && cache.version.is_none() {
         remarks.push("before UCX 1.16, add UCX_IB_REG_METHODS=direct");
     }
     if !is_tested(cache) || fact(facts::SLINGSHOT).is_some() {
         remarks.push("this advice is untested on that stack");
     }
-    let remarks: String = remarks.iter().map(|remark| format!("; {remark}")).collect();
+    let remarks = appended(&remarks);
     Cure {
         advice: format!(
             "with no rebuild: set {} for the job, which turns the cache off at some cost in bandwidth{remarks}",
@@ -50,6 +45,37 @@ pub fn turn_off(cache: &Cache, observed: Option<&Catalog>) -> Cure {
         ),
         settings: settings.into_iter().map(String::from).collect(),
     }
+}
+
+pub fn appended(remarks: &[impl Display]) -> String {
+    remarks.iter().map(|remark| format!("; {remark}")).collect()
+}
+
+/// What to do about a setting of that run which would override the cure.
+pub fn obstacle(cache: &Cache, observed: &Catalog) -> Option<&'static str> {
+    match observed.fact(facts::LEAVE_PINNED_SOURCE).filter(|_| cache.family == Family::OpenMpi)? {
+        "environment" | "command line" => {
+            Some("remove any `--mca mpi_leave_pinned` option, which would override it")
+        }
+        "override file" => {
+            Some("the site's openmpi-mca-params-override.conf overrides it, so have that changed")
+        }
+        _ => None,
+    }
+}
+
+/// The settings that undo [`turn_off`].
+pub fn turn_on(cache: &Cache) -> Vec<String> {
+    let settings: &[&str] = match (cache.family, cache.version) {
+        (Family::OpenMpi, _) => &["OMPI_MCA_mpi_leave_pinned=1"],
+        (Family::Ucx, Some((1, ..16))) => {
+            &["UCX_RCACHE_ENABLE=try", "UCX_IB_REG_METHODS=rcache,odp,direct"]
+        }
+        (Family::Ucx, _) => &["UCX_RCACHE_ENABLE=try"],
+        (Family::Libfabric, _) => &["FI_MR_CACHE_MAX_COUNT=1024"],
+        (Family::Mvapich2, _) => &["MV2_USE_LAZY_MEM_UNREGISTER=1"],
+    };
+    settings.iter().map(|&setting| setting.into()).collect()
 }
 
 /// Whether the lab's tests apply this very setting to such a stack.

@@ -9,20 +9,23 @@ use crate::cures;
 use crate::model::History;
 use crate::report::{CacheState, LeavePinned};
 
-/// The library's name and version, from the many lines in which it describes itself.
 pub fn mpi_title(catalog: &Catalog) -> Option<String> {
-    let text = catalog.fact(facts::MPI_LIBRARY)?;
+    catalog.fact(facts::MPI_LIBRARY).map(title_of_library)
+}
+
+/// The library's name and version, from the many lines in which it describes itself.
+pub fn title_of_library(text: &str) -> String {
     let first = text.lines().next().unwrap_or_default();
     let names = ["Open MPI", "MVAPICH2", "MVAPICH", "Intel(R) MPI", "CRAY MPICH", "MPICH"];
     let version = first
         .split([' ', '\t', ',', ':'])
         .map(|word| word.trim_start_matches('v'))
         .find(|word| word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('.'));
-    Some(match (names.iter().find(|name| first.contains(*name)), version) {
+    match (names.iter().find(|name| first.contains(*name)), version) {
         (Some(name), Some(version)) => format!("{} {version}", name.replace("(R)", "")),
         _ if first.trim().is_empty() => "an unnamed MPI library".to_owned(),
         _ => first.trim().chars().take(60).collect(),
-    })
+    }
 }
 
 /// The cache that made a network registration; `None` if the program or another library did.
@@ -99,7 +102,7 @@ pub fn cache_state(catalog: &Catalog, history: &History) -> CacheState {
     if is_on { CacheState::On } else { CacheState::Off }
 }
 
-fn network_cache(catalog: &Catalog, history: &History) -> Option<Cache> {
+pub fn network_cache(catalog: &Catalog, history: &History) -> Option<Cache> {
     let buffers = history.buffer_registrations.iter().map(|&(record, _)| record);
     let registered =
         buffers.chain(history.first_registration).find_map(|it| cache_behind(catalog, it));

@@ -8,9 +8,18 @@ use super::check_directory;
 use crate::doctor::Report;
 use crate::doctor::machine::{self, Machine};
 use crate::doctor::profile::Profile;
+use crate::doctor::stack::{self, Stack};
 use crate::report::Status;
 
+const STATUSES: &str = "\
+Exit status:
+  0  no problem
+  1  a problem, such as a release route that corrupts data
+  2  bad usage, or the launcher could not start the ranks
+  3  no problem, but nothing was proved about the launcher's MPI stack";
+
 #[derive(clap::Args)]
+#[command(after_help = STATUSES)]
 pub struct Doctor {
     /// The format of the report
     #[arg(long, value_enum, default_value = "text", ignore_case = true)]
@@ -23,6 +32,11 @@ pub struct Doctor {
     load: Option<PathBuf>,
     #[command(flatten)]
     machine: machine::Options,
+    #[command(flatten)]
+    stack: stack::Options,
+    /// Be a rank of the test that PLAN describes
+    #[arg(long, value_name = "PLAN", hide = true)]
+    as_rank: Option<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -33,10 +47,17 @@ enum Format {
 
 impl Doctor {
     pub fn execute(self) -> Result<Status> {
+        if let Some(plan) = &self.as_rank {
+            return stack::rank::run(plan);
+        }
         self.save.as_deref().map_or(Ok(()), check_destination)?;
         let profile = match &self.load {
             Some(path) => Profile::load(path)?,
-            None => Profile::new(Machine::collect(&self.machine)),
+            None => {
+                // First, so that a launcher's mistake shows at once and the GPU is still free.
+                let stack = Stack::collect(&self.stack)?;
+                Profile::new(Machine::collect(&self.machine), stack)
+            }
         };
         // If one of the two cannot be written, the other still is.
         let saved = self.save.as_deref().map_or(Ok(()), |path| profile.save(path));

@@ -1,18 +1,19 @@
 //! The options that say how traces are judged.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use super::check_directory;
 use super::reporting::Reporting;
 use crate::analysis::Options;
 use crate::caches::Cache;
+use crate::doctor::profile::Profile;
 
 #[derive(clap::Args)]
 pub struct Judging {
-    #[arg(long = "as", value_name = "STACK", value_parser = known_stack, help = as_help())]
-    assumed: Option<Cache>,
+    #[arg(long = "as", value_name = "STACK|PROFILE", help = as_help())]
+    assumed: Option<PathBuf>,
     /// Also look for programs, libraries and their debug files in DIR
     #[arg(long, value_name = "DIR")]
     symbols: Vec<PathBuf>,
@@ -23,18 +24,41 @@ fn stack_names() -> String {
 }
 
 fn as_help() -> String {
-    format!("Judge as if the job had run on STACK over RDMA: {}", stack_names())
+    format!(
+        "Judge as if the job had run over RDMA on STACK ({}), or where `doctor --save` wrote PROFILE",
+        stack_names()
+    )
 }
 
-fn known_stack(name: &str) -> Result<Cache, String> {
-    Cache::named(name).ok_or_else(|| format!("the known stacks are {}", stack_names()))
+fn assumed(name: &Path) -> Result<Cache> {
+    if let Some(known) = name.to_str().and_then(Cache::named) {
+        return Ok(known);
+    }
+    let (shown, stacks) = (name.display(), stack_names());
+    ensure!(name.exists(), "--as {shown} is neither a file nor one of the known stacks: {stacks}");
+    let stack = Profile::load_stack(name)?.with_context(|| {
+        format!(
+            "{shown} has no MPI stack; make it with `pinwatch doctor --save PROFILE -- LAUNCHER`"
+        )
+    })?;
+    let source = name.file_name().unwrap_or_default().to_string_lossy();
+    let cache = stack.as_cache(&source).with_context(|| format!("cannot judge by {shown}"))?;
+    let unmeasured = stack.unmeasured_routes();
+    if !unmeasured.is_empty() && cache.measured.as_ref().is_some_and(|it| !it.is_off) {
+        tracing::warn!(
+            "{shown} has no result for {}. Such a release is judged by the route that it took in \
+             the trace, and failing that by the stack's version",
+            unmeasured.join(", ")
+        );
+    }
+    Ok(cache)
 }
 
 impl Judging {
     pub fn options(&self, reporting: &Reporting) -> Result<Options> {
         self.symbols.iter().try_for_each(|directory| check_directory(directory))?;
         Ok(Options {
-            assumed: self.assumed.clone(),
+            assumed: self.assumed.as_deref().map(assumed).transpose()?,
             symbol_directories: self.symbols.clone(),
             with_timelines: reporting.needs_timelines(),
         })

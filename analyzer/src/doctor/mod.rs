@@ -4,6 +4,7 @@ mod diagnosis;
 pub mod machine;
 pub mod profile;
 mod report;
+pub mod stack;
 
 pub use self::diagnosis::{Diagnosis, Severity};
 pub use self::report::Report;

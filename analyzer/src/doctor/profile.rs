@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::machine::Machine;
+use super::stack::Stack;
 use crate::words;
 
 const VERSION: u64 = 1;
@@ -19,15 +20,25 @@ const MAX_BYTES: u64 = 16 << 20;
 pub struct Profile {
     pinwatch_profile: u64,
     pub machine: Machine,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Stack>,
 }
 
 impl Profile {
-    pub fn new(machine: Machine) -> Self {
-        Self { pinwatch_profile: VERSION, machine }
+    pub fn new(machine: Machine, stack: Option<Stack>) -> Self {
+        Self { pinwatch_profile: VERSION, machine, stack }
     }
 
     pub fn load(path: &Path) -> Result<Self> {
         read(path)
+    }
+
+    pub fn load_stack(path: &Path) -> Result<Option<Stack>> {
+        #[derive(Deserialize)]
+        struct OnlyStack {
+            stack: Option<Stack>,
+        }
+        Ok(read::<OnlyStack>(path)?.stack)
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {

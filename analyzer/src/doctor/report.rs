@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::machine::Machine;
 use super::profile::Profile;
+use super::stack::{Stack, Verdicts};
 use super::{Diagnosis, Severity};
 use crate::report::Status;
 use crate::words::{counted, printable};
@@ -18,19 +19,35 @@ const WIDTH: usize = 100;
 pub struct Report<'a> {
     schema: u32,
     machine: &'a Machine,
+    stack: Option<&'a Stack>,
+    #[serde(flatten)]
+    verdicts: Verdicts<'a>,
     /// The worst come first.
     diagnoses: Vec<Diagnosis>,
 }
 
 impl<'a> Report<'a> {
     pub fn of(profile: &'a Profile) -> Self {
-        let mut diagnoses = profile.machine.diagnose();
+        let (machine, stack) = (&profile.machine, profile.stack.as_ref());
+        let mut diagnoses = stack.map(Stack::diagnose).unwrap_or_default();
+        diagnoses.extend(machine.diagnose());
         diagnoses.sort_by_key(|diagnosis| Reverse(diagnosis.severity));
-        Self { schema: SCHEMA, machine: &profile.machine, diagnoses }
+        let verdicts = stack.map(Stack::verdicts).unwrap_or_default();
+        Self { schema: SCHEMA, machine, stack, verdicts, diagnoses }
     }
 
     pub fn status(&self) -> Status {
-        if self.count(Severity::Problem) > 0 { Status::Findings } else { Status::Passed }
+        if self.count(Severity::Problem) > 0 {
+            Status::Findings
+        } else if self.has_proved_nothing() {
+            Status::Incomplete
+        } else {
+            Status::Passed
+        }
+    }
+
+    fn has_proved_nothing(&self) -> bool {
+        self.stack.is_some_and(|stack| !stack.proves_anything())
     }
 
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -40,6 +57,13 @@ impl<'a> Report<'a> {
 
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         self.machine.write_text(out)?;
+        writeln!(out)?;
+        match self.stack {
+            Some(stack) => stack.write_text(out)?,
+            None => {
+                writeln!(out, "No MPI stack was tested. For that: pinwatch doctor -- mpirun -n 2")?
+            }
+        }
         for Diagnosis { code, severity, message, fixes } in &self.diagnoses {
             let severity = match severity {
                 Severity::Problem => "problem",
@@ -65,6 +89,9 @@ impl<'a> Report<'a> {
         let (advice, unknown) = (self.count(Severity::Advice), self.count(Severity::Unknown));
         parts.extend((advice > 0).then(|| format!("{} of advice", counted(advice, "piece"))));
         parts.extend((unknown > 0).then(|| format!("{} not known", counted(unknown, "thing"))));
+        parts.extend(
+            self.has_proved_nothing().then(|| "and nothing proved about the MPI stack".into()),
+        );
         parts.join(", ")
     }
 }

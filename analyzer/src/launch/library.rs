@@ -63,7 +63,7 @@ fn user() -> u32 {
     unsafe { libc::geteuid() }
 }
 
-fn can_be_preloaded(path: &Path) -> bool {
+pub fn can_be_preloaded(path: &Path) -> bool {
     !path.as_os_str().as_bytes().iter().any(|byte| b" :$\t\n".contains(byte))
 }
 

@@ -1,0 +1,169 @@
+//! What a stack's facts mean for its users.
+
+use super::facts::{Outcome, Stack};
+use super::routes::{CONTROL, CUDA};
+use super::verdicts::{Bandwidth, Rdma};
+use crate::doctor::{Diagnosis, Severity};
+use crate::{cures, words};
+
+const TWO_HOSTS: &str = "put the ranks on two hosts that have RDMA adapters: `mpirun -n 2 \
+    --map-by node` (Open MPI), `mpirun -n 2 -ppn 1` (MPICH) or `srun -N 2 -n 2`";
+const MORE_OUTPUT: &str = "PINWATCH_LOG=debug shows what the launcher and the ranks print";
+
+fn diagnosis(code: &'static str, severity: Severity, message: String, fixes: &[&str]) -> Diagnosis {
+    Diagnosis { code, severity, message, fixes: fixes.iter().map(|&fix| fix.into()).collect() }
+}
+
+impl Stack {
+    pub fn diagnose(&self) -> Vec<Diagnosis> {
+        let diagnoses = match self.failed_control() {
+            Some(failure) => vec![Some(failure)],
+            None => vec![self.corruption(), self.breakdown(), self.no_rdma(), self.untested()],
+        };
+        diagnoses.into_iter().chain([self.memlock()]).flatten().collect()
+    }
+
+    /// For a stack that does not prove anything.
+    pub(super) fn why_unproved(&self) -> String {
+        let diagnosis = self.failed_control().or_else(|| self.no_rdma());
+        diagnosis.map_or("no release route could be tested".into(), |it| it.message)
+    }
+
+    fn failed_control(&self) -> Option<Diagnosis> {
+        let how = match self.as_configured.outcome(CONTROL) {
+            _ if self.job.ranks < 2 => {
+                let message = "the job had one rank, so nothing was transferred".into();
+                return Some(diagnosis("one-rank", Severity::Unknown, message, &[TWO_HOSTS]));
+            }
+            Outcome::Ok => return None,
+            Outcome::Corrupt => {
+                let message = "the stack delivers wrong data even when nothing is released".into();
+                return Some(diagnosis("corrupt-transfers", Severity::Problem, message, &[]));
+            }
+            Outcome::Hung => "hung",
+            Outcome::Crashed => "crashed",
+            Outcome::Untested => "did not finish",
+        };
+        let message = format!("plain transfers {how}, so no release route was judged");
+        Some(diagnosis("no-transfers", Severity::Unknown, message, &[MORE_OUTPUT]))
+    }
+
+    fn corruption(&self) -> Option<Diagnosis> {
+        let routes = self.as_configured.routes_where(|it| it == Outcome::Corrupt);
+        let cuda = match self.as_configured.outcome(CUDA) {
+            Outcome::Corrupt => {
+                ". Any program that frees and reallocates pinned buffers is at risk"
+            }
+            _ => "",
+        };
+        let message = format!(
+            "transfers move the old pages, with no error, after a release by {}{cuda}",
+            (!routes.is_empty()).then(|| routes.join(", "))?
+        );
+        let fixes = [
+            &self.cure_advice(),
+            "to see whether a program releases memory that way: `pinwatch run -- COMMAND` here, or \
+             `pinwatch run --as PROFILE -- COMMAND` anywhere, with the PROFILE that --save writes",
+        ];
+        Some(diagnosis("stale-registration", Severity::Problem, message, &fixes))
+    }
+
+    fn breakdown(&self) -> Option<Diagnosis> {
+        let by = |outcome, verb| {
+            let routes = self.as_configured.routes_where(|it| it == outcome);
+            (!routes.is_empty()).then(|| format!("{verb} after a release by {}", routes.join(", ")))
+        };
+        let ways = [by(Outcome::Hung, "hangs"), by(Outcome::Crashed, "crashes")];
+        let slow = ways[0].as_ref().map(|_| "if it is only slow, raise --transfer-timeout");
+        let how =
+            ways.into_iter().flatten().reduce(|hangs, crashes| hangs + ", and " + &crashes)?;
+        let advice = self.cure().map(|_| self.cure_advice());
+        let fixes: Vec<&str> =
+            advice.as_deref().into_iter().chain(slow).chain([MORE_OUTPUT]).collect();
+        Some(diagnosis("release-breaks-job", Severity::Problem, format!("the job {how}"), &fixes))
+    }
+
+    pub(super) fn cure_advice(&self) -> String {
+        let Some(cure) = self.cure() else {
+            return "turn the stack's registration cache off; doctor could not tell whose it is"
+                .into();
+        };
+        let settings = cure.settings.join(" ");
+        let cost = match self.bandwidth() {
+            Bandwidth { cache_on: Some(on), cache_off: Some(off) } if on > 0 => {
+                format!(", at {:.0}% of the bandwidth", 100.0 * off as f64 / on as f64)
+            }
+            _ => String::new(),
+        };
+        let result = match cure.works {
+            Some(true) => format!("doctor tried that, and every such route gave right data{cost}"),
+            Some(false) => {
+                return format!(
+                    "{settings} should turn the cache off, but doctor tried that, and it did not \
+                     cure every route"
+                );
+            }
+            None => "doctor could not finish its test of that".into(),
+        };
+        let obstacles: Vec<&String> = self.caches().iter().flat_map(|it| &it.obstacles).collect();
+        format!(
+            "set {settings} for the job, which turns the cache off: {result}{}",
+            cures::appended(&obstacles)
+        )
+    }
+
+    fn no_rdma(&self) -> Option<Diagnosis> {
+        let host = self.job.hosts.first().map_or("the host", String::as_str);
+        let (code, what) = match self.rdma() {
+            Rdma::Used => return None,
+            Rdma::Unused if self.job.adapters.is_empty() => {
+                ("no-rdma", format!("the ranks used no RDMA ({host} has no adapter)"))
+            }
+            Rdma::Unused if self.spans_hosts() => (
+                "no-rdma",
+                "the ranks used no RDMA, or registered memory without verbs, as Omni-Path does"
+                    .into(),
+            ),
+            Rdma::Unused => ("no-rdma", format!("the ranks used no RDMA (both ran on {host})")),
+            Rdma::Unknown if self.network.is_none() => {
+                ("rdma-unknown", "it is not known whether the ranks used RDMA".into())
+            }
+            Rdma::Unknown => (
+                "rdma-unknown",
+                format!("both ranks ran on {host}, and may have used shared memory and no RDMA"),
+            ),
+        };
+        let fix = match self.network {
+            None => MORE_OUTPUT,
+            Some(_) if self.spans_hosts() && !self.job.adapters.is_empty() => {
+                "give the launcher the transport settings that your jobs use"
+            }
+            Some(_) => TWO_HOSTS,
+        };
+        let message = format!("{what}, so right data proves nothing");
+        Some(diagnosis(code, Severity::Unknown, message, &[fix]))
+    }
+
+    fn untested(&self) -> Option<Diagnosis> {
+        let untested = self.as_configured.releases().filter(|it| it.worst() == Outcome::Untested);
+        let listed = untested.map(|result| match &result.reason {
+            Some(reason) => format!("{} ({reason})", result.route),
+            None => result.route.clone(),
+        });
+        let listed = listed.reduce(|list, route| list + ", " + &route)?;
+        Some(diagnosis("routes-untested", Severity::Unknown, format!("not tested: {listed}"), &[]))
+    }
+
+    fn memlock(&self) -> Option<Diagnosis> {
+        let limit = self.job.memlock_bytes.filter(|_| !self.job.adapters.is_empty())?;
+        let message = format!(
+            "a rank may lock only {}. Past that, registrations fail, and MPI aborts or does \
+             without RDMA",
+            words::bytes(limit)
+        );
+        let fix = "make it unlimited where the ranks start: `memlock` in limits.conf, or \
+                   LimitMEMLOCK=infinity for the batch system's daemon. Slurm also copies the \
+                   limit of the submitting shell";
+        Some(diagnosis("memlock-limit", Severity::Advice, message, &[fix]))
+    }
+}

@@ -1,0 +1,38 @@
+//! Pinned memory, by the driver calls that `cudaHostAlloc` and `cudaFreeHost` make.
+
+use std::ffi::c_void;
+
+use anyhow::{Result, anyhow, ensure};
+use cudarc::driver::result::{self, DriverError};
+use cudarc::driver::sys;
+
+/// Smaller blocks share their pages, and keep them while a neighbour lives.
+const BLOCK_BYTES: usize = 4 << 20;
+
+/// By its code, since asking the driver for a description is one more call that may be missing.
+fn failed(call: &'static str) -> impl Fn(DriverError) -> anyhow::Error {
+    move |error| anyhow!("{call} gave {:?}", error.0)
+}
+
+/// Makes the first GPU's context current.
+pub fn start() -> Result<()> {
+    // SAFETY: loads the driver, as any CUDA program does.
+    ensure!(unsafe { sys::is_culib_present() }, "rank 0 has no CUDA driver");
+    result::init().map_err(failed("cuInit"))?;
+    let device = result::device::get(0).map_err(failed("cuDeviceGet"))?;
+    // SAFETY: the device is the driver's own, and its context is never released.
+    unsafe { result::primary_ctx::retain(device).and_then(|it| result::ctx::set_current(it)) }
+        .map_err(failed("cuDevicePrimaryCtxRetain"))
+}
+
+pub fn allocate() -> Result<*mut c_void> {
+    // SAFETY: the memory is only ever used as bytes.
+    unsafe { result::malloc_host(BLOCK_BYTES, 0) }.map_err(failed("cuMemHostAlloc"))
+}
+
+/// # Safety
+/// `block` must come from [`allocate`], and is not to be used again.
+pub unsafe fn free(block: *mut c_void) -> Result<()> {
+    // SAFETY: passed on to the caller.
+    unsafe { result::free_host(block) }.map_err(failed("cuMemFreeHost"))
+}
