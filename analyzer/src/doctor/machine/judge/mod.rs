@@ -1,0 +1,69 @@
+//! Draws diagnoses from the facts. docs/topology.md lists each code with its threshold.
+
+mod acs;
+mod guest;
+mod iommu;
+mod links;
+mod peers;
+mod placement;
+mod unknowns;
+mod vulkan;
+
+use std::cmp::Reverse;
+use std::fmt::Display;
+
+use super::facts::Machine;
+use super::tree::Tree;
+use crate::doctor::{Diagnosis, Severity};
+use crate::words::{list_at_most, printable};
+
+type Check = fn(&Machine, &Tree) -> Option<Diagnosis>;
+
+/// Each gives one diagnosis, however many GPUs it concerns.
+const CHECKS: &[Check] = &[
+    peers::corrupt,
+    peers::shared_upstream_link,
+    peers::slow,
+    peers::slow_nvlink,
+    peers::no_access,
+    peers::no_gain,
+    acs::redirect,
+    acs::unknown,
+    guest::emulated_ports,
+    guest::latency,
+    iommu::translation,
+    iommu::small_pages,
+    links::degraded,
+    links::narrow_at_rest,
+    links::slow_host_copies,
+    placement::far_from_adapters,
+    vulkan::no_group,
+    vulkan::unknown,
+    unknowns::pci,
+    unknowns::iommu,
+    unknowns::nvml,
+    unknowns::transfers,
+];
+
+pub fn diagnose(machine: &Machine) -> Vec<Diagnosis> {
+    let tree = Tree::of(machine);
+    let mut found: Vec<_> = match machine.gpus.is_empty() {
+        true => [links::degraded(machine, &tree), Some(unknowns::no_gpu(machine))].into(),
+        false => CHECKS.iter().map(|check| check(machine, &tree)).collect::<Vec<_>>(),
+    }
+    .into_iter()
+    .flatten()
+    .collect();
+    found.sort_by_key(|diagnosis| Reverse(diagnosis.severity));
+    found
+}
+
+fn diagnosis(code: &'static str, severity: Severity, message: &str, fixes: &[&str]) -> Diagnosis {
+    let fixes = fixes.iter().map(|fix| printable(fix).into()).collect();
+    Diagnosis { code, severity, message: printable(message).into(), fixes }
+}
+
+/// The first few cases, or None if there is none.
+fn listed(cases: impl IntoIterator<Item = impl Display>) -> Option<String> {
+    Some(list_at_most(4, cases)).filter(|list| !list.is_empty())
+}

@@ -1,0 +1,137 @@
+//! What the measured copies between GPUs show.
+
+use super::{acs, diagnosis, listed};
+use crate::doctor::machine::facts::{Acs, Machine};
+use crate::doctor::machine::pair::Pair;
+use crate::doctor::machine::tree::Tree;
+use crate::doctor::{Diagnosis, Severity};
+use crate::words::counted;
+
+/// Sound pairs reach 1.7 to 2 times their one-way rate, and those on a shared link about 1.05.
+const LEAST_TWO_WAY_GAIN: f64 = 1.25;
+/// Half of what a sound pair reaches on PCIe 3.0 x16.
+const LEAST_GBS: f64 = 5.0;
+const LEAST_SHARE_OF_PINNED: f64 = 1.0 / 3.0;
+/// Half of what the slowest NVLink, the RTX 3090's, carries.
+const LEAST_GBS_PER_NVLINK: f64 = 7.0;
+const LEAST_ACCESS_GAIN: f64 = 1.1;
+
+pub fn corrupt(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
+    let modes = [("on", &machine.peers_on), ("off", &machine.peers_off)];
+    let cases = machine.pairs().flat_map(|pair| {
+        let wrong = modes.iter().filter(move |(_, it)| pair.cells(&it.intact).any(|ok| !ok));
+        wrong.map(move |(mode, _)| format!("{pair} with peer access {mode}"))
+    });
+    let message = format!("a copy reported success and delivered wrong bytes: {}", listed(cases)?);
+    let fixes = [
+        "keep jobs from copying between these GPUs until this is cured",
+        "look in the kernel's log for IOMMU faults and Xid errors",
+    ];
+    Some(diagnosis("corrupt-peer-copy", Severity::Problem, &message, &fixes))
+}
+
+/// The one-way and two-way rates with peer access on.
+fn rates(machine: &Machine, pair: Pair) -> Option<(f64, f64)> {
+    pair.lowest(&machine.peers_on.one_way_gbs).zip(pair.lowest(&machine.peers_on.both_ways_gbs))
+}
+
+/// Unknown unless both rates were measured.
+pub fn shares_a_link(machine: &Machine, pair: Pair) -> Option<bool> {
+    rates(machine, pair).map(|(one, both)| both < one * LEAST_TWO_WAY_GAIN)
+}
+
+pub fn shared_upstream_link(machine: &Machine, tree: &Tree) -> Option<Diagnosis> {
+    let is_hit = |pair: &Pair| pair.nvlinks() == 0 && shares_a_link(machine, *pair) == Some(true);
+    let pairs: Vec<_> = machine.pairs().filter(is_hit).collect();
+    let cases = listed(pairs.iter().filter_map(|&pair| {
+        let (one, both) = rates(machine, pair)?;
+        Some(format!("{pair} ({one:.1} GB/s one way, {both:.1} both ways)"))
+    }))?;
+    let ports: Vec<_> = pairs.iter().flat_map(|&pair| acs::ports_of(tree, pair)).collect();
+    let (cause, fix) = if machine.is_guest() {
+        (
+            "ACS on the host's switch does that, and Linux turns ACS on with the IOMMU; \
+             a guest can see neither",
+            "run pinwatch doctor as root on the host; or pair GPUs of different physical switches",
+        )
+    } else if ports.iter().any(|port| port.acs == Some(Acs::On)) {
+        ("ACS is on at their switch, and redirects it there", "see acs-redirect")
+    } else if ports.is_empty() || ports.iter().any(|port| port.acs.is_none()) {
+        ("ACS does that, but its state here is unknown", "run pinwatch doctor as root to read ACS")
+    } else {
+        ("ACS is off at their switch, so the cause is not known", "pair GPUs of different switches")
+    };
+    let message = format!(
+        "copying both ways is no faster than one way: {cases}. Such a pair shares an upstream \
+         link, and its traffic goes up to the root complex and back. {cause}"
+    );
+    Some(diagnosis("shared-upstream-link", Severity::Problem, &message, &[fix]))
+}
+
+/// The pair's rate, if that is too low.
+pub fn slow_rate(pair: Pair) -> Option<f64> {
+    let [a, b] = pair.gpus().map(|gpu| gpu.pinned.slower());
+    let least = match pair.nvlinks() {
+        0 => a.zip(b).map_or(0.0, |(a, b)| a.min(b) * LEAST_SHARE_OF_PINNED).max(LEAST_GBS),
+        _ if pair.are_peers() == Some(false) => return None,
+        links => f64::from(links) * LEAST_GBS_PER_NVLINK,
+    };
+    pair.rate().filter(|&rate| rate < least)
+}
+
+pub fn slow(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
+    let pairs = machine.pairs().filter(|pair| pair.nvlinks() == 0);
+    let cases = pairs.filter_map(|pair| Some(format!("{pair} ({:.1} GB/s)", slow_rate(pair)?)));
+    let message = format!(
+        "copies between GPUs run below {LEAST_GBS} GB/s, or below a third of their rate to the \
+         host: {}",
+        listed(cases)?
+    );
+    let fix = "compare the rates with peer access on and off, and the links on each GPU's path";
+    Some(diagnosis("slow-peer-copy", Severity::Problem, &message, &[fix]))
+}
+
+pub fn slow_nvlink(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
+    let cases = machine.pairs().filter(|pair| pair.nvlinks() > 0).filter_map(|pair| {
+        let links = counted(pair.nvlinks().into(), "link");
+        match pair.are_peers() {
+            Some(false) => Some(format!("{pair} ({links}, but no peer access)")),
+            _ => Some(format!("{pair} ({:.1} GB/s over {links})", slow_rate(pair)?)),
+        }
+    });
+    let message = format!("copies do not get the rate of NVLink: {}", listed(cases)?);
+    let fix = "check `nvidia-smi nvlink --status`, and with NVSwitch that the fabric manager runs";
+    Some(diagnosis("slow-nvlink", Severity::Problem, &message, &[fix]))
+}
+
+pub fn no_access(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
+    let pairs = machine.pairs().filter(|it| it.nvlinks() == 0 && it.are_peers() == Some(false));
+    let message =
+        format!("CUDA grants no peer access, so copies pass through the host: {}", listed(pairs)?);
+    let fix = "give ranks that exchange much data GPUs that are peers, if any are";
+    Some(diagnosis("no-peer-access", Severity::Advice, &message, &[fix]))
+}
+
+/// Sound machines have pairs that gain nothing, such as those on two sockets. So this asks that
+/// no pair gains, and that one of them could be expected to.
+pub fn no_gain(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
+    let (on, off) = (&machine.peers_on, &machine.peers_off);
+    let gains = |pair: Pair| {
+        let rate = pair.lowest(&on.one_way_gbs)? / pair.lowest(&off.one_way_gbs)?;
+        let latency = pair.lowest(&off.latency_us)? / pair.lowest(&on.latency_us)?;
+        Some(rate.max(latency) >= LEAST_ACCESS_GAIN)
+    };
+    if machine.pairs().any(|pair| gains(pair) == Some(true)) {
+        return None;
+    }
+    let pairs = machine.pairs().filter(|&pair| !pair.spans_sockets() && gains(pair).is_some());
+    let message = format!(
+        "enabling peer access improves neither bandwidth nor latency for any measured pair: {}",
+        listed(pairs)?
+    );
+    let fix = match machine.is_guest() {
+        true => "run pinwatch doctor on the host, to see what the hardware can do",
+        false => "check ACS and the IOMMU, which can lengthen the direct path",
+    };
+    Some(diagnosis("peer-access-no-gain", Severity::Advice, &message, &[fix]))
+}
