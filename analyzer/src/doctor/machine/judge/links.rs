@@ -75,7 +75,7 @@ pub fn narrow_at_rest(machine: &Machine, tree: &Tree) -> Option<Diagnosis> {
         listed(cases)?
     );
     let fix = "let pinwatch doctor measure this GPU: it then reads the link under load";
-    Some(diagnosis("narrow-idle-link", Severity::Advice, &message, &[fix]))
+    Some(diagnosis("narrow-idle-link", Severity::Unknown, &message, &[fix]))
 }
 
 pub fn slow_host_copies(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
