@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.guard import GUARD, remedies
 from harness.paths import CUDA_PROGRAMS
 from harness.source import marked
 
@@ -18,6 +19,9 @@ STALE_COPIES = {
     "async-upload": ("release", "async"),
     "2d-upload": ("release", "2d"),
     "file-remap": ("release", "upload"),
+    "late-unregister": ("release", "upload"),
+    "discard-upload": ("discard", "upload"),
+    "during-capture": ("release", "upload"),
 }
 CORRECT = (
     "unregister-first",
@@ -32,7 +36,7 @@ CORRECT = (
 @pytest.fixture(params=["static", "shared"])
 def record(request, pinwatch, cuda):
     program = cuda.program(SOURCE, runtime=request.param)
-    return lambda case: pinwatch.record(program.with_arguments(case))
+    return lambda case, settings={}: pinwatch.record(program.with_arguments(case).with_env(settings))
 
 
 @pytest.mark.parametrize("case", STALE_COPIES)
@@ -74,6 +78,28 @@ def test_a_correct_program_is_silent(record, case):
     recording = record(case)
     assert recording.job.stdout == f"{case} ok\n"
     recording.report().assert_silent()
+
+
+@pytest.mark.parametrize("case", [*STALE_COPIES, "register-again"])
+def test_under_the_guard_the_right_bytes_arrive(record, case):
+    recording = record(case, GUARD)
+    assert recording.job.stdout == f"{case} ok\n"
+    report = recording.report()
+    (finding,) = report.findings
+    assert (finding["rule"], finding["level"], report.status) == (RULE, "latent", 0)
+    assert remedies(report) == ({"renewed" if case == "discard-upload" else "unregistered"}, set())
+    if release := STALE_COPIES.get(case, ["release"])[0]:
+        assert finding.event("release").line == marked(SOURCE, release)
+
+
+@pytest.mark.parametrize("case", [*CORRECT, "shrunk"])
+def test_the_guard_breaks_no_program_that_worked(record, case):
+    recording = record(case, GUARD)
+    assert recording.job.stdout == f"{case} ok\n"
+    report = recording.report()
+    # The guard cannot know that the same file's pages will come back.
+    repaired = {"unregistered"} if case == "same-file-remap" else set()
+    assert (report.alarms, remedies(report)) == ([], (repaired, set()))
 
 
 @pytest.mark.gpu

@@ -25,9 +25,10 @@ pub fn blind_spots(trace: &Trace, mail: &Mail) -> Vec<String> {
     stated.chain(slingshot).chain(unreadable).map(String::from).collect()
 }
 
-pub fn gaps(trace: &Trace, history: &History, cache: CacheState) -> Vec<String> {
+/// The gaps that any reader of the trace has, whatever it asks.
+pub fn losses(trace: &Trace) -> Vec<String> {
     let (catalog, lost) = (&trace.catalog, trace.gauge(Gauge::Lost));
-    let gaps = [
+    let losses = [
         trace.stopped().map(|stop| format!("recording stopped early: {}", stop.reason())),
         (lost > 0).then(|| format!("{} lost; raise PINWATCH_MAX_MIB", counted(lost, "event"))),
         (trace.damaged > 0).then(|| {
@@ -37,6 +38,13 @@ pub fn gaps(trace: &Trace, history: &History, cache: CacheState) -> Vec<String> 
             .fact(facts::JOB)
             .is_none()
             .then(|| "the trace ends before it says whose it is".into()),
+    ];
+    losses.into_iter().flatten().collect()
+}
+
+pub fn gaps(trace: &Trace, history: &History, cache: CacheState) -> Vec<String> {
+    let catalog = &trace.catalog;
+    let gaps = [
         history
             .is_cut_short
             .then(|| "too many buffers and registrations overlap to judge them all".into()),
@@ -49,5 +57,5 @@ pub fn gaps(trace: &Trace, history: &History, cache: CacheState) -> Vec<String> 
                 .into()
         }),
     ];
-    gaps.into_iter().flatten().collect()
+    losses(trace).into_iter().chain(gaps.into_iter().flatten()).collect()
 }

@@ -43,7 +43,11 @@ pub fn for_judging(path: &Path) -> Result<Trace> {
             | Event::Completion(_)
             | Event::WorkRequest(_)
             | Event::Message(_)
-            | Event::Traffic(_) => false,
+            | Event::Traffic(_)
+            | Event::Repair(_)
+            | Event::Account(_)
+            | Event::Level(_)
+            | Event::Growth(_) => false,
             _ => {
                 may_refer = true;
                 false

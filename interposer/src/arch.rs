@@ -229,3 +229,18 @@ unsafe extern "C" fn thunks() {
 pub fn thunk(index: usize) -> usize {
     (thunks as *const () as usize).next_multiple_of(THUNK_BYTES) + index * THUNK_BYTES
 }
+
+/// Whether a function's entry has been overwritten in one of the ways that the caches' hooks use.
+///
+/// # Safety
+/// `function` must be the address of one.
+pub unsafe fn begins_with_jump(function: usize) -> bool {
+    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+    // SAFETY: code is readable, and no function that makes a system call is shorter.
+    let code = unsafe { (function as *const [u8; 8]).read_unaligned() };
+    // `jmp`, near or through memory, or a `movabs` of the target into a register.
+    matches!(
+        code.strip_prefix(&ENDBR64).unwrap_or(&code),
+        [0xe9, ..] | [0xff, 0x25, ..] | [0x48 | 0x49, 0xb8..=0xbf, ..]
+    )
+}

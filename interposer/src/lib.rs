@@ -6,17 +6,22 @@
 //! - never calls MPI, CUDA or the loader while it holds the recorder's lock;
 //! - never aborts: on any failure it stops recording and says so in the trace.
 //!
+//! Only `--guard` departs from the first two; see [`guard`].
+//!
 //! It stays dormant, with no file and no memory, until the process calls MPI or CUDA.
 
 mod arch;
 mod arena;
 mod checksum;
 mod descriptors;
+mod early;
 mod elf;
+mod guard;
 mod hook;
 mod hooks;
 mod lock;
 mod mappings;
+mod measure;
 mod modules;
 mod options;
 mod recorder;
@@ -32,12 +37,16 @@ mod witness;
 static ALLOCATOR: arena::Arena = arena::Arena;
 
 extern "C" fn on_load() {
+    options::read_extras();
     session::prepare();
     sys::preserving_errno(hooks::prepare);
 }
 
 extern "C" fn on_exit() {
-    session::record(|recorder| recorder.log.note_exit());
+    session::record(|recorder| {
+        recorder.measure_at_exit();
+        recorder.log.note_exit();
+    });
 }
 
 #[used]

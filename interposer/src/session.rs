@@ -13,7 +13,7 @@ use crate::lock::Lock;
 use crate::recorder::{self, Recorder};
 use crate::storage::Storage;
 use crate::thread::{Scoped, Thread};
-use crate::{arena, descriptors, modules, options, sys, warning, witness};
+use crate::{arena, descriptors, early, modules, options, sys, warning, witness};
 
 const DORMANT: u8 = 0;
 const ACTIVE: u8 = 1;
@@ -133,7 +133,7 @@ fn stop(reason: Stop) {
     unsafe { AtomicU64::from_ptr((HEADER.load(Relaxed) as *mut u64).add(word)) }
         .store(value, Release);
     let _ = crate::storage::mark_stopped(reason);
-    sys::preserving_errno(|| warning::warn(reason.reason()));
+    sys::preserving_errno(|| warning::warn(reason.reason(), true));
 }
 
 #[cold]
@@ -164,6 +164,7 @@ fn start() {
         }
     });
     modules::refresh();
+    early::hand_over();
 }
 
 fn open_trace() -> Option<Box<Recorder>> {
@@ -174,7 +175,7 @@ fn open_trace() -> Option<Box<Recorder>> {
     let parent = Some(OWNER.swap(pid, Relaxed)).filter(|&parent| parent != 0);
     let storage = Storage::create(&directory, &format!("{}.{pid}", host.replace('/', "_")))
         .inspect_err(|error| {
-            warning::warn(&format!("cannot write a trace in {directory:?}: {error}"))
+            warning::warn(&format!("cannot write a trace in {directory:?}: {error}"), true)
         })
         .ok()?;
     HEADER.store(storage.base(), Relaxed);

@@ -31,12 +31,16 @@ pub struct Stacks {
     ours: Span,
     /// See [`Loaded::is_relay`].
     relays: Vec<Span>,
+    /// The modules that keep a registration cache, or whose hooks serve one.
+    network_layers: Vec<u16>,
     python: Python,
     interpreter: Span,
     module_ids: FxHashMap<Module, u16>,
     ids: FxHashMap<&'static [Frame], u32>,
     /// By id less one; `None` once it is in the trace. Most stacks never get there.
     unwritten: Vec<Option<&'static [Frame]>>,
+    /// By id less one.
+    through_network_layer: Vec<bool>,
     scratch: Vec<Frame>,
     recent: recent::Recent,
     links: Vec<recent::Link>,
@@ -50,11 +54,13 @@ impl Stacks {
             loaded: Vec::new(),
             ours: Span::default(),
             relays: Vec::new(),
+            network_layers: Vec::new(),
             python: Python::new(),
             interpreter: Span::default(),
             module_ids: FxHashMap::default(),
             ids: FxHashMap::default(),
             unwritten: Vec::new(),
+            through_network_layer: Vec::new(),
             scratch: Vec::new(),
             recent: recent::Recent::new(),
             links: Vec::new(),
@@ -74,6 +80,7 @@ impl Stacks {
                 (None, Some(id)) => {
                     self.module_ids.insert(module.clone(), id);
                     entries.push(Entry::Module(id, module.clone()));
+                    self.network_layers.extend(is_network_layer(&module).then_some(id));
                     entries.extend(stamp(id, &module));
                     entries.extend(self.python.fact(&module));
                     id
@@ -150,12 +157,23 @@ impl Stacks {
         id
     }
 
+    /// As [`Self::capture`], for a stack that another unwinder has walked.
+    pub fn id_of(&mut self, return_addresses: &[u64]) -> u32 {
+        let foreign = return_addresses.iter().filter(|at| !self.ours.range().contains(at));
+        self.scratch = foreign.map(|&address| self.frame(address)).collect();
+        self.intern()
+    }
+
     /// Tells apart the source lines whose calls all return to one address: those of a script, and
     /// those behind a relay. Zero where the address says all.
     #[inline]
     pub fn position(&mut self, return_address: u64) -> u64 {
         let is_relayed = self.relays.iter().any(|relay| relay.range().contains(&return_address));
         if is_relayed { self.capture().into() } else { self.python.position() }
+    }
+
+    pub fn is_through_network_layer(&self, id: u32) -> bool {
+        self.through_network_layer.get((id as usize).wrapping_sub(1)) == Some(&true)
     }
 
     /// What the trace still lacks before a record may refer to this stack.
@@ -186,9 +204,18 @@ impl Stacks {
         }
         let frames: &'static [Frame] = self.scratch.clone().leak();
         self.unwritten.push(Some(frames));
+        self.through_network_layer
+            .push(frames.iter().any(|it| self.network_layers.contains(&it.module())));
         self.ids.insert(frames, self.unwritten.len() as u32);
         self.unwritten.len() as u32
     }
+}
+
+fn is_network_layer(module: &Module) -> bool {
+    let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    ["libmpi.", "libopen-pal", "libucs.", "libfabric."]
+        .iter()
+        .any(|it| name.starts_with(it.as_bytes()))
 }
 
 /// Without a build id, only this tells the analyzer that the file is still the one that ran.

@@ -2,8 +2,10 @@
 //! no cancellation points.
 
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use libc::{c_int, c_long};
+use pinwatch_trace::Span;
 
 use crate::arch::{self, PAGE};
 
@@ -31,14 +33,7 @@ pub fn address_of_mut<T: ?Sized>(value: &mut T) -> usize {
 }
 
 pub fn preserving_errno<R>(work: impl FnOnce() -> R) -> R {
-    // SAFETY: libc gives each thread an `errno` that lives as long as the thread.
-    unsafe {
-        let errno = libc::__errno_location();
-        let saved = *errno;
-        let result = work();
-        *errno = saved;
-        result
-    }
+    crate::thread::Thread::current().preserving_errno(work)
 }
 
 /// Nanoseconds since the Unix epoch.
@@ -53,6 +48,15 @@ pub fn nap(microseconds: i64) {
     let time = libc::timespec { tv_sec: 0, tv_nsec: microseconds * 1000 };
     // SAFETY: `time` is readable.
     let _ = unsafe { call(libc::SYS_nanosleep, [address_of(&time), 0]) };
+}
+
+#[inline]
+pub fn heap_end() -> u64 {
+    unsafe extern "C" {
+        /// Where glibc, and the caches' replacements of `brk`, keep it.
+        safe static __curbrk: AtomicU64;
+    }
+    __curbrk.load(Relaxed)
 }
 
 pub fn thread_id() -> u32 {
@@ -79,6 +83,13 @@ pub fn map(hint: usize, length: usize, protection: c_int, flags: c_int, fd: c_in
     }
 }
 
+/// # Safety
+/// Nothing may use the range any more.
+pub unsafe fn unmap(span: Span) {
+    // SAFETY: passed on to the caller.
+    let _ = unsafe { call(libc::SYS_munmap, [span.start as usize, span.len() as usize]) };
+}
+
 /// Whether the process could read this address now.
 pub fn is_readable(address: u64) -> bool {
     // SAFETY: the kernel reads the signal set before it rejects the operation, and changes nothing.
@@ -96,6 +107,20 @@ pub fn is_resident(page: u64) -> bool {
     found.is_ok() && state & 1 != 0
 }
 
+/// As [`is_resident`], for all the pages that `span` touches. Counts bytes.
+pub fn resident_bytes(span: Span) -> u64 {
+    let (pages, mut states, mut resident) = (span.outer_pages(PAGE), [0u8; 2048], 0);
+    for start in pages.range().step_by(states.len() * PAGE as usize) {
+        let count = states.len().min(((pages.end - start) / PAGE) as usize);
+        let arguments = [start as usize, count * PAGE as usize, address_of_mut(&mut states)];
+        // SAFETY: `states` has a byte for each page.
+        if unsafe { call(libc::SYS_mincore, arguments) }.is_ok() {
+            resident += states[..count].iter().filter(|&state| state & 1 != 0).count() as u64;
+        }
+    }
+    (resident * PAGE).min(span.len())
+}
+
 pub fn open(path: &CStr, flags: c_int) -> Result<c_int> {
     let flags = (flags | libc::O_CLOEXEC) as usize;
     // SAFETY: `path` ends in a NUL. A new file is private to its owner.
@@ -111,6 +136,11 @@ pub fn close(fd: c_int) {
 pub fn read(fd: c_int, into: &mut [u8]) -> Result {
     // SAFETY: `into` is writable for its length.
     unsafe { call(libc::SYS_read, [fd as usize, address_of_mut(into), into.len()]) }
+}
+
+pub fn read_from_start(fd: c_int, into: &mut [u8]) -> Result {
+    // SAFETY: `into` is writable for its length.
+    unsafe { call(libc::SYS_pread64, [fd as usize, address_of_mut(into), into.len(), 0]) }
 }
 
 pub fn status(fd: c_int) -> Result<libc::stat> {

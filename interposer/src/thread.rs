@@ -15,6 +15,13 @@ pub struct Thread {
     pub registering: Cell<bool>,
     /// Inside an allocator call or a mapping wrapper, which will report its own releases.
     pub releasing: Cell<bool>,
+    /// Inside a call of the guard's own.
+    pub repairing: Cell<bool>,
+    /// While the guard tells the caches of a release: whose hooks have heard, by [`pinwatch_trace::Hooks`].
+    pub telling: Cell<bool>,
+    pub reached: Cell<[bool; 2]>,
+    /// Inside a call around which memory is measured.
+    pub measuring: Cell<bool>,
     /// The outermost MPI call, and where on the stack it began.
     pub mpi_call: Cell<Option<&'static Hook>>,
     pub mpi_frame: Cell<usize>,
@@ -43,7 +50,6 @@ impl Thread {
         self.id.get()
     }
 
-    /// As [`sys::preserving_errno`], without a call into libc each time.
     #[inline(always)]
     pub fn preserving_errno<R>(&self, work: impl FnOnce() -> R) -> R {
         // SAFETY: libc gives each thread an `errno` that lives as long as the thread.

@@ -5,15 +5,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use pinwatch_trace::job::Launch;
 
 use crate::descriptors::Descriptor;
-use crate::sys;
+use crate::{options, sys};
 
 static WARNED: AtomicBool = AtomicBool::new(false);
 
 /// Prints `problem` unless this process, or another of its job on this host, has warned before.
-pub fn warn(problem: &str) {
+/// One that `is_fatal` has stopped the recorder, on which the guard depends.
+pub fn warn(problem: &str, is_fatal: bool) {
     if !WARNED.swap(true, Ordering::Relaxed) && is_first_of_job("warned") {
+        let guard = if is_fatal && options::guards() { ", and it is NOT GUARDED" } else { "" };
         print(&format!(
-            "pinwatch: warning: {problem}. The job runs on, but its trace is incomplete.\n"
+            "pinwatch: warning: {problem}. The job runs on, but its trace is incomplete{guard}.\n"
         ));
     }
 }

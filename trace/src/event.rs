@@ -183,6 +183,37 @@ stored_enums! {
         Queue = 3,
     }
 
+    /// What `--guard` did about a registration that had outlived its memory.
+    Remedy {
+        /// Told the caches, by a route that their hooks hear.
+        Told = 0,
+        /// Ended the registration with the GPU driver.
+        Unregistered = 1,
+        /// The same, and then registered the pages that the address has now.
+        Renewed = 2,
+        /// Put off the free of a GPU driver's block.
+        KeptPages = 3,
+        /// Kept the address from coming back.
+        KeptAddress = 4,
+        /// Nothing: no cache could be told, and the address was in use still or again.
+        Unreachable = 5,
+        /// Nothing: no cache could be told, and too much was kept already.
+        OverBound = 6,
+        /// Let go of a kept address, because the program asked for that very one.
+        GivenBack = 7,
+        /// Nothing: the GPU driver returned an error.
+        Refused = 8,
+    }
+
+    /// A way to count memory.
+    Measure {
+        /// Address space.
+        Reserved = 0,
+        Resident = 1,
+        Pinned = 2,
+        Device = 3,
+    }
+
     /// How samples of the old pages compare with the same addresses now.
     Comparison {
         NotSampled = 0,
@@ -383,12 +414,47 @@ events! {
         import: u64,
         access: Access,
     }
+
+    /// Under `--guard`: a registration was seen to. The site is that of the release.
+    Repair = 23 {
+        remedy: Remedy,
+        registration: u64,
+        /// Whose hooks were seen to pass the word on.
+        reached_open_mpi: bool,
+        reached_ucx: bool,
+        error: i32,
+    }
+
+    /// The memory that one stack holds; with no call, the memory that is laid to none. Its tallies
+    /// are bytes: `received` now, `weight` at the peak, `last` now but for what the end of the last
+    /// GPU context took away, and `finished` what was pinned and never transferred.
+    Account = 24 {
+        measure: Measure,
+    }
+
+    /// A process's memory from this record's time until the next like it. Its tallies `weight` and
+    /// `received` are the most and the latest bytes, and `last` is a time as in [`Import`].
+    Level = 25 {
+        measure: Measure,
+    }
+
+    /// Under `--memory`: memory that `owner` had reserved became resident, inside the record's call
+    /// or else between `after` and that. Its tallies `received` and `started` sum bytes and times.
+    Growth = 26 {
+        owner: Site,
+        is_inside: bool,
+        after: Site,
+    }
 }
 
 impl MemoryKind {
     pub fn is_gpu_drivers(self) -> bool {
         matches!(self, Self::Pinned | Self::Managed | Self::Device)
     }
+}
+
+impl Measure {
+    pub const ALL: [Self; 4] = [Self::Reserved, Self::Resident, Self::Pinned, Self::Device];
 }
 
 impl Access {

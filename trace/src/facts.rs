@@ -11,6 +11,9 @@ pub const LAUNCHER_SIZE: &str = "launcher.size";
 /// Present in a process that was forked from a traced one: the parent's pid.
 pub const FORKED_FROM: &str = "forked-from";
 
+/// When the exit handlers ran, in nanoseconds since the epoch.
+pub const EXITED_AT: &str = "exited-at";
+
 /// Followed by the id of a module that has no build id: its file's [`module_stamp`].
 pub const MODULE_STAMP: &str = "module.stamp.";
 /// In nanoseconds since the epoch: a script that was written later may not be the one that ran.
@@ -48,6 +51,14 @@ pub const LISTENING_TO_UCX: &str = "listening.ucx";
 
 /// Present if the process was recorded with `--verify`.
 pub const VERIFIED: &str = "verified";
+/// Present under `--guard`: the most bytes that it keeps out of use.
+pub const GUARDED: &str = "guarded";
+/// Present if a guarded registration went without a page witness.
+pub const GUARD_UNWITNESSED: &str = "guarded.unwitnessed";
+/// Present under `--memory`, if `/proc` could be read.
+pub const MEASURED: &str = "measured";
+/// Present if there were too many stacks or regions to give each an account.
+pub const ACCOUNTS_FULL: &str = "accounts.full";
 
 /// Followed by the name of an RDMA adapter that the process opened.
 pub const ADAPTER: &str = "adapter.";

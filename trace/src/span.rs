@@ -63,6 +63,18 @@ impl Span {
         parts.iter().fold(self.start, extend) >= self.end
     }
 
+    /// The parts that none of `others` covers, in order.
+    pub fn without(self, others: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut others: Vec<Self> = others.into_iter().filter(|it| it.overlaps(self)).collect();
+        others.sort_unstable();
+        let (mut parts, mut start) = (Vec::new(), self.start);
+        for other in others.into_iter().chain([Self::new(self.end, 0)]) {
+            parts.extend((other.start > start).then_some(Self { start, end: other.start }));
+            start = start.max(other.end);
+        }
+        parts
+    }
+
     pub fn range(self) -> Range<u64> {
         self.start..self.end
     }

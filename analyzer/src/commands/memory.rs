@@ -1,14 +1,45 @@
 //! `pinwatch memory`.
 
-use anyhow::{Result, bail};
+use std::path::PathBuf;
 
+use anyhow::Result;
+
+use super::analyze::Traces;
+use super::check_directory;
+use super::dump::Format;
+use crate::memory;
 use crate::report::Status;
+use crate::symbols::Symbols;
 
 #[derive(clap::Args)]
-pub struct Memory {}
+pub struct Memory {
+    #[command(flatten)]
+    traces: Traces,
+    /// The format of the report
+    #[arg(long, value_enum, default_value = "text", ignore_case = true)]
+    format: Format,
+    /// Only this rank's memory
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
+    /// How many rows a table of the text shows for each measure
+    #[arg(long, value_name = "N", default_value = "8")]
+    top: usize,
+    /// Also look for programs, libraries and their debug files in DIR
+    #[arg(long, value_name = "DIR")]
+    symbols: Vec<PathBuf>,
+}
 
 impl Memory {
     pub fn execute(self) -> Result<Status> {
-        bail!("not built yet")
+        self.symbols.iter().try_for_each(|directory| check_directory(directory))?;
+        let report =
+            memory::analyze(&self.traces.find()?, &Symbols::new(&self.symbols), self.rank)?;
+        super::print(|out| match self.format {
+            Format::Text => memory::text::write(out, &report, self.top),
+            Format::Json => {
+                serde_json::to_writer_pretty(&mut *out, &report).map(|()| writeln!(out))?
+            }
+        })?;
+        Ok(if report.complete { Status::Passed } else { Status::Incomplete })
     }
 }

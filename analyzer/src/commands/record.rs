@@ -22,6 +22,12 @@ pub struct Record {
     /// Also take checksums, to catch changed sources and corrupt messages. Slower
     #[arg(long)]
     verify: bool,
+    /// Repair stale registrations as they arise, so that the job computes right results with its cache on
+    #[arg(long)]
+    guard: bool,
+    /// Also measure resident memory around each call, for `pinwatch memory`
+    #[arg(long)]
+    memory: bool,
     /// The job, such as `mpirun -n 2 ./app`
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -44,8 +50,17 @@ impl Record {
     }
 
     fn prepare(&self) -> Job {
-        let options: Vec<_> = self.verify.then_some(("PINWATCH_VERIFY", "1")).into_iter().collect();
-        Job::prepare(&self.command, self.directory.as_deref(), &options)
+        let options = [
+            ("PINWATCH_VERIFY", self.verify),
+            ("PINWATCH_GUARD", self.guard),
+            ("PINWATCH_MEMORY", self.memory),
+        ];
+        let options: Vec<_> = options.iter().filter(|it| it.1).map(|it| (it.0, "1")).collect();
+        let job = Job::prepare(&self.command, self.directory.as_deref(), &options);
+        if self.guard && job.run.is_err() {
+            tracing::warn!("the job is NOT GUARDED, since the guard depends on the trace");
+        }
+        job
     }
 }
 

@@ -8,15 +8,17 @@ mod clash;
 mod gpu;
 mod holder;
 mod live;
+mod repair;
 mod replay;
 mod usage;
 
 use pinwatch_trace::{Event, Record, Trace, Transfer};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::clash::Clash;
 pub use self::gpu::{StrayUse, memory_name};
 pub use self::holder::Holder;
+pub use self::repair::Repaired;
 pub use self::usage::Use;
 
 pub const PAGE: u64 = 4096;
@@ -38,9 +40,12 @@ pub struct History<'t> {
     pub posted_keys: FxHashSet<u32>,
     /// What the recorder noted of a GPU driver's memory: strays, rejections, holdings and sharing.
     pub gpu_notes: Vec<&'t Record>,
+    pub repairs: Vec<Repaired<'t>>,
     /// So many things overlapped that the replay was given up.
     pub is_cut_short: bool,
     records: &'t [Record],
+    /// A place among the repairs, by the sequence number of a release and of a registration.
+    repair_places: FxHashMap<u64, usize>,
 }
 
 impl<'t> History<'t> {
@@ -53,6 +58,11 @@ impl<'t> History<'t> {
             .binary_search_by_key(&seq, |record| record.seq)
             .ok()
             .map(|at| &self.records[at])
+    }
+
+    /// The latest repair of a registration, or of one that a release had left stale.
+    pub fn repair_of(&self, record: &Record) -> Option<&Repaired<'t>> {
+        self.repair_places.get(&record.seq).map(|&place| &self.repairs[place])
     }
 
     pub fn transfer(&self, seq: u64) -> Option<(&'t Record, Transfer)> {

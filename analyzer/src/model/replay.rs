@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::gpu::is_library_work;
 use super::holder::end_of;
 use super::live::{Id, Live};
-use super::{Clash, History, Holder, Use};
+use super::{Clash, History, Holder, Repaired, Use};
 
 /// The recorder writes no more than this for one holder.
 const MAX_RELEASES: usize = 128;
@@ -122,6 +122,17 @@ impl<'t> Replay<'t> {
                     });
                 }
             }
+            Event::Repair(repair) => {
+                let holder =
+                    self.holders.at(span).find(|it| it.record.seq == { repair.registration });
+                if let Some(holder) = holder.cloned() {
+                    self.holders.visits += holder.releases.len() as u64;
+                    let (causes, place) = (holder.releases.iter(), self.history.repairs.len());
+                    let causes = causes.chain([&holder.record]).map(|record| (record.seq, place));
+                    self.history.repair_places.extend(causes);
+                    self.history.repairs.push(Repaired { record, repair, holder });
+                }
+            }
             Event::Stray(_)
             | Event::Rejection(_)
             | Event::Holdings(_)
@@ -134,7 +145,10 @@ impl<'t> Replay<'t> {
             | Event::Message(_)
             | Event::Traffic(_)
             | Event::Denial(_)
-            | Event::Fork(_) => {}
+            | Event::Fork(_)
+            | Event::Account(_)
+            | Event::Level(_)
+            | Event::Growth(_) => {}
         }
     }
 

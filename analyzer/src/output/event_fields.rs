@@ -127,6 +127,25 @@ pub fn of(catalog: &Catalog, record: &Record) -> (&'static str, Map<String, Valu
             "import-use",
             json!({"import": ({ it.import }), "access": name(it.access), "started": tallies.started}),
         ),
+        Event::Repair(it) => (
+            "repair",
+            json!({
+                "remedy": name(it.remedy), "registration": ({ it.registration }), "error": ({ it.error }),
+                "reached_open_mpi": it.reached_open_mpi, "reached_ucx": it.reached_ucx,
+            }),
+        ),
+        Event::Account(it) => (
+            "account",
+            json!({"measure": name(it.measure), "bytes": tallies.received, "peak": tallies.weight}),
+        ),
+        Event::Level(it) => (
+            "level",
+            json!({"measure": name(it.measure), "bytes": tallies.received, "peak": tallies.weight}),
+        ),
+        Event::Growth(it) => (
+            "growth",
+            json!({"bytes": tallies.received, "times": tallies.started, "inside": it.is_inside}),
+        ),
         Event::Refusal(it) => ("refusal", json!({"error": ({ it.error })})),
     };
     (kind, if let Value::Object(fields) = fields { fields } else { Map::new() })

@@ -1,10 +1,10 @@
 //! Memory that was released while the GPU driver still had it registered.
 
-use pinwatch_trace::{Event, Gauge, Pinner, Span};
+use pinwatch_trace::{Event, Gauge, Pinner, Remedy, Span};
 
 use super::{Candidate, Context, Rule};
 use crate::finding::{Finding, Level};
-use crate::model::{Holder, Use};
+use crate::model::{Holder, Repaired, Use};
 
 pub static RULE: Rule = Rule::new(
     "stale-cuda-registration",
@@ -25,12 +25,14 @@ success. Registering the new memory fails with error 712.
 ## Cure
 
 Call cudaHostUnregister, with the address that was registered, before the memory is released.
+With no rebuild, `pinwatch record --guard` does that for the program.
 
 ## Levels
 
 - confirmed: a copy began inside the stale registration, or the driver refused a new one.
 - likely: the same for an upload of up to 24 KiB, which the driver may take from the new pages.
-- latent: the address was not used again, but the program went on copying.
+- latent: the address was not used again, but the program went on copying. Also a finding that
+  `--guard` repaired.
 
 ## Blind spots
 
@@ -58,8 +60,17 @@ fn check(context: &Context) -> Vec<Candidate> {
             .take(1024)
             .any(|usage| usage.stale.iter().any(|it| it.record.seq == holder.record.seq))
     };
-    let unused = context.history.dangling.iter().filter(|holder| !is_used(holder));
-    used.chain(unused.filter_map(|holder| left_behind(context, holder))).collect()
+    let is_repaired = |repaired: &&Repaired| {
+        matches!(repaired.repair.remedy, Remedy::Unregistered | Remedy::Renewed)
+    };
+    let was_repaired = |holder: &Holder| {
+        context.history.repair_of(holder.record).is_some_and(|it| is_repaired(&it))
+    };
+    let unused = context.history.dangling.iter().filter(|it| !is_used(it) && !was_repaired(it));
+    let repairs = context.history.repairs.iter().filter(is_repaired);
+    used.chain(unused.filter_map(|holder| left_behind(context, holder)))
+        .chain(repairs.filter_map(|it| repaired(context, it)))
+        .collect()
 }
 
 fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate> {
@@ -78,7 +89,7 @@ fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate> {
             evidence: format!("the driver returned error {}", { refusal.error }),
             ..story
         };
-        return Some(blame(finding, holder));
+        return Some(blame(context.despite_guard(finding, holder), holder));
     }
     // The driver goes by a copy's first byte.
     let ((record, release), transfer) = (released?, usage.transfer()?);
@@ -111,7 +122,7 @@ fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate> {
         }),
         ..story
     };
-    Some(blame(finding, holder))
+    Some(blame(context.despite_guard(finding, holder), holder))
 }
 
 /// Frees during teardown are harmless, so the program must have gone on copying.
@@ -130,6 +141,25 @@ fn left_behind(context: &Context, holder: &Holder) -> Option<Candidate> {
             ..story
         };
         blame(finding, holder)
+    })
+}
+
+/// As [`left_behind`], where `--guard` has ended the registration.
+fn repaired(context: &Context, repaired: &Repaired) -> Option<Candidate> {
+    let (release, count) = (repaired.cause(), repaired.record.tallies.weight);
+    (count > 0 && release.seq < context.trace.gauge(Gauge::LastGpuCopy)).then(|| {
+        let story = context.stale_story(&repaired.holder, release, None);
+        let finding = Finding {
+            count,
+            message: format!(
+                "repaired: {} released memory that was still registered with CUDA",
+                story.api("release")
+            ),
+            evidence: "the program went on copying, and --guard ended the registration before that"
+                .into(),
+            ..story
+        };
+        blame(Context::thanks_to_guard(finding), &repaired.holder)
     })
 }
 

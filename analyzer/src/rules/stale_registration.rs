@@ -1,6 +1,6 @@
 //! A transfer through a network registration whose pages were released.
 
-use pinwatch_trace::{Comparison, Event, Record, Release, Route, Span, facts};
+use pinwatch_trace::{Comparison, Event, Record, Release, Remedy, Route, Span, facts};
 
 use super::{Candidate, Context, Rule};
 use crate::caches::{Cache, Family};
@@ -8,7 +8,7 @@ use crate::finding::{Finding, Level};
 use crate::model::{Holder, PAGE, Use};
 use crate::peers::{Question, RemoteAccess};
 use crate::report::CacheState;
-use crate::{cures, setup, words};
+use crate::{cures, guard, setup, words};
 
 pub static RULE: Rule = Rule::new(
     "stale-registration",
@@ -33,7 +33,8 @@ Allocate the buffer once, at its largest size. Or take it from posix_memalign, p
 cudaHostRegister, and call cudaHostUnregister before free, which every cache hears.
 
 With no rebuild, turn the cache off. The finding names the setting for your stack:
-OMPI_MCA_mpi_leave_pinned=0, UCX_RCACHE_ENABLE=n or FI_MR_CACHE_MAX_COUNT=0.
+OMPI_MCA_mpi_leave_pinned=0, UCX_RCACHE_ENABLE=n or FI_MR_CACHE_MAX_COUNT=0. Or keep the cache
+on, and run the job under `pinwatch record --guard`.
 
 ## Levels
 
@@ -43,6 +44,7 @@ OMPI_MCA_mpi_leave_pinned=0, UCX_RCACHE_ENABLE=n or FI_MR_CACHE_MAX_COUNT=0.
   be copied, but the adapter's work was hidden. Also every finding that `--as` adds.
 - latent: no cache held the buffer in this run, but more than 12 KiB were transferred, released by
   a CUDA call or around libc, and transferred again. `analyze --as STACK` judges it for a stack.
+  Also a finding that `--guard` repaired.
 
 ## Blind spots
 
@@ -69,7 +71,7 @@ fn check(context: &Context) -> Vec<Candidate> {
             Some(cache) => on_another_stack(context, usage, cache),
             None => latent(context, usage).filter(|_| observed.is_none()),
         };
-        observed.into_iter().chain(imagined)
+        observed.into_iter().chain(imagined).chain(repaired(context, usage))
     };
     context.history.uses.iter().flat_map(judge).collect()
 }
@@ -95,7 +97,8 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
             blamed.api("use")
         );
         let missing_link = missing_link.map(String::from);
-        Candidate::new(Finding { level, message, evidence, missing_link, ..blamed }, &["release"])
+        let finding = Finding { level, message, evidence, missing_link, ..blamed };
+        Candidate::new(context.despite_guard(finding, holder), &["release"])
     };
     let has_key = |work: &Record| matches!(work.event, Event::WorkRequest(it) if it.local_key == registration.local_key);
     if usage
@@ -118,7 +121,11 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         return None;
     }
     let is_heard = match setup::listened_hooks(catalog, cache.family) {
-        Some(hooks) => holder.heard.contains(&hooks),
+        Some(hooks) => {
+            let repair = context.history.repair_of(holder.record);
+            holder.heard.contains(&hooks)
+                || repair.is_some_and(|it| it.record.seq < finished && it.has_reached(hooks))
+        }
         None => false,
     };
     let is_in_place = transfer.direct && usage.message_bytes() > cache.copy_threshold();
@@ -163,6 +170,36 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
     Some(Candidate {
         question: Some(question),
         ..tell(Level::Likely, evidence, Some(missing_link))
+    })
+}
+
+/// The use would have met a stale registration, but that `--guard` told the cache.
+fn repaired(context: &Context, usage: &Use) -> Option<Candidate> {
+    usage.stale.iter().chain(&usage.earlier_buffers).find_map(|holder| {
+        let (record, release) = holder.release_of(usage.span())?;
+        let repaired =
+            context.history.repair_of(record).filter(|it| it.repair.remedy == Remedy::Told)?;
+        let cache = setup::cache_behind(&context.trace.catalog, repaired.holder.record)?;
+        let is_in_place =
+            usage.transfer()?.direct && usage.message_bytes() > cache.copy_threshold();
+        if !is_in_place
+            || !guard::was_needed(context, repaired)
+            || usage.may_have_the_same_pages(release.route)
+        {
+            return None;
+        }
+        let story = context.stale_story(&repaired.holder, record, Some(usage));
+        let story = blame_cache(story, release, &cache, Some(context));
+        let finding = Finding {
+            message: format!(
+                "repaired: {} reused an address whose registration had gone stale",
+                story.api("use")
+            ),
+            evidence: "the cache missed the release, and --guard told it before this transfer"
+                .into(),
+            ..story
+        };
+        Some(Candidate::new(Context::thanks_to_guard(finding), &["release"]))
     })
 }
 
@@ -286,7 +323,11 @@ fn blame_cache(
         )
     };
     let cure = cures::turn_off(cache, observed.map(|context| &context.trace.catalog));
-    let fixes = [vec![cure.advice], code_cures(release)].concat();
+    let is_guarded = observed.is_some_and(Context::is_guarded);
+    let guard = (!is_guarded).then(|| {
+        "with no rebuild and the cache on: run the job under `pinwatch record --guard`".to_owned()
+    });
+    let fixes = [cure.advice].into_iter().chain(guard).chain(code_cures(release)).collect();
     Finding { cause, fault: fault.into(), fixes, settings: cure.settings, ..story }
 }
 

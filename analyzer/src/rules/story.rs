@@ -1,11 +1,11 @@
 //! Turns records into the steps of a finding.
 
-use pinwatch_trace::{Access, Event, Record, Site, Span, Transfer};
+use pinwatch_trace::{Access, Event, Record, Site, Span, Transfer, facts};
 
 use super::Context;
-use crate::finding::{Address, Finding, Step};
+use crate::finding::{Address, Finding, Level, Step};
 use crate::model::{Clash, Holder, StrayUse, Use};
-use crate::words;
+use crate::{guard, words};
 
 impl Context<'_> {
     /// Labelled as "CALL `verb` SIZE at ADDRESS".
@@ -103,6 +103,32 @@ impl Context<'_> {
             addresses: vec![Address(stray.record.span.start)],
             events: steps.into_iter().flatten().collect(),
             ..Finding::default()
+        }
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.trace.catalog.fact(facts::GUARDED).is_some()
+    }
+
+    pub(super) fn thanks_to_guard(finding: Finding) -> Finding {
+        let missing_link =
+            Some("this run was unharmed, but one without --guard need not be".into());
+        Finding { level: Level::Latent, missing_link, ..finding }
+    }
+
+    /// Says why a use got to a stale `holder` although the guard was on, if it was.
+    pub(super) fn despite_guard(&self, finding: Finding, holder: &Holder) -> Finding {
+        if !self.is_guarded() {
+            return finding;
+        }
+        let why = match self.history.repair_of(holder.record).map(|it| guard::outcome(self, it)) {
+            Some(Err(why)) => why,
+            Some(Ok(_)) => "the registration's owner went on using it".into(),
+            None => "the use came before it could act".into(),
+        };
+        Finding {
+            message: format!("{}. --guard could NOT repair this: {why}", finding.message),
+            ..finding
         }
     }
 

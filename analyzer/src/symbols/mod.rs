@@ -30,6 +30,9 @@ pub struct Stack {
     /// The name that the user called, where the stack shows it. It does not show the hooked
     /// function itself, so this is `None` if the user called that directly.
     pub api: Option<String>,
+    /// Where the stack leads through a library other than the runtimes: the positions of that
+    /// library's entry and of the frame that called it.
+    pub library: Option<(usize, usize)>,
 }
 
 /// Reads each binary once, however many ranks loaded it.
@@ -65,7 +68,12 @@ impl Symbols {
             .iter()
             .rev()
             .find_map(|frame| api::public_name(frame.function.as_deref()?));
-        Stack { site: site.map(|site| frames[site].clone()), api, frames }
+        Stack {
+            site: site.map(|site| frames[site].clone()),
+            api,
+            library: origin::library(&frames, &origins),
+            frames,
+        }
     }
 
     /// The text of the line, unless the file has changed since the code was made from it.

@@ -25,7 +25,8 @@ const RUNTIME_LIBRARIES: &str = "\
     libcuda libcudart libnvidia-* libnccl";
 /// Verbs and libfabric providers.
 const RUNTIME_PLUGINS: [&str; 2] = ["-rdmav", "-fi.so"];
-const RUNTIME_SOURCES: [&str; 7] = [
+const RUNTIME_SOURCES: [&str; 8] = [
+    "/optix_stubs.h",
     "/usr/include/",
     "/include/c++/",
     "/lib/gcc/",
@@ -62,6 +63,17 @@ pub fn site(frames: &[Location], origins: &[Origin]) -> Option<usize> {
         .or_else(|| from(Origin::Own).next())
         .or_else(|| from(Origin::Package).find(|&index| frames[index].module.is_none()))
         .or_else(|| from(Origin::Package).next())
+}
+
+/// See [`super::Stack::library`].
+pub fn library(frames: &[Location], origins: &[Origin]) -> Option<(usize, usize)> {
+    let is_foreign = |index: &usize| origins[*index] != Origin::Runtime;
+    let inner = (0..frames.len()).find(is_foreign)?;
+    let module = frames[inner].module.as_ref().filter(|it| file_name(it).contains(".so"))?;
+    let outside =
+        (inner..frames.len()).find(|&index| frames[index].module.as_ref() != Some(module))?;
+    let caller = outside + site(&frames[outside..], &origins[outside..])?;
+    Some(((0..caller).rfind(is_foreign)?, caller))
 }
 
 fn of(frame: &Location) -> Origin {

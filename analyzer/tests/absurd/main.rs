@@ -66,7 +66,9 @@ fn every_command_gives_a_result() {
         let status = pinwatch(&directory, &["analyze", &format, stack]);
         assert!(status != 0 || !processes.iter().any(Process::admits_a_loss), "a false clean");
         with_findings.update(|count| count + u32::from(status == 1));
-        pinwatch(&directory, &["dump", if as_if { "--format=json" } else { "--format=text" }]);
+        for command in ["dump", "memory"] {
+            pinwatch(&directory, &[command, if as_if { "--format=json" } else { "--format=text" }]);
+        }
         Ok(())
     });
     // The case is too long to print, and the seed brings it back.

@@ -14,7 +14,7 @@ use redhook::{hook, real};
 
 use crate::arch::PAGE;
 use crate::recorder::cutoff;
-use crate::{mappings, session, sys};
+use crate::{guard, mappings, session, sys};
 
 hook! {
     unsafe fn ftruncate(fd: c_int, length: off_t) -> c_int => on_ftruncate {
@@ -87,6 +87,7 @@ fn removing(name: &'static str, fd: c_int, offsets: Span, real: impl FnOnce() ->
             }
             Some(())
         });
+        guard::after_release();
     }
     result
 }

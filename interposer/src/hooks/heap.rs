@@ -10,10 +10,10 @@ use pinwatch_trace::{MemoryKind, Route, Span};
 use crate::arch::PAGE;
 use crate::hook::{Import, invoke};
 use crate::recorder::{
-    NewBlock, cutoff, may_be_gpu_block, may_hold_buffer_in_flight, smallest_tracked_block,
+    NewBlock, Space, cutoff, may_be_gpu_block, may_hold_buffer_in_flight, smallest_tracked_block,
 };
 use crate::thread::{Scoped, Thread};
-use crate::{elf, session};
+use crate::{early, elf, guard, measure, options, session, sys};
 
 /// Smaller blocks get no allocation site: a stack would cost more than the allocation.
 const LARGE: usize = 64 << 10;
@@ -36,20 +36,30 @@ fn allocate(name: &'static str, size: usize, real: impl FnOnce() -> Pointer) -> 
 
 #[inline(never)]
 fn note_allocated(name: &'static str, block: Pointer, size: usize) -> Pointer {
-    if !block.is_null()
-        && size >= LARGE
-        && session::is_active()
-        && !Thread::current().is_in_library()
-    {
+    if block.is_null() || size < LARGE || !is_followed() {
+        return block;
+    }
+    let (span, is_programs) =
+        (Span::new(block as u64, size as u64), !Thread::current().is_in_library());
+    // SAFETY: it has just been allocated.
+    let space = unsafe { Chunk::of(block) }.space();
+    if early::is_listing() {
+        early::reserved(name, space, span);
+    } else if is_programs || options::measures() {
         session::record(|recorder| {
-            let site = recorder.log.here(name);
-            recorder.allocated(
-                site,
-                NewBlock::private(MemoryKind::Heap, Span::new(block as u64, size as u64)),
-            );
+            let site = recorder.log.here_or_in_driver(name);
+            recorder.space_reserved(site, space, span);
+            if is_programs {
+                recorder.allocated(site, NewBlock::private(MemoryKind::Heap, span));
+            }
         });
     }
     block
+}
+
+#[inline]
+fn is_followed() -> bool {
+    session::is_active() || early::is_listing()
 }
 
 static NEXT_MALLOC: AtomicUsize = AtomicUsize::new(0);
@@ -142,10 +152,12 @@ unsafe extern "C" fn free_slowly(block: Pointer) {
 #[inline(never)]
 fn free_tracked(chunk: Chunk, real: impl FnOnce()) {
     // Announced first: once the call is under way, another thread may get the address.
+    measure::before_release("free", chunk.span);
     let cutoff = cutoff();
     chunk.note_freed("free", chunk.span, cutoff);
     let _releasing = Scoped::set(&Thread::current().releasing, true);
     watching_break("free", cutoff, real);
+    guard::after_release();
 }
 
 #[unsafe(no_mangle)]
@@ -156,6 +168,7 @@ unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
     let Some(old) = (unsafe { Chunk::if_tracked(block) }) else {
         return allocate("realloc", size, real);
     };
+    measure::before_release("realloc", old.span);
     let (cutoff, _releasing) = (cutoff(), Scoped::set(&Thread::current().releasing, true));
     let new = watching_break("realloc", cutoff, real);
     if new == block {
@@ -165,6 +178,7 @@ unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
     } else if !new.is_null() || size == 0 {
         old.note_freed("realloc", old.span, cutoff);
     }
+    guard::after_release();
     note_allocated("realloc", new, size)
 }
 
@@ -175,13 +189,9 @@ extern "C" fn malloc_trim(padding: usize) -> c_int {
 
 /// Runs `real`, and records the pages that the heap lost at its top meanwhile.
 pub fn watching_break<R>(name: &'static str, cutoff: u64, real: impl FnOnce() -> R) -> R {
-    unsafe extern "C" {
-        /// Where glibc, and the caches' replacements of `brk`, keep the end of the heap.
-        safe static __curbrk: AtomicUsize;
-    }
-    let before = __curbrk.load(Relaxed) as u64;
+    let before = sys::heap_end();
     let result = real();
-    let after = __curbrk.load(Relaxed) as u64;
+    let after = sys::heap_end();
     if after < before {
         let lost = Span { start: after, end: before.next_multiple_of(PAGE) }.inner_pages(PAGE);
         session::record(|recorder| recorder.released(name, Route::Heap, lost, cutoff));
@@ -232,8 +242,7 @@ impl Chunk {
     #[inline]
     unsafe fn if_tracked(block: Pointer) -> Option<Self> {
         // SAFETY: passed on to the caller.
-        let chunk =
-            (session::is_active() && !block.is_null()).then(|| unsafe { Self::of(block) })?;
+        let chunk = (is_followed() && !block.is_null()).then(|| unsafe { Self::of(block) })?;
         chunk.may_matter().then_some(chunk)
     }
 
@@ -291,8 +300,18 @@ impl Chunk {
         Self { span, has_own_pages: false }
     }
 
+    fn space(self) -> Space {
+        if self.has_own_pages { Space::Fresh } else { Space::InHeap }
+    }
+
     fn note_freed(self, name: &'static str, part: Span, cutoff: u64) {
+        if early::is_listing() {
+            early::released(part);
+        }
         session::record(|recorder| {
+            if self.span.len() >= LARGE as u64 {
+                recorder.space_released(self.space(), part);
+            }
             if self.has_own_pages && !part.is_empty() {
                 recorder.released(name, Route::Heap, part.outer_pages(PAGE), cutoff);
             }

@@ -5,9 +5,9 @@ use pinwatch_trace::{MemoryKind, Route, Span};
 
 use crate::arch::PAGE;
 use crate::hook::{Binding, Call, Hook};
-use crate::recorder::{NewBlock, Recorder, cutoff};
+use crate::recorder::{NewBlock, Recorder, Space, cutoff};
 use crate::thread::{Scoped, Thread};
-use crate::{mappings, session, sys};
+use crate::{early, guard, mappings, measure, session, sys};
 
 const FAILED: usize = usize::MAX;
 const MADV_DONTNEED_LOCKED: i32 = 24;
@@ -48,11 +48,16 @@ pub fn resolve() {
 }
 
 fn watched(call: &Call, run: fn(&Call, u64) -> usize) -> usize {
-    if !session::is_active() {
+    if !session::is_active() && !early::is_listing() {
         return call.forward();
     }
-    let _releasing = Scoped::set(&Thread::current().releasing, true);
-    run(call, cutoff())
+    let releasing = &Thread::current().releasing;
+    let (is_nested, _releasing) = (releasing.get(), Scoped::set(releasing, true));
+    let result = run(call, cutoff());
+    if !is_nested {
+        guard::after_release();
+    }
+    result
 }
 
 fn pages(start: usize, length: usize) -> Span {
@@ -62,20 +67,40 @@ fn pages(start: usize, length: usize) -> Span {
 fn note_gone(recorder: &mut Recorder, call: &Call, route: Route, span: Span, cutoff: u64) {
     recorder.released(call.name(), route, span, cutoff);
     recorder.unmapped(span, cutoff);
+    // What is laid over a reservation is a part of that.
+    if !matches!(route, Route::Overlay | Route::Remap | Route::RemapOver) {
+        recorder.space_released(Space::Fresh, span);
+    }
 }
 
-fn note_mapped(recorder: &mut Recorder, call: &Call, kind: MemoryKind, span: Span, shared: bool) {
+fn note_mapped(
+    recorder: &mut Recorder,
+    call: &Call,
+    space: Space,
+    kind: MemoryKind,
+    span: Span,
+    shared: bool,
+) {
+    let site = recorder.log.here_or_in_driver(call.name());
+    recorder.space_reserved(site, space, span);
     if !Thread::current().is_in_library() {
-        let site = recorder.log.here(call.name());
         recorder.allocated(site, NewBlock { kind, span, context: 0, shared });
     }
 }
 
 fn map(call: &Call, cutoff: u64) -> usize {
-    let (address, flags) = (call.forward(), call.int(3));
+    let flags = call.int(3);
+    if flags & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) != 0 {
+        guard::before_mapping_at(pages(call.arguments[0], call.arguments[1]));
+    }
+    let address = call.forward();
     if address != FAILED {
+        let span = pages(address, call.arguments[1]);
+        let space = if call.int(2) == libc::PROT_NONE { Space::Inaccessible } else { Space::Fresh };
+        if early::is_listing() {
+            early::reserved(call.name(), space, span);
+        }
         session::record(|recorder| {
-            let span = pages(address, call.arguments[1]);
             if flags & libc::MAP_FIXED != 0 && flags & libc::MAP_FIXED_NOREPLACE == 0 {
                 note_gone(recorder, call, Route::Overlay, span, cutoff);
             }
@@ -84,26 +109,36 @@ fn map(call: &Call, cutoff: u64) -> usize {
             } else {
                 MemoryKind::File
             };
-            note_mapped(recorder, call, kind, span, flags & libc::MAP_SHARED != 0);
+            note_mapped(recorder, call, space, kind, span, flags & libc::MAP_SHARED != 0);
         });
     }
     address
 }
 
 fn unmap(call: &Call, cutoff: u64) -> usize {
-    let (result, span) = (call.forward(), pages(call.arguments[0], call.arguments[1]));
+    let span = pages(call.arguments[0], call.arguments[1]);
+    measure::before_release(call.name(), span);
+    let result = call.forward();
     if result as i32 == 0 {
+        if early::is_listing() {
+            early::released(span);
+        }
         session::record(|recorder| note_gone(recorder, call, Route::Unmap, span, cutoff));
     }
     result
 }
 
 fn remap(call: &Call, cutoff: u64) -> usize {
+    if call.int(3) & libc::MREMAP_FIXED != 0 {
+        guard::before_mapping_at(pages(call.arguments[4], call.arguments[2]));
+    }
     let address = call.forward();
     let (old, new) =
         (pages(call.arguments[0], call.arguments[1]), pages(address, call.arguments[2]));
     if address != FAILED {
         session::record(|recorder| {
+            let site = recorder.log.here_or_in_driver(call.name());
+            recorder.space_moved(site, old, new);
             let moved = new.start != old.start;
             note_gone(
                 recorder,
@@ -127,7 +162,9 @@ fn advise(call: &Call, cutoff: u64) -> usize {
         MADV_DONTNEED_LOCKED => Route::DiscardLocked,
         _ => return call.forward(),
     };
-    let (result, span) = (call.forward(), pages(call.arguments[0], call.arguments[1]));
+    let span = pages(call.arguments[0], call.arguments[1]);
+    measure::before_release(call.name(), span);
+    let result = call.forward();
     if result as i32 == 0 {
         session::record(|recorder| {
             // Shared memory keeps its pages, and finds them again at the next touch.
@@ -147,6 +184,9 @@ fn segment_at(address: usize) -> Option<Span> {
 }
 
 fn attach(call: &Call, cutoff: u64) -> usize {
+    if call.arguments[1] != 0 {
+        guard::before_mapping_at(pages(call.arguments[1], 1));
+    }
     let address = call.forward();
     if address != FAILED {
         session::record(|recorder| {
@@ -154,7 +194,7 @@ fn attach(call: &Call, cutoff: u64) -> usize {
             if call.int(2) & libc::SHM_REMAP != 0 {
                 note_gone(recorder, call, Route::Overlay, span, cutoff);
             }
-            note_mapped(recorder, call, MemoryKind::File, span, true);
+            note_mapped(recorder, call, Space::Fresh, MemoryKind::File, span, true);
             Some(())
         });
     }

@@ -36,4 +36,5 @@ fn forget_addresses() {
     optional().for_each(Binding::forget_real);
     mpi::forget_addresses();
     cuda::forget_addresses();
+    crate::guard::forget_addresses();
 }

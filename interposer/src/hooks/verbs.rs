@@ -126,6 +126,7 @@ unsafe fn note_registered(call: &Call, handle: usize, access: i32) {
                 domain,
                 local_key,
                 remote_key,
+                flags: 0,
             },
         );
     });

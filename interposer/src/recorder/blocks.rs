@@ -71,6 +71,7 @@ impl Recorder {
             span,
             Block { kind, shared, context, site, time: sys::now(), slot: None },
         );
+        self.count_block(id, kind, site, span);
         at_once.then(|| self.log.hurry())?;
         self.write_block(id)
     }
@@ -110,6 +111,10 @@ impl Recorder {
 
     pub fn is_managed(&self, span: Span) -> bool {
         self.blocks.overlapping(span).any(|(.., block)| block.kind == MemoryKind::Managed)
+    }
+
+    pub(super) fn context_of(&self, span: Span) -> u64 {
+        self.blocks.overlapping(span).map(|(.., block)| block.context).max().unwrap_or(0)
     }
 
     pub(super) fn blocks_of_context(&self, context: u64) -> Vec<(Span, MemoryKind)> {
@@ -152,9 +157,10 @@ impl Recorder {
             if worth_a_record || !dangling.is_empty() {
                 let record = self.log.write(site, span, Event::Free(Free { kind, cutoff }));
                 written = Some(record);
-                dangling
-                    .into_iter()
-                    .for_each(|id| self.holders.table[id].note_freed(&mut self.log, site, record));
+                for id in dangling {
+                    self.holders.table[id].note_freed(&mut self.log, site, span, record);
+                    self.holder_outlived(id);
+                }
             }
             self.suspect_cause(span, cutoff, Cause::of_free(kind, site));
         }
@@ -170,10 +176,11 @@ impl Recorder {
     fn end_blocks(&mut self, span: Span, cutoff: u64, ends: impl Fn(Span, MemoryKind) -> bool) {
         for id in self.blocks.ids_until(span, cutoff) {
             if ends(self.blocks.span(id), self.blocks[id].kind)
-                && let Some((_, Block { slot: Some(slot), .. })) = self.blocks.remove(id)
+                && let Some((span, Block { kind, site, slot, .. })) = self.blocks.remove(id)
             {
-                self.log.mark_ended(Some(slot));
-                self.log.ring.release(slot);
+                self.discount_block(id, kind, site, span);
+                self.log.mark_ended(slot);
+                slot.inspect(|&slot| self.log.ring.release(slot));
             }
         }
     }

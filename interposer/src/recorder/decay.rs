@@ -18,6 +18,8 @@ pub struct Decay {
     /// The same for the same calls from the same lines, wherever the buffer lies.
     pub fingerprint: u64,
     pub evidence: Evidence,
+    /// Of the first release.
+    pub first_site: Site,
 }
 
 pub fn mix(fingerprint: &mut u64, value: impl Hash) {
@@ -27,6 +29,17 @@ pub fn mix(fingerprint: &mut u64, value: impl Hash) {
 impl Decay {
     pub fn has_begun(&self) -> bool {
         !self.parts.is_empty()
+    }
+
+    pub fn first_part(&self) -> Option<Span> {
+        self.parts.first().copied()
+    }
+
+    /// Whether pages went, but only by routes that leave their address mapped.
+    pub fn spares_address(&self) -> bool {
+        let in_place = [Route::Discard, Route::DiscardLocked, Route::File];
+        self.has_begun()
+            && self.routes & !in_place.map(|it| 1 << it as u16).iter().sum::<u16>() == 0
     }
 
     pub fn touches(&self, span: Span) -> bool {
@@ -56,6 +69,9 @@ impl Decay {
         release: &Release,
         record: Written,
     ) {
+        if !self.has_begun() {
+            self.first_site = site;
+        }
         if self.parts.len() >= MAX_PARTS {
             self.parts = vec![self.parts.iter().copied().fold(span, Span::envelope)];
         } else if !self.covers(span) {

@@ -31,6 +31,8 @@ pub struct NewHolder {
     pub domain: u64,
     pub local_key: u32,
     pub remote_key: u32,
+    /// As its owner gave them to a GPU driver.
+    pub flags: u32,
 }
 
 pub struct Holder {
@@ -39,8 +41,13 @@ pub struct Holder {
     pub decay: Decay,
     handle: usize,
     slot: Option<Slot>,
-    /// Its block went back to the heap, which may have kept the pages.
-    freed: bool,
+    pub flags: u32,
+    /// The call by which its block went back to the heap, which may have kept the pages, and that block.
+    pub freed: Option<(Site, Span)>,
+    /// Whether a communication library made it, as against the program.
+    pub is_librarys: bool,
+    /// Whether the guard has done what it can.
+    pub is_repaired: bool,
 }
 
 #[derive(Default)]
@@ -51,8 +58,16 @@ pub struct Holders {
 }
 
 impl Holder {
-    pub fn note_freed(&mut self, log: &mut Log, site: Site, record: Written) {
-        self.freed = true;
+    /// What registering its `span` once more would make.
+    pub fn again(&self, span: Span) -> NewHolder {
+        let Registration { pinner, on_demand, domain, local_key, remote_key, .. } =
+            self.registration;
+        let (handle, flags) = (self.handle, self.flags);
+        NewHolder { handle, span, pinner, on_demand, domain, local_key, remote_key, flags }
+    }
+
+    pub fn note_freed(&mut self, log: &mut Log, site: Site, block: Span, record: Written) {
+        self.freed = Some((site, block));
         mix(&mut self.decay.fingerprint, site);
         self.decay.evidence.keep(log, record.slot);
     }
@@ -70,7 +85,8 @@ impl Holders {
 
 impl Recorder {
     pub fn registered(&mut self, site: Site, new: NewHolder) {
-        let NewHolder { handle, span, pinner, on_demand, domain, local_key, remote_key } = new;
+        let NewHolder { handle, span, pinner, on_demand, domain, local_key, remote_key, flags } =
+            new;
         let mpi_call =
             Thread::current().mpi_call.get().map_or(0, |hook| self.log.call_id(hook.name));
         let registration =
@@ -87,9 +103,20 @@ impl Recorder {
         let record = self.log.write(site, span, Event::Registration(registration));
         decay.evidence.keep(&mut self.log, record.slot);
         self.episodes.note_registration(&mut self.log, span, record);
-        let holder = Holder { registration, site, decay, handle, slot: record.slot, freed: false };
+        let holder = Holder {
+            registration,
+            site,
+            decay,
+            handle,
+            slot: record.slot,
+            flags,
+            freed: None,
+            is_librarys: mpi_call != 0 || self.log.is_through_network_layer(site),
+            is_repaired: false,
+        };
         self.holders.table.insert(record.seq, pinned, holder);
         self.holders.by_handle.insert((pinner, handle), record.seq);
+        self.pinned(record.seq, site, pinned, pinner == Pinner::Network);
         self.watch_registration(pinner, pinned, site, record);
         if pinner == Pinner::GpuDriver {
             SMALLEST_TRACKED_BLOCK.fetch_min(span.len(), Relaxed);
@@ -113,8 +140,10 @@ impl Recorder {
         let site = site(&mut self.log);
         self.log.write(site, span, Event::Deregistration(Deregistration { registration: id }));
         self.log.mark_ended(holder.slot);
-        if pinner == Pinner::GpuDriver {
-            self.gpu_unregistered(span.start);
+        self.unpinned(id);
+        match pinner {
+            Pinner::GpuDriver => self.gpu_unregistered(span.start),
+            Pinner::Network => self.network_holder_ended(),
         }
         self.holders.stale_keys.remove(holder.registration.local_key, id);
         holder.decay.evidence.let_go(&mut self.log);
@@ -147,7 +176,7 @@ impl Recorder {
         let (mut evidence, mut fingerprint) = (Evidence::default(), 0);
         for (_, _, holder) in self.holders.table.overlapping(span) {
             if holder.registration.pinner == Pinner::GpuDriver
-                && (holder.freed || holder.decay.has_begun())
+                && (holder.freed.is_some() || holder.decay.has_begun())
             {
                 evidence.keep_all(&mut self.log, &holder.decay.evidence);
                 mix(&mut fingerprint, (site, holder.site, holder.decay.fingerprint));
@@ -165,8 +194,9 @@ impl Recorder {
 
     /// The GPU registrations that a free of `span` leaves behind, for the first time.
     pub(super) fn gpu_holders_left_by(&self, span: Span, cutoff: u64) -> Vec<Id> {
-        let is_left =
-            |holder: &Holder| holder.registration.pinner == Pinner::GpuDriver && !holder.freed;
+        let is_left = |holder: &Holder| {
+            holder.registration.pinner == Pinner::GpuDriver && holder.freed.is_none()
+        };
         self.holders
             .table
             .overlapping(span)

@@ -115,7 +115,7 @@ impl Recorder {
     ) -> Option<Ticket> {
         let ticket = self.begin(caller, buffer)?;
         let (fold, epoch) = (&self.folds[ticket.fold], self.flight.epoch);
-        let is_plain = !buffer.may_be_pinned() && buffer.layout.is_none() && !options::verifies();
+        let is_plain = !buffer.may_be_pinned() && buffer.layout.is_none() && options::allows_lane();
         // In Python and Fortran, one return address stands for many lines.
         if is_plain
             && !fold.has_clashed

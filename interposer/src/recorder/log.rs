@@ -105,6 +105,29 @@ impl Log {
         Site { call: self.call_id(name), stack: self.stacks.capture() }
     }
 
+    /// The call `name`, with a stack that was taken earlier.
+    pub fn site_of(&mut self, name: &'static str, return_addresses: &[u64]) -> Site {
+        Site { call: self.call_id(name), stack: self.stacks.id_of(return_addresses) }
+    }
+
+    /// As [`Self::here`], but what happens inside a GPU driver's call belongs to that call.
+    pub fn here_or_in_driver(&mut self, name: &'static str) -> Site {
+        let thread = Thread::current();
+        if thread.is_in_driver() { thread.driver_call.get() } else { self.here(name) }
+    }
+
+    /// Writes a record that stays for good, and whose tallies do the counting.
+    pub fn open_tally(&mut self, site: Site, event: Event) -> Option<Slot> {
+        let slot = self.write_at(sys::now(), site, Span::default(), event).slot?;
+        self.ring.retain(slot);
+        self.ring.set_tally(slot, Tally::Weight, 0);
+        Some(slot)
+    }
+
+    pub fn is_through_network_layer(&self, site: Site) -> bool {
+        self.stacks.is_through_network_layer(site.stack)
+    }
+
     pub fn stack_here(&mut self) -> u32 {
         self.stacks.capture()
     }
@@ -219,6 +242,7 @@ impl Log {
 
     pub fn note_exit(&mut self) {
         self.ring.set_gauge(Gauge::Exited, 1);
+        self.fact(facts::EXITED_AT, &sys::now().to_string());
         self.exited = true;
     }
 
@@ -229,9 +253,14 @@ impl Log {
         gone
     }
 
+    /// So many slots are one in `parts` of the ring.
+    pub fn share(&self, parts: usize) -> usize {
+        self.ring.memory().slots() / parts
+    }
+
     /// Whether over half of the ring can no longer be reused.
     pub fn is_crowded(&self) -> bool {
-        self.ring.retained() > self.ring.memory().slots() / 2
+        self.ring.retained() > self.share(2)
     }
 
     /// Ends each step of the recorder. Returns whether the file was brought up to date.
@@ -251,7 +280,7 @@ impl Log {
         if let Some(error) = self.ring.memory_mut().failure.take() {
             self.ring.set_gauge(Gauge::Stopped, Stop::Storage as u64);
             self.ring.memory_mut().flush();
-            warning::warn(&format!("cannot extend the trace file: {error}"));
+            warning::warn(&format!("cannot extend the trace file: {error}"), false);
         }
     }
 

@@ -14,6 +14,7 @@ mod flight;
 mod folds;
 mod forks;
 mod gpu;
+mod guard;
 mod holders;
 mod identity;
 mod interference;
@@ -26,6 +27,7 @@ mod sampling;
 mod starts;
 mod table;
 mod transfers;
+mod usage;
 mod watches;
 mod work_requests;
 
@@ -37,6 +39,7 @@ pub use self::gpu::{
     Begun, Extent, GpuBlock, LEGACY_STREAM, Parameters, Shape, Side, Stream, Work,
     is_kind_in_doubt, may_be_gpu_block,
 };
+pub use self::guard::{Delivery, Outlived, is_repair_due};
 pub use self::holders::{NewHolder, smallest_tracked_block};
 pub use self::identity::host_name;
 pub use self::lane::{Pass, Shortcut};
@@ -44,15 +47,19 @@ pub use self::log::cutoff;
 pub use self::requests::wants_sizes;
 pub use self::starts::may_hold_buffer_in_flight;
 pub use self::transfers::{Ticket, Tickets};
+pub use self::usage::Space;
 pub use self::work_requests::{Posted, has_stale_keys};
 use crate::hooks::mpi::{KnownTypes, Verification};
 use crate::modules::Loaded;
+use crate::options;
 use crate::storage::Storage;
 
 pub struct Recorder {
     pub log: log::Log,
     pub datatypes: KnownTypes,
     pub verification: Verification,
+    pub usage: usage::Usage,
+    guard: guard::Guard,
     blocks: blocks::Blocks,
     gpu: gpu::Gpu,
     holders: holders::Holders,
@@ -76,11 +83,13 @@ impl Recorder {
     pub fn new(storage: Storage, forked_from: Option<u32>) -> Self {
         let mut log = log::Log::new(storage);
         identity::describe_process(&mut log, forked_from);
-        if crate::options::verifies() {
+        if options::verifies() {
             log.fact(facts::VERIFIED, "");
         }
-        Self {
+        let mut recorder = Self {
             log,
+            usage: Default::default(),
+            guard: Default::default(),
             datatypes: Default::default(),
             blocks: Default::default(),
             gpu: Default::default(),
@@ -98,10 +107,16 @@ impl Recorder {
             children: Default::default(),
             arrivals: Default::default(),
             verification: Default::default(),
-
             episodes: Default::default(),
             requests: Default::default(),
+        };
+        if options::guards() {
+            recorder.start_guarding();
         }
+        if options::measures() {
+            recorder.start_measuring();
+        }
+        recorder
     }
 
     pub fn modules_changed(&mut self, loaded: Vec<Loaded>) {

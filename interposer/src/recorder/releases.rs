@@ -38,12 +38,6 @@ impl Cause {
     }
 }
 
-/// A release inside a GPU driver's call belongs to that call.
-fn site_of(log: &mut Log, name: &'static str) -> Site {
-    let thread = Thread::current();
-    if thread.is_in_driver() { thread.driver_call.get() } else { log.here(name) }
-}
-
 impl Recorder {
     /// Whether the release of `span` could be of interest.
     pub fn depends_on(&self, span: Span) -> bool {
@@ -74,7 +68,7 @@ impl Recorder {
         if route != Route::Heap && !cause.by_driver {
             self.take_from_flight(Intrusion::Release, span, cutoff, &mut |log| log.here(name));
         }
-        self.write_release(span, cause.event(cutoff), |log| site_of(log, name));
+        self.write_release(span, cause.event(cutoff), |log| log.here_or_in_driver(name));
     }
 
     pub(super) fn write_release(
@@ -104,6 +98,8 @@ impl Recorder {
             let holder = &mut self.holders.table[id];
             holder.decay.add(&mut self.log, part, site, &release, record);
             self.holders.stale_keys.insert(&holder.registration, id);
+            self.pin_outlived_pages(id, release.cutoff);
+            self.holder_outlived(id);
         }
         for &id in &watch_ids {
             let part = self.watches.table.span(id).intersection(span);

@@ -8,9 +8,9 @@ use super::log::{Log, cutoff};
 use super::releases::Cause;
 use super::table::Id;
 use crate::arch::PAGE;
-use crate::sys;
 use crate::thread::Thread;
 use crate::witness::{Digest, Examiner, Page, SAMPLES, Witness};
+use crate::{options, sys};
 
 const MAX_WITNESSES: u64 = 64;
 /// Each takes two of the 16,384 pipe pages that Linux allows all of a user's processes together.
@@ -88,7 +88,8 @@ impl Recorder {
             };
             if let Sampled::By(observer) = &mut watch.sampled
                 && (observer.cadence.is_due(started.wrapping_sub(self.sampling.checking_time))
-                    || watch.suspected_cause.is_some())
+                    || watch.suspected_cause.is_some()
+                    || options::guards())
             {
                 observer.cadence.note_checked();
                 self.examine(id, &now);
@@ -105,6 +106,9 @@ impl Recorder {
                 observer.verified = (site, cutoff())
             }
             Sampled::NotYet if span.len() > SMALLEST_UNREGISTERED => {
+                if self.watches.table[id].was_registered {
+                    self.note_unwitnessed(span);
+                }
                 // glibc discards a thread's stack when the thread ends, by a call that no wrapper sees.
                 if Thread::current().has_on_secondary_stack(span.start) {
                     self.watches.table[id].sampled = Sampled::Never;
@@ -196,6 +200,7 @@ impl Recorder {
         });
         let release =
             Release { witnessed: true, after, before: now(&mut self.log), ..cause.event(cutoff()) };
+        self.guard.has_seen_raw_release |= !cause.by_driver && cause.route == Route::Unseen;
         self.write_release(span, release, |_| cause.site);
     }
 

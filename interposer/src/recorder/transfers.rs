@@ -105,6 +105,7 @@ impl Recorder {
         if buffer.may_be_pinned() {
             return self.begin_pinnable(caller, buffer);
         }
+        self.note_transferred(buffer.span);
         let key = FoldKey::new(caller, buffer, self.log.position(caller.return_address));
         if let Some(id) = self.folds.find(&key) {
             return Some(self.repeat(id));
@@ -118,6 +119,7 @@ impl Recorder {
 
     pub(super) fn begin_pinnable(&mut self, caller: Caller, buffer: &Buffer) -> Option<Ticket> {
         let span = buffer.span;
+        self.note_transferred(span);
         self.examine_witnesses_if_due(span, |log| log.here(caller.name));
         let stale: Vec<_> = self.holders.stale(buffer.channel.pinner()?, span).collect();
         let history = |recorder: &Self| {

@@ -185,6 +185,53 @@ static bool released_unused(void)
     return upload_arrives(other);
 }
 
+static bool late_unregister(void)
+{
+    char *buffer = stale_mapping();
+    bool arrived = upload_arrives(buffer);
+    check(cudaHostUnregister(buffer));
+    return arrived;
+}
+
+/* The buffer stays the program's, which counts on its being registered still. */
+static bool discard_upload(void)
+{
+    char *buffer = registered(map(NULL, ANONYMOUS));
+    require(!madvise(buffer, LENGTH, MADV_DONTNEED), "discard the pages"); /* mark: discard */
+    bool arrived = upload_arrives(buffer);
+    cudaError_t again = cudaHostRegister(buffer, LENGTH, 0);
+    require(again == cudaErrorHostMemoryAlreadyRegistered && cudaGetLastError(), "stay registered");
+    check(cudaHostUnregister(buffer));
+    return arrived;
+}
+
+/* The rest of the registration stays in use. */
+static bool shrunk(void)
+{
+    char *buffer = registered(map(NULL, ANONYMOUS));
+    munmap(buffer + LENGTH / 2, LENGTH / 2);
+    memset(buffer, NEW, LENGTH / 2);
+    check(cudaMemcpy(device, buffer, LENGTH / 2, cudaMemcpyHostToDevice));
+    cudaError_t again = cudaHostRegister(buffer, LENGTH / 2, 0);
+    require(again == cudaErrorHostMemoryAlreadyRegistered && cudaGetLastError(), "stay registered");
+    check(cudaHostUnregister(buffer));
+    return device_holds(NEW, LENGTH / 2);
+}
+
+/* The release falls inside a capture, which a call that waits for the device would void. */
+static bool during_capture(void)
+{
+    cudaStream_t stream;
+    cudaGraph_t graph;
+    char *buffer = registered(map(NULL, ANONYMOUS));
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    remap(buffer, ANONYMOUS);
+    check(cudaMemsetAsync(device, 0, LENGTH, stream));
+    check(cudaStreamEndCapture(stream, &graph));
+    return upload_arrives(buffer);
+}
+
 static bool unregister_first(void)
 {
     char *buffer = registered(map(NULL, ANONYMOUS));
@@ -264,6 +311,10 @@ static const struct {
     {"2d-upload", upload_2d},
     {"register-again", register_again},
     {"file-remap", file_remap},
+    {"late-unregister", late_unregister},
+    {"discard-upload", discard_upload},
+    {"during-capture", during_capture},
+    {"shrunk", shrunk},
     {"released-unused", released_unused},
     /* Correct. */
     {"unregister-first", unregister_first},

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Finished, driver_hooks, lifetime_call};
 use crate::hook::{Call, Import};
-use crate::sys;
+use crate::{session, sys};
 
 static GET_CURRENT: Import = Import::new("cuCtxGetCurrent");
 static PRIMARY_STATE: Import = Import::new("cuDevicePrimaryCtxGetState");
@@ -16,10 +16,10 @@ static PRIMARY: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
 driver_hooks! {
     // Hooked so that a program that pins nothing still leaves a trace which says so.
     "cuCtxCreate" ["_v2", "_v3", "_v4"] => |call| lifetime_call(call, |_| {}),
-    "cuCtxDestroy" ["", "_v2"] => |call| lifetime_call(call, |finished| ended(finished, call.word(0))),
+    "cuCtxDestroy" ["", "_v2"] => |call| tearing_down(call, |finished| ended(finished, call.word(0))),
     "cuDevicePrimaryCtxRetain" [""] => retain_primary,
     "cuDevicePrimaryCtxRelease" ["", "_v2"] => release_primary,
-    "cuDevicePrimaryCtxReset" ["", "_v2"] => |call| lifetime_call(call, |finished| ended(finished, primary(call))),
+    "cuDevicePrimaryCtxReset" ["", "_v2"] => |call| tearing_down(call, |finished| ended(finished, primary(call))),
 }
 
 /// The calling thread's context, or zero.
@@ -32,6 +32,14 @@ pub fn current() -> u64 {
 
 fn primary(call: &Call) -> u64 {
     PRIMARY.get(call.int(0) as usize).map_or(0, |context| context.load(Relaxed))
+}
+
+fn tearing_down(call: &Call, after: impl FnOnce(&Finished)) -> usize {
+    let mark = |is_on| session::record(|recorder| recorder.usage.accounts.is_tearing_down = is_on);
+    mark(true);
+    let result = lifetime_call(call, after);
+    mark(false);
+    result
 }
 
 fn ended(finished: &Finished, context: u64) {
@@ -53,7 +61,7 @@ fn retain_primary(call: &mut Call) -> usize {
 
 /// Only the last release ends the context, and libraries retain it by routes that are not seen.
 fn release_primary(call: &mut Call) -> usize {
-    lifetime_call(call, |finished| {
+    tearing_down(call, |finished| {
         let (mut flags, mut active) = (0u32, 1i32);
         let arguments =
             [call.arguments[0], sys::address_of_mut(&mut flags), sys::address_of_mut(&mut active)];

@@ -3,11 +3,11 @@
 use arrayvec::ArrayVec;
 use pinwatch_trace::Access::{self, Read, Write};
 
-use super::{caller, driver_hooks, stream};
+use super::{caller, driver_hooks, guard, stream};
 use crate::hook::Call;
 use crate::recorder::{Begun, Outcome, Shape, Side, Ticket, Work};
-use crate::session;
 use crate::thread::Thread;
+use crate::{options, session};
 
 driver_hooks! {
     "cuMemcpy" ["", "_ptds"] => |call| copy(call, None),
@@ -50,6 +50,9 @@ driver_hooks! {
 fn run(call: &Call, stream_argument: Option<usize>, sides: &[Side]) -> usize {
     if !session::begin() {
         return call.forward();
+    }
+    if options::guards() {
+        guard::before_use(call, sides.iter().map(Side::span));
     }
     let stream = stream(call, stream_argument.map_or(0, |index| call.word(index)));
     let work = Work { caller: caller(call), stream, is_async: stream_argument.is_some(), sides };
@@ -209,6 +212,9 @@ fn copy_batch(call: &mut Call) -> usize {
         shape: Shape::line(item(2, index)),
     };
     let sides = (0..count).flat_map(|index| [side(Read, 1, index), side(Write, 0, index)]);
+    if options::guards() {
+        guard::before_use(call, sides.clone().map(|side| side.span()));
+    }
     let tickets: Option<Vec<Ticket>> = session::record(|recorder| {
         recorder.unknown_work();
         sides.filter_map(|side| recorder.unordered_copy(caller(call), &side)).collect()

@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use pinwatch_trace::{MemoryKind, Pinner, Span};
 
-use super::{contexts, driver_hooks, lifetime_call, made, stream};
+use super::{contexts, driver_hooks, guard, lifetime_call, lifetime_call_by, made, stream};
 use crate::hook::{Call, Import};
 use crate::recorder::{Extent, GpuBlock, NewHolder, is_kind_in_doubt};
-use crate::{session, sys};
+use crate::{options, session, sys};
 
 const ERROR_INVALID_VALUE: i32 = 1;
 const ERROR_ALREADY_REGISTERED: i32 = 712;
@@ -38,6 +38,9 @@ driver_hooks! {
     "cuMemAllocFromPoolAsync" ["", "_ptsz"] => allocate_from_pool,
     "cuMemPoolTrimTo" [""] => trim_pool,
     "cuMemPoolDestroy" [""] => destroy_pool,
+    // So that the guard has made its repairs before the driver answers.
+    "cuMemHostGetDevicePointer" ["_v2"] => |call| call.forward(),
+    "cuMemHostGetFlags" [""] => |call| call.forward(),
     "cuPointerGetAttribute" [""] => |call| ask_kind(call, 2),
     "cuPointerGetAttributes" [""] => |call| ask_kind(call, 3),
 }
@@ -102,15 +105,22 @@ fn free(call: &Call) -> usize {
         return call.forward();
     }
     let block = session::record(|it| it.block_at(address, MemoryKind::is_gpu_drivers)).flatten();
-    lifetime_call(call, |finished| {
-        if finished.error == ERROR_INVALID_VALUE {
-            session::record(|it| it.release_rejected(finished.site, address, finished.error));
-        } else if let Some((span, kind)) = block {
-            finished.record_success(|recorder| {
-                recorder.freed_by_driver(finished.site, kind, span, finished.cutoff)
-            });
-        }
-    })
+    let pinned = block.filter(|&(_, kind)| kind == MemoryKind::Pinned).map(|(span, _)| span);
+    let is_kept =
+        || options::guards() && call.name() == "cuMemFreeHost" && guard::keeps(call, pinned);
+    lifetime_call_by(
+        call,
+        || if is_kept() { 0 } else { call.forward() },
+        |finished| {
+            if finished.error == ERROR_INVALID_VALUE {
+                session::record(|it| it.release_rejected(finished.site, address, finished.error));
+            } else if let Some((span, kind)) = block {
+                finished.record_success(|recorder| {
+                    recorder.freed_by_driver(finished.site, kind, span, finished.cutoff)
+                });
+            }
+        },
+    )
 }
 
 fn ask_kind(call: &Call, address: usize) -> usize {
@@ -122,6 +132,9 @@ fn ask_kind(call: &Call, address: usize) -> usize {
 
 fn register(call: &mut Call) -> usize {
     let (handle, span) = (call.arguments[0], Span::new(call.word(0), call.word(1)));
+    if options::guards() {
+        guard::before_use(call, [span].into_iter());
+    }
     lifetime_call(call, |finished| {
         if finished.error == ERROR_ALREADY_REGISTERED {
             session::record(|recorder| recorder.refused(finished.site, span, finished.error));
@@ -135,13 +148,19 @@ fn register(call: &mut Call) -> usize {
             domain,
             local_key: 0,
             remote_key: 0,
+            flags: call.int(2) as u32,
         };
         finished.record_success(|recorder| recorder.registered(finished.site, holder));
     })
 }
 
 fn unregister(call: &mut Call) -> usize {
-    lifetime_call(call, |finished| {
+    let was_done = || session::record(|it| it.take_unregistered(call.word(0))) == Some(true);
+    let forward = || match call.forward() {
+        error if error as i32 != 0 && options::guards() && was_done() => 0,
+        result => result,
+    };
+    lifetime_call_by(call, forward, |finished| {
         finished.record_success(|recorder| {
             recorder.complete_all_work(call.name());
             recorder.deregistered(Pinner::GpuDriver, call.arguments[0], finished.cutoff, |_| {

@@ -3,6 +3,7 @@
 mod contexts;
 mod copies;
 mod graphs;
+mod guard;
 mod launches;
 mod lookup;
 mod memory;
@@ -14,7 +15,7 @@ use pinwatch_trace::Site;
 use crate::hook::{Binding, Call, Hook};
 use crate::recorder::{Caller, LEGACY_STREAM, Recorder, Stream, cutoff};
 use crate::thread::{Scoped, Thread};
-use crate::{modules, session};
+use crate::{measure, modules, options, session};
 
 const ERROR_NOT_FOUND: usize = 500;
 
@@ -22,11 +23,24 @@ const ERROR_NOT_FOUND: usize = 500;
 macro_rules! driver_hooks {
     ($($name:literal [$($suffix:literal),*] => $run:expr,)*) => {
         pub static BINDINGS: &[&$crate::hook::Binding] = &[$($(
-            $crate::hook::exported!(concat!($name, $suffix), $name, super::ERROR_NOT_FOUND, $run),
+            $crate::hook::exported!(concat!($name, $suffix), $name, super::ERROR_NOT_FOUND, |call| super::enter(call, $run)),
         )*)*];
     };
 }
 use driver_hooks;
+
+#[inline(always)]
+fn enter(call: &mut Call, run: fn(&mut Call) -> usize) -> usize {
+    if options::has_extras() { enter_with_extras(call, run) } else { run(call) }
+}
+
+#[inline(never)]
+fn enter_with_extras(call: &mut Call, run: fn(&mut Call) -> usize) -> usize {
+    guard::end_outlived_registrations();
+    let result = measure::around(call.name(), || run(call));
+    crate::guard::after_release();
+    result
+}
 
 pub fn bindings() -> impl Iterator<Item = &'static Binding> {
     [
@@ -45,7 +59,8 @@ pub fn bindings() -> impl Iterator<Item = &'static Binding> {
 }
 
 pub fn forget_addresses() {
-    let imports = [contexts::IMPORTS, memory::IMPORTS, launches::IMPORTS, sharing::IMPORTS];
+    let imports =
+        [contexts::IMPORTS, memory::IMPORTS, launches::IMPORTS, sharing::IMPORTS, guard::IMPORTS];
     imports.into_iter().flatten().for_each(|import| import.forget());
 }
 
@@ -104,6 +119,15 @@ struct Finished {
 /// Forwards a call that makes or ends memory, and then runs `after` outside the recorder.
 /// Pages that the driver releases meanwhile are laid to this call.
 fn lifetime_call(call: &Call, after: impl FnOnce(&Finished)) -> usize {
+    lifetime_call_by(call, || call.forward(), after)
+}
+
+/// As [`lifetime_call`], where `forward` stands for the real function.
+fn lifetime_call_by(
+    call: &Call,
+    forward: impl FnOnce() -> usize,
+    after: impl FnOnce(&Finished),
+) -> usize {
     let thread = Thread::current();
     if thread.is_in_driver() || !session::begin() {
         return call.forward();
@@ -114,7 +138,7 @@ fn lifetime_call(call: &Call, after: impl FnOnce(&Finished)) -> usize {
         here().and_then(|site| if modules::refresh_if_asked() { here() } else { Some(site) });
     let Some(site) = site else { return call.forward() };
     let (cutoff, _in_driver) = (cutoff(), Scoped::set(&thread.driver_call, site));
-    let result = call.forward();
+    let result = forward();
     after(&Finished { site, cutoff, error: result as i32 });
     result
 }

@@ -10,7 +10,7 @@ use super::{mpi_hooks, queries, verify};
 use crate::hook::Call;
 use crate::recorder::{Outcome, cutoff, wants_sizes};
 use crate::thread::Thread;
-use crate::{options, session, sys};
+use crate::{guard, options, session, sys};
 
 mpi_hooks! {
     "Wait" [""] via wait => |call, abi| complete(call, abi, one(call), Which::All, 1),
@@ -264,6 +264,7 @@ fn start(call: &Call, abi: &Abi, requests: Requests) -> usize {
     session::record(|recorder| {
         before.iter().for_each(|&handle| recorder.persistent_started(handle, call.return_address))
     });
+    guard::around_transfer();
     let result = call.forward();
     // Open MPI replaces a request whose last use it has not quite finished with.
     for (&old, new) in before.iter().zip(requests.handles(abi)).filter(|&(&old, new)| old != new) {

@@ -7,6 +7,7 @@ use pinwatch_trace::{Hooks, Span, facts};
 
 use super::lifecycle::state;
 use crate::hook::invoke;
+use crate::thread::Thread;
 use crate::{elf, session};
 
 const UCM_VM_UNMAPPED: usize = 1 << 17;
@@ -34,6 +35,12 @@ pub fn subscribe() {
 
 /// May run inside the allocator.
 fn heard(name: &'static str, hooks: Hooks, start: u64, length: u64) {
+    let thread = Thread::current();
+    if thread.telling.get() {
+        let mut reached = thread.reached.get();
+        reached[hooks as usize] = true;
+        return thread.reached.set(reached);
+    }
     session::record(|recorder| recorder.heard(name, hooks, Span::new(start, length)));
 }
 

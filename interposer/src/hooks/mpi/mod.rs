@@ -28,7 +28,7 @@ pub use self::datatypes::KnownTypes;
 pub use self::verify::Verification;
 use crate::hook::{Binding, Call, Hook};
 use crate::thread::Thread;
-use crate::{session, sys};
+use crate::{guard, measure, session, sys};
 
 /// `MPI_ERR_OTHER` or its neighbour `MPI_ERR_INTERN`, depending on the interface.
 const NO_SUCH_CALL: usize = 16;
@@ -113,8 +113,11 @@ fn outermost(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
         return call.forward();
     }
     let _inside = Inside::enter(thread, call.hook(), frame);
-    match Abi::current() {
-        Some(abi) => run(call, abi),
+    guard::around_transfer();
+    let result = match Abi::current() {
+        Some(abi) => measure::around(call.name(), || run(call, abi)),
         None => call.forward(),
-    }
+    };
+    guard::around_transfer();
+    result
 }

@@ -13,7 +13,7 @@ use super::transfer::{self, Describe, caller};
 use crate::hook::{Call, QuickCall};
 use crate::recorder::{Outcome, Pass, Shortcut, Tickets, cutoff, wants_sizes};
 use crate::thread::Thread;
-use crate::{arch, options, session, sys};
+use crate::{arch, guard, options, session, sys};
 
 /// The position of a nonblocking call's request.
 const REQUEST: usize = 6;
@@ -112,7 +112,7 @@ fn wait_for(requests: Requests, call: QuickCall) -> usize {
     let is_plain = session::is_active()
         && thread.mpi_call.get().is_none()
         && !wants_sizes()
-        && !options::verifies();
+        && options::allows_lane();
     let known = call.binding.known_real().zip(Abi::known());
     let Some((real, abi)) = known.filter(|_| is_plain && requests.count <= FEW) else {
         return call.dispatch();
@@ -135,8 +135,9 @@ fn begin(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Option<Ticke
         shortcut(sys::address_of(call.binding), call.return_address, &call.arguments),
     );
     let ticket =
-        session::record(|recorder| recorder.begin_repeatable(caller(call), buffer, shortcut))??;
-    Some(Tickets::from_iter([ticket]))
+        session::record(|recorder| recorder.begin_repeatable(caller(call), buffer, shortcut));
+    guard::around_transfer();
+    Some(Tickets::from_iter([ticket??]))
 }
 
 /// The ordinary hook behind [`blocking`]. `status` is the position of a receive's status.

@@ -7,7 +7,7 @@ use super::arguments::Arguments;
 use super::queries;
 use crate::hook::Call;
 use crate::recorder::{Buffers, Caller, Outcome, Recorder, Ticket, Tickets};
-use crate::{options, session, sys};
+use crate::{guard, options, session, sys};
 
 /// Lists the buffers of a call. It may stop early, where an argument is not valid.
 pub type Describe = fn(&mut Arguments) -> Option<()>;
@@ -33,8 +33,10 @@ pub fn buffers(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Buffer
 /// Recorded before the call, which may be the one that kills the job.
 fn begin(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Option<Tickets> {
     let buffers = buffers(call, abi, hold, describe);
-    (!buffers.is_empty())
-        .then(|| session::record(|recorder| recorder.begin_transfers(caller(call), &buffers)))?
+    let tickets = (!buffers.is_empty())
+        .then(|| session::record(|recorder| recorder.begin_transfers(caller(call), &buffers)))?;
+    guard::around_transfer();
+    tickets
 }
 
 /// The use ends when the call returns.

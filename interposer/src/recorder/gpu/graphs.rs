@@ -86,6 +86,10 @@ impl Graphs {
 }
 
 impl Recorder {
+    pub fn is_capturing_anything(&self) -> bool {
+        !self.gpu.graphs.captures.is_empty()
+    }
+
     #[inline]
     pub fn is_capturing(&self, stream: Stream) -> bool {
         self.gpu.graphs.captures.iter().any(|capture| capture.streams.contains(&stream))

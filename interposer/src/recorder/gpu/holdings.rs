@@ -64,7 +64,7 @@ impl Recorder {
         let (holdings, log) = (&mut self.gpu.holdings, &mut self.log);
         if let Some(account) = holdings.accounts.get(&(resource, site)) {
             log.ring.add_tally(account.slot, Tally::Started, 1);
-        } else if holdings.accounts.len() < MAX_SITES.min(log.ring.memory().slots() / 16) {
+        } else if holdings.accounts.len() < MAX_SITES.min(log.share(16)) {
             let event = Event::Holdings(trace::Holdings { resource });
             let Some(slot) = log.write(site, Span::default(), event).slot else { return };
             log.ring.retain(slot);

@@ -102,6 +102,11 @@ impl Recorder {
         replaced
     }
 
+    #[inline]
+    pub(in crate::recorder) fn is_registered_with_gpu(&self, span: Span) -> bool {
+        self.gpu.memory.registrations.over(span).next().is_some()
+    }
+
     pub fn gpu_blocks_in(&self, span: Span) -> Vec<(Span, MemoryKind)> {
         let own = self.gpu.memory.blocks.over(span).filter(|block| block.import.is_none());
         own.map(|block| (block.span, block.kind)).collect()
@@ -208,6 +213,7 @@ impl Recorder {
         self.complete_all_work("");
         self.forget_kernels();
         self.forget_graphs();
+        self.forget_kept_blocks(context);
         self.context_ended(site, context, cutoff);
         self.gpu.is_tearing_down = false;
     }

@@ -86,6 +86,9 @@ impl Recorder {
         let is_queued = is_followed && !begun.waits;
         let (stack, era, mut folds) = (self.telling_stack(), self.repeat_era(), ArrayVec::new());
         for (side, place) in sides() {
+            if matches!(place, Place::Host(_)) {
+                self.note_transferred(side.span());
+            }
             let mut buffer = self.gpu.layouts.buffer(side);
             buffer.is_exact &= is_followed;
             buffer.hold = if is_queued { Hold::Queue } else { Hold::Call };
@@ -163,7 +166,7 @@ impl Recorder {
             Some(block) if block.import.is_some() => Place::Imported,
             Some(block) if block.kind == MemoryKind::Device => Place::Device(block.record.seq),
             Some(block) => Place::Host(block.record.seq),
-            None if self.gpu.memory.registrations.over(span).next().is_some() => Place::Registered,
+            None if self.is_registered_with_gpu(span) => Place::Registered,
             None => Place::Unknown,
         }
     }

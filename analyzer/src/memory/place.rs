@@ -1,0 +1,151 @@
+//! A call, told as the user would look for it.
+
+use std::fmt;
+
+use pinwatch_trace::{Catalog, Site};
+use serde::Serialize;
+
+use crate::symbols::{Location, Symbols};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Place {
+    /// The call that pinwatch saw, and the name under which it was made.
+    pub call: String,
+    pub api: String,
+    pub site: Option<Location>,
+    pub source: Option<String>,
+    /// The library that made it, if that is neither the user's program nor a runtime.
+    pub library: Option<LibraryCall>,
+    pub stack: Vec<Location>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LibraryCall {
+    /// The outermost frame inside the library, and the one that called that.
+    pub entry: Location,
+    pub caller: Location,
+}
+
+/// When memory became resident.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum During {
+    Call {
+        call: Place,
+    },
+    /// Between two driver calls that one call into a library made.
+    Library {
+        library: LibraryCall,
+        after: Place,
+        before: Place,
+    },
+    /// In the program's own code, or in a library at either end. `after` is missing at the start.
+    Between {
+        after: Option<Place>,
+        before: Place,
+    },
+    /// There were too many places to tell them apart.
+    Unknown,
+}
+
+impl Place {
+    /// `None` for what is laid to no call.
+    pub fn of(catalog: &Catalog, symbols: &Symbols, site: Site) -> Option<Self> {
+        let call = (site.call != 0).then(|| catalog.call(site.call).to_owned())?;
+        let stack = symbols.stack(catalog, site.stack);
+        let library = stack.library.map(|(entry, caller)| LibraryCall {
+            entry: stack.frames[entry].clone(),
+            caller: stack.frames[caller].clone(),
+        });
+        Some(Self {
+            api: stack.api.unwrap_or_else(|| call.clone()),
+            call,
+            source: stack.site.as_ref().and_then(|site| symbols.source_line(site)),
+            site: stack.site,
+            library,
+            stack: stack.frames,
+        })
+    }
+
+    /// The same for one call of the user's, whatever the runtime does inside it, in any process.
+    pub fn identity(&self) -> String {
+        let frames = self.frames_from(self.site.as_ref()).iter().map(|frame| format!("{frame};"));
+        format!("{self} {}", frames.collect::<String>())
+    }
+
+    fn frames_from(&self, frame: Option<&Location>) -> &[Location] {
+        let position = self.stack.iter().position(|it| Some(it) == frame);
+        &self.stack[position.unwrap_or(self.stack.len())..]
+    }
+}
+
+impl During {
+    /// `is_onward` says that the stack of `after` was first seen before that of `before`. If it was
+    /// not, the same user's frames mean that a loop has come round, through the user's own code.
+    pub fn between(after: Option<Place>, before: Place, is_onward: bool) -> Self {
+        let Some(after) = after else { return Self::Between { after: None, before } };
+        let callers = |place: &Place| {
+            let library = place.library.as_ref()?;
+            Some((library.to_string(), place.frames_from(Some(&library.caller)).to_vec()))
+        };
+        match before.library.clone() {
+            Some(library) if is_onward && callers(&after) == callers(&before) => {
+                Self::Library { library, after, before }
+            }
+            None if is_onward
+                && before.api != before.call
+                && after.identity() == before.identity() =>
+            {
+                Self::Call { call: before }
+            }
+            _ => Self::Between { after: Some(after), before },
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.site, &self.library) {
+            (Some(site), Some(library)) if *site != library.caller => {
+                write!(out, "{} in {site}, inside {library}", self.api)
+            }
+            (_, Some(library)) => write!(out, "{} inside {library}", self.api),
+            (Some(site), None) => {
+                write!(out, "{} in {site}", self.api)?;
+                let caller = self.frames_from(Some(site)).get(1).filter(|it| it.line.is_some());
+                let caller = caller.filter(|_| site.function.as_deref() != Some("main"));
+                caller.map_or(Ok(()), |it| {
+                    write!(out, ", from {}", Location { function: None, ..it.clone() })
+                })
+            }
+            (None, None) if self.call == "pinwatch" => out.write_str("pinwatch itself"),
+            (None, None) if self.call == "exit" => out.write_str("the exit"),
+            (None, None) => write!(out, "{} in a library's own code", self.api),
+        }
+    }
+}
+
+impl fmt::Display for LibraryCall {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = self.entry.module.as_deref().or(self.entry.file.as_deref()).unwrap_or_default();
+        let name = path.rsplit('/').next().unwrap_or_default();
+        match &self.entry.function {
+            Some(function) => write!(out, "{function} ({name}) in {}", self.caller),
+            None => write!(out, "{name} in {}", self.caller),
+        }
+    }
+}
+
+impl fmt::Display for During {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Call { call } => write!(out, "during {call}"),
+            Self::Library { library, .. } => write!(out, "during {library}"),
+            Self::Between { after: Some(after), before } => {
+                write!(out, "after {after}; before {before}")
+            }
+            Self::Between { after: None, before } => write!(out, "before {before}"),
+            Self::Unknown => out.write_str("at too many places to tell apart"),
+        }
+    }
+}
