@@ -1,91 +1,25 @@
-"""doctor judges machines from their profiles.
-
-The figures of the host and its two guests, and of the two RTX 3090s, are from users' reports.
-"""
+"""doctor judges machines from their profiles."""
 
 import pytest
 
 from harness.machines import doctor, write_profile
+from harness.topologies import (
+    BEHIND_PORTS,
+    HOST,
+    IDLE,
+    ON_ROOT_BUS,
+    X16,
+    add_switches,
+    at,
+    change,
+    copies,
+    device,
+    gpus_alone,
+    host,
+    rtx_3090s,
+)
 
 PAGE_SIZES = [4 << 10, 2 << 20, 1 << 30]
-X16 = {"speed_gts": 8, "width": 16, "max_speed_gts": 8, "max_width": 16}
-IDLE = X16 | {"speed_gts": 2.5}
-
-# One way, both ways and latency; on the same switch, the same socket and the other socket.
-HOST = [(13.4, 25.3, 5.8), (10.2, 19.7, 6.5), (11.2, 19.7, 15.1)]
-ON_ROOT_BUS = [(10.0, 10.5, 13.5), (11.3, 19.1, 13.6), (11.1, 19.7, 14.5)]
-BEHIND_PORTS = [(3.1, 5.35, 16.6)] * 3
-
-
-def matrix(count, cell):
-    return [[None if a == b else cell(a, b) for b in range(count)] for a in range(count)]
-
-
-def copies(count, figures):
-    def of(column):
-        return lambda a, b: figures[(a // 2 != b // 2) + (a // 4 != b // 4)][column]
-
-    names = ("one_way_gbs", "both_ways_gbs", "latency_us")
-    return {name: matrix(count, of(column)) for column, name in enumerate(names)}
-
-
-def at(bus, slot=0):
-    return f"0000:{bus:02x}:{slot:02x}.0"
-
-
-def device(address, parent=None, **facts):
-    return {"address": address, "parent": parent, "link": X16, "acs": "off", **facts}
-
-
-def gpus_alone(count, figures):
-    rates = {"to_gpu_gbs": 12, "to_host_gbs": 12}
-    common = {"link": IDLE, "loaded_link": X16, "pinned": rates, "pageable": rates}
-    gpus = [{"address": at(0x40 + n), "active_nvlinks": 0, **common} for n in range(count)]
-    return {
-        "gpus": gpus,
-        "pci": [device(gpu["address"]) for gpu in gpus],
-        "iommus": [],
-        "peer_access": matrix(count, lambda a, b: True),
-        "peers_on": copies(count, figures),
-    }
-
-
-def add_switches(machine, per_switch, models=(None, None, None)):
-    """Puts GPU n behind root port 00:0s.0, switch 1s:00.0 and its port 2s:0n.0."""
-    for number, gpu in enumerate(list(machine["pci"])):
-        switch = number // per_switch
-        root, upstream, port = at(0, switch), at(0x10 + switch), at(0x20 + switch, number)
-        gpu |= {"parent": port, "link": IDLE}
-        if number % per_switch == 0:
-            machine["pci"].append(device(root, emulated=models[0]))
-            machine["pci"].append(device(upstream, root, emulated=models[1]))
-        machine["pci"].append(device(port, upstream, emulated=models[2]))
-    return machine
-
-
-def host(figures=HOST):
-    machine = add_switches(gpus_alone(8, figures), 2) | {"guest": False}
-    for number, gpu in enumerate(machine["gpus"]):
-        gpu["numa_node"] = number // 4
-    return machine
-
-
-def change(machine, prefix, **facts):
-    """Changes the PCI devices whose bus and slot start so."""
-    for it in machine["pci"]:
-        if it["address"].startswith(f"0000:{prefix}"):
-            it |= facts
-    return machine
-
-
-def rtx_3090s():
-    machine = gpus_alone(2, [(50, 100, 2)]) | {"nvlinks": matrix(2, lambda a, b: 4)}
-    for number, gpu in enumerate(machine["gpus"]):
-        gpu |= {"uuid": f"uuid-{number}", "numa_node": number}
-    machine["adapters"] = [{"name": "mlx4_0", "rdma": True, "numa_node": 1}]
-    llvmpipe = {"name": "llvmpipe", "software": True}
-    machine["vulkan_groups"] = [[llvmpipe], [{"uuid": "uuid-1"}], [{"uuid": "UUID-0"}]]
-    return machine
 
 
 @pytest.fixture

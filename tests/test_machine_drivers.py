@@ -110,11 +110,19 @@ def test_one_broken_driver_does_not_stop_the_others(examine, fault, source, word
 def test_a_hang_keeps_what_came_before_and_leaves_no_process(examine, pinwatch):
     verdict = examine("--driver-timeout", "3", fault="cuCtxEnablePeerAccess:hang")
     words = "hung for 3 s while copying between GPUs 2 and 1 with peer access on"
-    assert words in verdict.words("transfers-unknown")
+    assert verdict.severities()["failed-peer-copy"] == "problem"
+    assert words in verdict.words("failed-peer-copy")
+    assert "GPUs 0 and 1, GPUs 0 and 2" in verdict.words("transfers-unknown")
     assert verdict.machine["peers_off"]["one_way_gbs"][2][1] == 10.21
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             assert (process / "exe").readlink() != pinwatch.binary
+
+
+def test_one_pair_that_fails_does_not_stop_the_next(examine):
+    verdict = examine(fault="cuCtxEnablePeerAccess:fail")
+    assert "cuCtxEnablePeerAccess gave error 4242" in verdict.words("failed-peer-copy")
+    assert_matrix(verdict.machine["peers_off"]["latency_us"], lambda a, b: 15)
 
 
 def test_a_missing_function_is_named(examine):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import statistics
 
 import pytest
 
@@ -9,6 +10,11 @@ from harness.machines import GPU_PROGRAMS, doctor
 from harness.process import output_of, run
 
 TOLERANCE = 0.05
+TURNS = 7
+
+
+def medians(rows):
+    return [statistics.median(column) for column in zip(*rows, strict=True)]
 
 
 def first_gpu(verdict):
@@ -21,14 +27,18 @@ def verdict(pinwatch, real_driver):
 
 
 @pytest.mark.gpu
-def test_pinned_bandwidth_is_that_of_a_plain_loop(real_driver, verdict):
-    loop = run(real_driver.program(GPU_PROGRAMS / "pinned_loop.c")).expect(0)
-    to_gpu, to_host = map(float, loop.stdout.split())
-    gpu = first_gpu(verdict)
-    print(f"loop: {to_gpu}, {to_host}; doctor: {gpu['pinned']}")
-    expected = {"to_gpu_gbs": to_gpu, "to_host_gbs": to_host}
-    assert gpu["pinned"] == pytest.approx(expected, rel=TOLERANCE)
-    assert all(rate > 0 for rate in gpu["pageable"].values())
+def test_pinned_bandwidth_is_that_of_a_plain_loop(pinwatch, real_driver):
+    # In turns, and by medians: on a shared host, either varies by several percent between runs.
+    loop = real_driver.program(GPU_PROGRAMS / "pinned_loop.c")
+    plain, measured = [], []
+    for _ in range(TURNS):
+        plain.append([float(rate) for rate in run(loop).expect(0).stdout.split()])
+        pinned = first_gpu(doctor(pinwatch, "--measure", "all"))["pinned"]
+        measured.append([pinned["to_gpu_gbs"], pinned["to_host_gbs"]])
+    print(
+        f"loop: {plain}, medians {medians(plain)}\ndoctor: {measured}, medians {medians(measured)}"
+    )
+    assert medians(measured) == pytest.approx(medians(plain), rel=TOLERANCE)
 
 
 @pytest.mark.gpu

@@ -18,11 +18,13 @@ typedef struct {
 static Handle contexts[MOST_GPUS], *current;
 static int enabled[MOST_GPUS][MOST_GPUS];
 static double free_at[MOST_GPUS + 1][MOST_GPUS + 1], host_seconds;
-static void *pinned;
+static char *pinned, *pinned_end;
 
 #define FAULT(code) if (is_faulty(__func__)) return code
 
 static double later(double a, double b) { return a > b ? a : b; }
+
+static int is_pinned(char *memory) { return pinned <= memory && memory < pinned_end; }
 
 static int make(Handle **handle) {
     *handle = calloc(1, sizeof **handle);
@@ -71,8 +73,12 @@ int cuCtxSetCurrent(Handle *context) { return current = context, 0; }
 int cuStreamCreate(Handle **stream) { return make(stream); }
 int cuEventCreate(Handle **event) { return make(event); }
 int cuMemAlloc_v2(void **memory) { return *memory = calloc(1, KEPT_BYTES), 0; }
-int cuMemHostAlloc(void **memory, size_t bytes) { return *memory = pinned = malloc(bytes), 0; }
-int cuMemFreeHost(void *memory) { return free(memory), pinned = NULL, 0; }
+int cuMemFreeHost(void *memory) { return free(memory), pinned_end = pinned, 0; }
+
+int cuMemHostAlloc(void **memory, size_t bytes) {
+    *memory = pinned = malloc(bytes);
+    return pinned_end = pinned + bytes, 0;
+}
 
 int cuCtxEnablePeerAccess(Handle *peer) {
     FAULT(UNHEARD_OF);
@@ -111,12 +117,12 @@ int cuEventElapsedTime(float *milliseconds, Handle *start, Handle *stop) {
 #endif
 
 int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t bytes, Handle *stream) {
-    double gbs = (from == pinned ? 24 : 9) + stream->gpu / 10.0;
+    double gbs = (is_pinned(from) ? 24 : 9) + stream->gpu / 10.0;
     return copy(to, from, bytes, stream, &free_at[HOST][stream->gpu], bytes / gbs / 1e9);
 }
 
 int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t bytes, Handle *stream) {
-    double gbs = (to == pinned ? 26 : 7) + stream->gpu / 10.0;
+    double gbs = (is_pinned(to) ? 26 : 7) + stream->gpu / 10.0;
     return copy(to, from, bytes, stream, &free_at[stream->gpu][HOST], bytes / gbs / 1e9);
 }
 

@@ -135,6 +135,8 @@ pub struct PeerCopies {
     pub both_ways_gbs: Matrix<f64>,
     pub latency_us: Matrix<f64>,
     pub intact: Matrix<bool>,
+    /// False if the copies were started, and hung, crashed or gave an error.
+    pub finished: Matrix<bool>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

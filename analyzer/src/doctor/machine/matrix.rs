@@ -18,6 +18,11 @@ impl<T: Copy> Matrix<T> {
         self.0.iter_mut().for_each(|row| row.resize(size, None));
         self.0[from][to] = Some(value);
     }
+
+    pub fn set_both(&mut self, a: usize, b: usize, value: T) {
+        self.set(a, b, value);
+        self.set(b, a, value);
+    }
 }
 
 impl Matrix<f64> {

@@ -9,7 +9,6 @@ mod placement;
 mod unknowns;
 mod vulkan;
 
-use std::cmp::Reverse;
 use std::fmt::Display;
 
 use super::facts::Machine;
@@ -22,6 +21,7 @@ type Check = fn(&Machine, &Tree) -> Option<Diagnosis>;
 /// Each gives one diagnosis, however many GPUs it concerns.
 const CHECKS: &[Check] = &[
     peers::corrupt,
+    peers::unfinished,
     peers::shared_upstream_link,
     peers::slow,
     peers::slow_nvlink,
@@ -39,6 +39,7 @@ const CHECKS: &[Check] = &[
     placement::far_from_adapters,
     vulkan::no_group,
     vulkan::unknown,
+    unknowns::no_gpu,
     unknowns::pci,
     unknowns::iommu,
     unknowns::nvml,
@@ -47,15 +48,7 @@ const CHECKS: &[Check] = &[
 
 pub fn diagnose(machine: &Machine) -> Vec<Diagnosis> {
     let tree = Tree::of(machine);
-    let mut found: Vec<_> = match machine.gpus.is_empty() {
-        true => [links::degraded(machine, &tree), Some(unknowns::no_gpu(machine))].into(),
-        false => CHECKS.iter().map(|check| check(machine, &tree)).collect::<Vec<_>>(),
-    }
-    .into_iter()
-    .flatten()
-    .collect();
-    found.sort_by_key(|diagnosis| Reverse(diagnosis.severity));
-    found
+    CHECKS.iter().filter_map(|check| check(machine, &tree)).collect()
 }
 
 fn diagnosis(code: &'static str, severity: Severity, message: &str, fixes: &[&str]) -> Diagnosis {

@@ -1,7 +1,8 @@
 //! What the measured copies between GPUs show.
 
 use super::{acs, diagnosis, listed};
-use crate::doctor::machine::facts::{Acs, Machine};
+use crate::doctor::machine::facts::{Acs, Machine, PeerCopies};
+use crate::doctor::machine::matrix::Matrix;
 use crate::doctor::machine::pair::Pair;
 use crate::doctor::machine::tree::Tree;
 use crate::doctor::{Diagnosis, Severity};
@@ -16,18 +17,31 @@ const LEAST_SHARE_OF_PINNED: f64 = 1.0 / 3.0;
 const LEAST_GBS_PER_NVLINK: f64 = 7.0;
 const LEAST_ACCESS_GAIN: f64 = 1.1;
 
-pub fn corrupt(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
+const BROKEN_PATH_FIXES: [&str; 2] = [
+    "keep jobs from copying between these GPUs until this is cured",
+    "look in the kernel's log for IOMMU faults and Xid errors",
+];
+
+/// The pairs that fail a test, with peer access on or off.
+fn failing(machine: &Machine, test: fn(&PeerCopies) -> &Matrix<bool>) -> Option<String> {
     let modes = [("on", &machine.peers_on), ("off", &machine.peers_off)];
-    let cases = machine.pairs().flat_map(|pair| {
-        let wrong = modes.iter().filter(move |(_, it)| pair.cells(&it.intact).any(|ok| !ok));
-        wrong.map(move |(mode, _)| format!("{pair} with peer access {mode}"))
-    });
-    let message = format!("a copy reported success and delivered wrong bytes: {}", listed(cases)?);
-    let fixes = [
-        "keep jobs from copying between these GPUs until this is cured",
-        "look in the kernel's log for IOMMU faults and Xid errors",
-    ];
-    Some(diagnosis("corrupt-peer-copy", Severity::Problem, &message, &fixes))
+    listed(machine.pairs().flat_map(|pair| {
+        let failed = modes.iter().filter(move |(_, it)| pair.cells(test(it)).any(|ok| !ok));
+        failed.map(move |(mode, _)| format!("{pair} with peer access {mode}"))
+    }))
+}
+
+pub fn unfinished(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
+    let cases = failing(machine, |copies| &copies.finished)?;
+    let reason = machine.failures.cuda.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+    let message = format!("copies did not finish: {cases}{reason}");
+    Some(diagnosis("failed-peer-copy", Severity::Problem, &message, &BROKEN_PATH_FIXES))
+}
+
+pub fn corrupt(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
+    let cases = failing(machine, |copies| &copies.intact)?;
+    let message = format!("a copy reported success and delivered wrong bytes: {cases}");
+    Some(diagnosis("corrupt-peer-copy", Severity::Problem, &message, &BROKEN_PATH_FIXES))
 }
 
 /// The one-way and two-way rates with peer access on.

@@ -13,13 +13,13 @@ fn unknown(code: &'static str, message: &str) -> Diagnosis {
     diagnosis(code, Severity::Unknown, message, &[])
 }
 
-pub fn no_gpu(machine: &Machine) -> Diagnosis {
+pub fn no_gpu(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
     let failures = &machine.failures;
     let sources = [("sysfs", &failures.pci), ("NVML", &failures.nvml), ("CUDA", &failures.cuda)];
     let reasons = sources.iter().filter_map(|(name, it)| Some(format!("{name}: {}", it.as_ref()?)));
     let reasons = listed(reasons).map(|list| format!(" ({list})")).unwrap_or_default();
     let message = format!("no NVIDIA GPU was found, so no path between GPUs was judged{reasons}");
-    unknown("no-gpu", &message)
+    machine.gpus.is_empty().then(|| unknown("no-gpu", &message))
 }
 
 pub fn pci(machine: &Machine, tree: &Tree) -> Option<Diagnosis> {
@@ -50,7 +50,7 @@ pub fn nvml(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
 }
 
 pub fn transfers(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
-    let failure = machine.failures.cuda.as_deref();
+    let failure = machine.failures.cuda.as_deref().filter(|_| !machine.gpus.is_empty());
     let mut by_reason = BTreeMap::<&str, Vec<String>>::new();
     for (number, gpu) in machine.gpus.iter().enumerate() {
         if gpu.pinned.slower().and(gpu.pageable.slower()).is_none() {

@@ -47,11 +47,10 @@ impl Context {
         unsafe { call!(cuStreamSynchronize(self.stream)) }
     }
 
-    /// The GPU's time for the work that `queue` puts on the stream, in the fastest of some rounds.
-    /// The first round also wakes the link.
-    pub fn best_seconds(&self, rounds: usize, queue: impl Fn() -> Result<()>) -> Result<f64> {
-        let mut best = f64::INFINITY;
-        for _ in 0..rounds {
+    /// The GPU's seconds for the work that `queue` puts on the stream, in each of some rounds.
+    /// One more comes before them, to wake the link and touch the pages.
+    pub fn time(&self, rounds: usize, queue: impl Fn() -> Result<()>) -> Result<Vec<f64>> {
+        let round = || {
             let mut milliseconds = 0.0;
             self.record(self.start)?;
             queue()?;
@@ -60,9 +59,10 @@ impl Context {
             // SAFETY: the events are valid, and it writes one float.
             unsafe { call!(cuEventElapsedTime(&mut milliseconds, self.start, self.stop)) }?;
             ensure!(milliseconds > 0.0, "the driver timed a copy at {milliseconds} ms");
-            best = best.min(f64::from(milliseconds) / 1e3);
-        }
-        Ok(best)
+            Ok(f64::from(milliseconds) / 1e3)
+        };
+        round()?;
+        (0..rounds).map(|_| round()).collect()
     }
 
     /// Within a round, has the other GPU's work start after this stopwatch starts and end before

@@ -1,4 +1,4 @@
-//! Measures copies between the host and one GPU.
+//! Measures the sustained rate of copies between the host and one GPU.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -10,52 +10,65 @@ use super::context::{BUFFER_BYTES, Context, rate};
 use crate::doctor::machine::collect::nvml;
 use crate::doctor::machine::facts::{Gpu, HostCopies, Link};
 
-const ROUNDS: usize = 8;
-const COPIES: usize = 4;
+const PINNED_ROUNDS: usize = 20;
+const PAGEABLE_ROUNDS: usize = 3;
+const LOAD_ROUNDS: usize = 8;
+/// A round copies each part of the host's buffer, which is too large to stay in a CPU's cache.
+const PARTS: usize = 4;
+const HOST_BYTES: usize = PARTS * BUFFER_BYTES;
+
+/// `HOST_BYTES` of memory. It is never freed after an error, when a copy may still be using it.
+#[derive(Clone, Copy)]
+struct HostBuffer(*mut c_void);
 
 pub fn measure(gpu: &mut Gpu, context: &Context) -> Result<()> {
-    let mut pinned = null_mut();
-    // SAFETY: the buffer is used between its allocation and its release, and with its own length.
-    unsafe {
-        call!(cuMemHostAlloc(&mut pinned, BUFFER_BYTES, 0))?;
-        pinned.write_bytes(1, BUFFER_BYTES);
-        gpu.pinned = both_directions(context, pinned)?;
-        gpu.loaded_link = link_under_load(gpu, context, pinned)?;
-        call!(cuMemFreeHost(pinned))?;
-    }
-    // Leaked unless all goes well: after an error, a copy may still be using it.
-    let pageable = Box::into_raw(vec![1u8; BUFFER_BYTES].into_boxed_slice());
-    // SAFETY: it has that length, and the copies have finished when it is freed.
-    unsafe {
-        gpu.pageable = both_directions(context, pageable.cast())?;
-        drop(Box::from_raw(pageable));
-    }
+    let mut pinned = HostBuffer(null_mut());
+    // SAFETY: it writes one pointer.
+    unsafe { call!(cuMemHostAlloc(&mut pinned.0, HOST_BYTES, 0)) }?;
+    gpu.pinned = both_directions(context, pinned, PINNED_ROUNDS)?;
+    gpu.loaded_link = link_under_load(gpu, context, pinned)?;
+    // SAFETY: its copies have finished.
+    unsafe { call!(cuMemFreeHost(pinned.0)) }?;
+
+    let pageable = Box::into_raw(vec![0u8; HOST_BYTES].into_boxed_slice());
+    gpu.pageable = both_directions(context, HostBuffer(pageable.cast()), PAGEABLE_ROUNDS)?;
+    // SAFETY: it came from a box, and its copies have finished.
+    drop(unsafe { Box::from_raw(pageable) });
     Ok(())
 }
 
-/// # Safety
-/// Here and below, `host` is a buffer of `BUFFER_BYTES` that outlives the copies.
-unsafe fn both_directions(context: &Context, host: *mut c_void) -> Result<HostCopies> {
-    let measure = |copy: &dyn Fn() -> Result<()>| {
-        let seconds = context.best_seconds(ROUNDS, || (0..COPIES).try_for_each(|_| copy()));
-        seconds.map(|seconds| Some(rate(COPIES, seconds)))
+fn both_directions(context: &Context, host: HostBuffer, rounds: usize) -> Result<HostCopies> {
+    let measure = |queue: fn(HostBuffer, &Context) -> Result<()>| {
+        let times = context.time(rounds, || queue(host, context));
+        times.map(|seconds| Some(rate(rounds * PARTS, seconds.iter().sum())))
     };
-    let (source, stream) = (context.incoming, context.stream);
-    // SAFETY: both buffers have that length.
-    let to_gpu_gbs = measure(&|| unsafe { upload(context, host) })?;
-    let to_host_gbs =
-        // SAFETY: likewise.
-        measure(&|| unsafe { call!(cuMemcpyDtoHAsync_v2(host, source, BUFFER_BYTES, stream)) })?;
-    Ok(HostCopies { to_gpu_gbs, to_host_gbs })
+    // First, since memory that was never written is all one page of zeros.
+    let to_host_gbs = measure(HostBuffer::download)?;
+    Ok(HostCopies { to_gpu_gbs: measure(HostBuffer::upload)?, to_host_gbs })
 }
 
-unsafe fn upload(context: &Context, host: *mut c_void) -> Result<()> {
-    // SAFETY: both buffers have that length.
-    unsafe { call!(cuMemcpyHtoDAsync_v2(context.incoming, host, BUFFER_BYTES, context.stream)) }
+impl HostBuffer {
+    fn parts(self) -> impl Iterator<Item = *mut c_void> {
+        (0..PARTS).map(move |part| self.0.wrapping_byte_add(part * BUFFER_BYTES))
+    }
+
+    fn upload(self, to: &Context) -> Result<()> {
+        // SAFETY: a part and the GPU's buffer both have that length.
+        self.parts().try_for_each(|part| unsafe {
+            call!(cuMemcpyHtoDAsync_v2(to.incoming, part, BUFFER_BYTES, to.stream))
+        })
+    }
+
+    fn download(self, from: &Context) -> Result<()> {
+        // SAFETY: a part and the GPU's buffer both have that length.
+        self.parts().try_for_each(|part| unsafe {
+            call!(cuMemcpyDtoHAsync_v2(part, from.outgoing, BUFFER_BYTES, from.stream))
+        })
+    }
 }
 
 /// An idle GPU trains its link down, so only a reading taken during copies can be judged.
-unsafe fn link_under_load(gpu: &Gpu, context: &Context, host: *mut c_void) -> Result<Link> {
+fn link_under_load(gpu: &Gpu, context: &Context, host: HostBuffer) -> Result<Link> {
     // Where NVML gave no link before, it is missing or broken, and could take this process down.
     let library = gpu.link.speed().and_then(|_| Nvml::init().ok());
     let device = library
@@ -63,11 +76,7 @@ unsafe fn link_under_load(gpu: &Gpu, context: &Context, host: *mut c_void) -> Re
         .zip(gpu.address)
         .and_then(|(library, address)| library.device_by_pci_bus_id(address.to_string()).ok());
     let Some(device) = device else { return Ok(Link::default()) };
-    // SAFETY: the caller vouches for `host`.
-    let load = || (0..ROUNDS * COPIES).try_for_each(|_| unsafe { upload(context, host) });
-    load()?;
-    context.finish()?;
-    load()?;
+    (0..LOAD_ROUNDS).try_for_each(|_| host.upload(context))?;
     let link = nvml::link(&device);
     context.finish()?;
     Ok(link)

@@ -6,7 +6,7 @@ use super::context::{BUFFER_BYTES, Context, rate, rounded};
 use crate::doctor::machine::collect::child::{step, without_panic};
 use crate::doctor::machine::facts::{Machine, PeerCopies};
 
-const ROUNDS: usize = 4;
+const ROUNDS: usize = 3;
 const COPIES: usize = 2;
 const SMALL_COPIES: usize = 100;
 const SMALL_BYTES: usize = 4;
@@ -24,22 +24,39 @@ pub fn measure(machine: &mut Machine, contexts: &[Context]) -> Result<()> {
 }
 
 fn measure_pair(machine: &mut Machine, a: &Context, b: &Context) -> Result<()> {
-    let doing = |access| {
-        format!("copying between GPUs {} and {} with peer access {access}", a.number, b.number)
-    };
-    step(machine, doing("off"));
-    measure_copies(&mut machine.peers_off, a, b).with_context(|| doing("off"))?;
-
+    attempt(machine, a, b, false, |results| measure_copies(results, a, b))?;
     let is_granted = |from: &Context, to: &Context| machine.peer_access.get(from.number, to.number);
     if is_granted(a, b) != Some(true) || is_granted(b, a) != Some(true) {
         return Ok(());
     }
-    step(machine, doing("on"));
-    let measured = set_access(a, b, true)
-        .and_then(|()| set_access(b, a, true))
-        .and_then(|()| measure_copies(&mut machine.peers_on, a, b));
-    // Without NVSwitch, a GPU can have only eight peers at once.
-    measured.and(set_access(a, b, false)).and(set_access(b, a, false)).with_context(|| doing("on"))
+    attempt(machine, a, b, true, |results| {
+        let measured = set_access(a, b, true)
+            .and_then(|()| set_access(b, a, true))
+            .and_then(|()| measure_copies(results, a, b));
+        // Without NVSwitch, a GPU can have only eight peers at once.
+        measured.and(set_access(a, b, false)).and(set_access(b, a, false))
+    })
+}
+
+/// Reports the copies as unfinished before it starts them: if they hang, nothing can be said later.
+fn attempt(
+    machine: &mut Machine,
+    a: &Context,
+    b: &Context,
+    has_access: bool,
+    measure: impl FnOnce(&mut PeerCopies) -> Result<()>,
+) -> Result<()> {
+    let (select, access): (fn(&mut Machine) -> &mut PeerCopies, _) = match has_access {
+        true => (|machine| &mut machine.peers_on, "on"),
+        false => (|machine| &mut machine.peers_off, "off"),
+    };
+    let (a, b) = (a.number, b.number);
+    let doing = format!("copying between GPUs {a} and {b} with peer access {access}");
+    select(machine).finished.set_both(a, b, false);
+    step(machine, &doing);
+    measure(select(machine)).context(doing)?;
+    select(machine).finished.set_both(a, b, true);
+    Ok(())
 }
 
 fn set_access(from: &Context, to: &Context, on: bool) -> Result<()> {
@@ -56,7 +73,7 @@ fn set_access(from: &Context, to: &Context, on: bool) -> Result<()> {
 fn measure_copies(results: &mut PeerCopies, a: &Context, b: &Context) -> Result<()> {
     for (from, to) in [(a, b), (b, a)] {
         let time = |count, bytes| {
-            from.best_seconds(ROUNDS, || (0..count).try_for_each(|_| copy(from, to, bytes)))
+            best_seconds(from, || (0..count).try_for_each(|_| copy(from, to, bytes)))
         };
         let (row, column) = (from.number, to.number);
         results.intact.set(row, column, arrives_intact(from, to)?);
@@ -65,11 +82,14 @@ fn measure_copies(results: &mut PeerCopies, a: &Context, b: &Context) -> Result<
         results.latency_us.set(row, column, rounded(latency * 1e6));
     }
     let exchange = || copy(a, b, BUFFER_BYTES).and_then(|()| copy(b, a, BUFFER_BYTES));
-    let seconds =
-        a.best_seconds(ROUNDS, || a.include(b, || (0..COPIES).try_for_each(|_| exchange())))?;
-    results.both_ways_gbs.set(a.number, b.number, rate(2 * COPIES, seconds));
-    results.both_ways_gbs.set(b.number, a.number, rate(2 * COPIES, seconds));
+    let seconds = best_seconds(a, || a.include(b, || (0..COPIES).try_for_each(|_| exchange())))?;
+    results.both_ways_gbs.set_both(a.number, b.number, rate(2 * COPIES, seconds));
     Ok(())
+}
+
+/// The best round, so that one disturbed round cannot make a sound pair look faulty.
+fn best_seconds(context: &Context, queue: impl Fn() -> Result<()>) -> Result<f64> {
+    Ok(context.time(ROUNDS, queue)?.into_iter().fold(f64::INFINITY, f64::min))
 }
 
 /// Queues a copy on the sender's stream.
