@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import shared_analysis
+from harness import gate, particles, shared_analysis
 from harness.cluster import one_node_slurm
 from harness.hosts import HOSTS, assert_finds_only_the_hazard
 from harness.paths import SCRIPTS
@@ -61,3 +61,21 @@ def test_tasks_share_an_analysis(pinwatch, slurm, standin, builder, openmpi, tmp
     tasks = Command(["srun", "--ntasks=2", "sh", "-c", script, pinwatch.binary])
     run(slurm.inside(tasks), cwd=tmp_path).expect(0)
     shared_analysis.assert_merges_to_the_same(trace, tmp_path / "parts")
+
+
+@pytest.mark.parametrize(
+    ("halo", "status", "failures"),
+    [(particles.FAULTY_HALO, 1, 2), (particles.CURED_HALOS[0], 0, 0)],
+)
+def test_the_batch_script_of_the_manual(
+    pinwatch, slurm, standin, openmpi, tmp_path, halo, status, failures
+):
+    program = particles.program(standin, openmpi, halo)
+    (tmp_path / "particles").symlink_to(program.words[0])
+    (tmp_path / "gate.sh").write_text(gate.recipe("Slurm"))
+    env = {**gate.installed(pinwatch), **program.env, "SLURM_MPI_TYPE": "pmix"}
+    run(slurm.inside(Command(["sbatch", "--wait", "gate.sh"], env)), cwd=tmp_path).expect(status)
+    (report,) = tmp_path.glob("pinwatch-*.xml")
+    assert (
+        gate.outcomes(gate.junit_cases(report.read_text())) == ["Passed"] + ["Failure"] * failures
+    )

@@ -42,7 +42,7 @@ impl Suppression {
                 "function" => new.function = Some(Pattern::of_function(&entry)?),
                 "file" => new.file = Some(Pattern::of_path(&entry, &["", "/**"])?),
                 "library" => new.library = Some(Pattern::of_path(&entry, &["", "/**", ".*"])?),
-                _ => new.reason = entry.text()?.to_owned(),
+                _ => new.reason = entry.text()?.split_whitespace().collect::<Vec<_>>().join(" "),
             }
         }
         if new.patterns().next().is_none() {
