@@ -45,7 +45,8 @@ def test_what_a_suppression_matches(checkout, config, keys, matches):
 
 
 def test_to_excuse_one_use_is_not_to_excuse_the_others(checkouts, config):
-    checkout = checkouts.record("-DTWO_USES")
+    checkout = checkouts.record("-DCURED", "-DTWO_USES")
+    assert [len(it["other_uses"]) for it in checkout.report().findings] == [1]
     for uses, status in (("send_up", 1), ("send_down", 1), ("send_*", 0)):
         checkout.analyze(*AS, config(suppression(f'function = "{uses}"'))).expect(status)
 
@@ -92,13 +93,11 @@ def test_the_budget_is_exact(checkout, config):
 
 def test_nothing_excuses_the_budget_and_every_format_shows_it(checkout, config, tmp_path):
     option = config(f'budget.peak-pinned = "1M"\nfail-on.pinned-growth = "never"\n{SUPPRESS_ALL}')
-    formats = ("text", "json", "sarif", "junit")
+    formats = ("text", "json", "sarif", "junit", "html", "perfetto")
     files = [f"--format={name}={tmp_path / name}" for name in formats]
     checkout.analyze(option, "--write-baseline", tmp_path / "baseline", *files).expect(1)
     for name in formats:
-        assert (
-            "8 MiB were pinned at once, over the budget of 1 MiB" in (tmp_path / name).read_text()
-        )
+        assert b"over the budget of 1 MiB" in (tmp_path / name).read_bytes()
     assert outcomes(checkout.junit(option)) == ["Passed", "Failure", "Skipped"]
     result = checkout.sarif(option, cwd=tmp_path)["results"][0]
     assert place_of(result["locations"][0]) == ("gate.toml", 1)

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-import yaml
+import yaml  # type: ignore[import-untyped]
 
 from harness import extras, gate, schemas
 from harness.gate import outcomes, recipe

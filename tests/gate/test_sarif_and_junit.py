@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from urllib.parse import unquote
 
-import jsonschema
+import jsonschema  # type: ignore[import-untyped]
 import pytest
 
 from harness import gate, stored

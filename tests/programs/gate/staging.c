@@ -38,13 +38,15 @@ void restage_all_of_the_buffers_for_the_next_step(void)
 #ifndef CURED
     void *buffer = transferred_buffer();
     cudaFreeHost(buffer); /* mark: release */
-#ifdef TWO_USES
-    cudaHostAlloc(&buffer, BYTES, cudaHostAllocDefault);
-    send_up(buffer);
-    send_down(buffer);
-#else
     transferred_buffer();
 #endif
+#ifdef TWO_USES
+    for (int round = 0; round < 2; round++) {
+        void *reused = transferred_buffer();
+        cudaFreeHost(reused);
+        cudaHostAlloc(&reused, BYTES, cudaHostAllocDefault);
+        (round ? send_down : send_up)(reused);
+    }
 #endif
 #ifdef TWIN
     buffer = transferred_buffer();
