@@ -105,7 +105,7 @@ def test_a_level_that_has_risen_fails(checkout, baseline, tmp_path):
     checkout.analyze("--fail-on=latent", "--baseline", latent).expect(0)
     text = checkout.analyze(*AS, "--baseline", latent).expect(1).stdout
     assert "baseline: risen" in text
-    assert "without --as" in text
+    assert "without --as" in " ".join(text.split())
     assert checkout.sarif(*AS, "--baseline", latent)["results"][0]["baselineState"] == "updated"
     checkout.analyze("--fail-on=latent", "--baseline", baseline).expect(0)
 
