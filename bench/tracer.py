@@ -67,6 +67,12 @@ def other_calls(rig: Rig) -> Iterator[Row]:
     yield Row(
         "Per call, traffic that never repeats", described(*added(rig, "irregular", ITERATIONS // 4))
     )
+    for option, case, name in (
+        ("--guard", "plain", "Per call with `--guard`, 8 bytes"),
+        ("--guard", "watched", "Per transfer with `--guard`, 16 KiB"),
+        ("--memory", "plain", "Per call with `--memory`"),
+    ):
+        yield Row(name, described(*added(rig, case, ITERATIONS // 40, option)))
     verified = added(rig, "plain", ITERATIONS // 20, "--verify")
     yield Row("Per call with `--verify`, 8 bytes", described(*verified))
     verified = added(rig, "watched", ITERATIONS // 100, "--verify")

@@ -65,6 +65,14 @@ def test_address_space_is_laid_to_the_line_that_reserved_it(run, step):
     )
 
 
+@pytest.mark.parametrize("step", ["context", "pinned", "download"])
+def test_resident_memory_is_laid_to_the_call_during_which_it_grew(run, step):
+    calls = [jump for jump in run.report["growth"] if jump["during"]["kind"] == "call"]
+    grown = sum(it["bytes"] for it in calls if line_of(it["during"]["call"]["site"]) == line(step))
+    # Loading the driver, before its first call, takes up to 4 MiB.
+    assert grown == pytest.approx(run.kernel[step][1], rel=0.05, abs=4 * MIB)
+
+
 def test_device_memory_is_reserved_and_not_resident(run):
     assert run.report.held(line("device"), "device") == run.device
     assert run.report.held(line("device"), "reserved") >= run.device

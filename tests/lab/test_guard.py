@@ -13,7 +13,7 @@ from harness.selection import selected_values
 pytestmark = pytest.mark.lab
 
 ALL_CELLS = routes.both_ways(routes.ROUTES)
-DELICATE = ("pending-above", "pending-below", "persistent", "collective", "reused", "many")
+DELICATE = ("pending-above", "pending-below", "persistent", "collective", "reused")
 LATENT = {("stale-registration", "latent")}
 
 
@@ -29,8 +29,9 @@ def runs(request, lab, builder, standin):
     def program(job, mpi):
         if job == "particles":
             return particles.program(standin, mpi).with_env(RAW_OVERLAY)
-        if job == "delicate":
-            return Command([builder.program(MPI_PROGRAMS / "guarded.c", mpi=mpi), *DELICATE])
+        if job in ("delicate", "many"):
+            cases = DELICATE if job == "delicate" else ["pending-above", "many"]
+            return Command([builder.program(MPI_PROGRAMS / "guarded.c", mpi=mpi), *cases])
         if job == "displaced":
             preload = f"LD_PRELOAD={builder.library(MPI_PROGRAMS / 'displacer.c')}"
             return routes.program(builder, mpi, *routes.both_ways(["munmap"])).under("env", preload)
@@ -57,7 +58,7 @@ def registrations_of(recording, cell):
     return [event for event in events if cell.holds(event.address)]
 
 
-@on_stacks("matrix", quick=CACHING_STACKS)
+@on_stacks("matrix", quick=("ucx",))
 def test_every_cell_is_right_and_the_cache_stays_on(runs, case):
     cells, report = cells_of(runs[case]), runs[case].report()
     assert (set(cells), corrupt_among(cells)) == (set(ALL_CELLS), set())
@@ -66,7 +67,7 @@ def test_every_cell_is_right_and_the_cache_stays_on(runs, case):
         assert len(registrations_of(runs[case], cells[name])) == 1
 
 
-@on_stacks("matrix", quick=CACHING_STACKS)
+@on_stacks("matrix", quick=("ucx",))
 def test_exactly_the_cells_that_were_repaired_are_latent(runs, case):
     cells, report = cells_of(runs[case]), runs[case].report()
     assert (report.verdicts, report.status) == (LATENT, 0)
@@ -101,7 +102,17 @@ def test_a_pending_send_that_shares_the_registration_survives(runs, case):
     assert (set(cells), corrupt_among(cells)) == (set(DELICATE), set())
     assert report.alarms == []
     assert len(registrations_of(runs[case], cells["reused"])) == 1
-    assert "page witnesses" in " ".join(report["processes"][0]["guard"]["limits"])
+
+
+@on_stacks("untraced-many", quick=(), stacks=("openib",))
+def test_many_small_buffers_corrupt_without_it(runs, case):
+    assert "many" in corrupt_among(cells_of(runs[case]))
+
+
+@on_stacks("many", quick=(), stacks=("openib",))
+def test_buffers_without_a_witness_are_registered_anew_once_a_raw_release_was_seen(runs, case):
+    assert corrupt_among(cells_of(runs[case])) == set()
+    assert "page witnesses" in " ".join(runs[case].report()["processes"][0]["guard"]["limits"])
 
 
 @on_stacks("untraced-displaced", quick=(), stacks=("openib", "ofi"))

@@ -39,3 +39,12 @@ proptest! {
         prop_assert_eq!(Bytes { span, runs: Some(&runs) }.count(), addresses.len() as u64);
     }
 }
+
+#[test]
+fn a_span_without_others_keeps_exactly_the_uncovered_bytes() {
+    let span = |start, end| Span { start, end };
+    let others =
+        [span(16, 18), span(0, 11), span(13, 14), span(13, 17), span(19, 19), span(30, 40)];
+    assert_eq!(span(10, 20).without(others), [span(11, 13), span(18, 20)]);
+    assert_eq!(span(10, 20).without([span(5, 25)]), []);
+}

@@ -105,7 +105,8 @@ impl During {
 
 impl fmt::Display for Place {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.site, &self.library) {
+        // A line of a script says more than the extension module behind it.
+        match (&self.site, self.library.as_ref().filter(|it| it.caller.module.is_some())) {
             (Some(site), Some(library)) if *site != library.caller => {
                 write!(out, "{} in {site}, inside {library}", self.api)
             }
@@ -129,7 +130,7 @@ impl fmt::Display for LibraryCall {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = self.entry.module.as_deref().or(self.entry.file.as_deref()).unwrap_or_default();
         let name = path.rsplit('/').next().unwrap_or_default();
-        match &self.entry.function {
+        match self.entry.function.as_ref().filter(|_| self.caller.module.is_some()) {
             Some(function) => write!(out, "{function} ({name}) in {}", self.caller),
             None => write!(out, "{name} in {}", self.caller),
         }

@@ -71,7 +71,6 @@ impl Recorder {
             span,
             Block { kind, shared, context, site, time: sys::now(), slot: None },
         );
-        self.count_block(id, kind, site, span);
         at_once.then(|| self.log.hurry())?;
         self.write_block(id)
     }
@@ -176,11 +175,10 @@ impl Recorder {
     fn end_blocks(&mut self, span: Span, cutoff: u64, ends: impl Fn(Span, MemoryKind) -> bool) {
         for id in self.blocks.ids_until(span, cutoff) {
             if ends(self.blocks.span(id), self.blocks[id].kind)
-                && let Some((span, Block { kind, site, slot, .. })) = self.blocks.remove(id)
+                && let Some((_, Block { slot: Some(slot), .. })) = self.blocks.remove(id)
             {
-                self.discount_block(id, kind, site, span);
-                self.log.mark_ended(slot);
-                slot.inspect(|&slot| self.log.ring.release(slot));
+                self.log.mark_ended(Some(slot));
+                self.log.ring.release(slot);
             }
         }
     }

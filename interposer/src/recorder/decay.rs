@@ -18,7 +18,8 @@ pub struct Decay {
     /// The same for the same calls from the same lines, wherever the buffer lies.
     pub fingerprint: u64,
     pub evidence: Evidence,
-    /// Of the first release.
+    /// The cutoff and the site of the first release.
+    pub began: Option<u64>,
     pub first_site: Site,
 }
 
@@ -70,7 +71,7 @@ impl Decay {
         record: Written,
     ) {
         if !self.has_begun() {
-            self.first_site = site;
+            (self.began, self.first_site) = (Some(release.cutoff), site);
         }
         if self.parts.len() >= MAX_PARTS {
             self.parts = vec![self.parts.iter().copied().fold(span, Span::envelope)];

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use pinwatch_trace::{
-    ALWAYS_COPIED_BYTES, Deregistration, Event, Pinner, Refusal, Registration, Site, Slot, Span,
+    ALWAYS_COPIED_BYTES, Deregistration, Event, Measure, Pinner, Refusal, Registration, Site, Slot,
+    Span,
 };
 use rustc_hash::FxHashMap;
 
@@ -44,6 +45,8 @@ pub struct Holder {
     pub flags: u32,
     /// The call by which its block went back to the heap, which may have kept the pages, and that block.
     pub freed: Option<(Site, Span)>,
+    /// What it adds to the memory that earlier pins hold.
+    pub pinned_bytes: u64,
     /// Whether a communication library made it, as against the program.
     pub is_librarys: bool,
     /// Whether the guard has done what it can.
@@ -111,12 +114,14 @@ impl Recorder {
             slot: record.slot,
             flags,
             freed: None,
+            pinned_bytes: 0,
             is_librarys: mpi_call != 0 || self.log.is_through_network_layer(site),
             is_repaired: false,
         };
         self.holders.table.insert(record.seq, pinned, holder);
         self.holders.by_handle.insert((pinner, handle), record.seq);
-        self.pinned(record.seq, site, pinned, pinner == Pinner::Network);
+        self.recount_pin(record.seq);
+        self.usage.accounts.note_level(&mut self.log, Measure::Pinned);
         self.watch_registration(pinner, pinned, site, record);
         if pinner == Pinner::GpuDriver {
             SMALLEST_TRACKED_BLOCK.fetch_min(span.len(), Relaxed);
@@ -140,7 +145,9 @@ impl Recorder {
         let site = site(&mut self.log);
         self.log.write(site, span, Event::Deregistration(Deregistration { registration: id }));
         self.log.mark_ended(holder.slot);
-        self.unpinned(id);
+        let bytes = holder.pinned_bytes as i64;
+        self.usage.accounts.change(&mut self.log, Measure::Pinned, holder.site, -bytes);
+        self.hand_on_pin(id, span);
         match pinner {
             Pinner::GpuDriver => self.gpu_unregistered(span.start),
             Pinner::Network => self.network_holder_ended(),

@@ -98,7 +98,6 @@ impl Recorder {
             let holder = &mut self.holders.table[id];
             holder.decay.add(&mut self.log, part, site, &release, record);
             self.holders.stale_keys.insert(&holder.registration, id);
-            self.pin_outlived_pages(id, release.cutoff);
             self.holder_outlived(id);
         }
         for &id in &watch_ids {

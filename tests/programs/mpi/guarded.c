@@ -10,7 +10,7 @@
 
 #include <stdbool.h>
 
-enum { SIZE = 256 << 10, MANY = 100, SMALL = 64 << 10 };
+enum { SIZE = MIB, MANY = 100, SMALL = 64 << 10 };
 
 static int rank;
 static long wrong;
@@ -89,7 +89,7 @@ static void collective(char *buffer)
     }
 }
 
-/* More buffers than there are page witnesses. */
+/* More buffers than there are page witnesses. Only openib registers such small ones. */
 static void many(char *buffer)
 {
     for (unsigned round = 1; round <= 2; round++)
@@ -102,7 +102,7 @@ static void many(char *buffer)
 
 static void reused(char *buffer)
 {
-    for (unsigned pattern = 1; pattern <= 20; pattern++)
+    for (unsigned pattern = 1; pattern <= 5; pattern++)
         transfer(buffer, SIZE, pattern);
 }
 

@@ -1,4 +1,4 @@
-//! A file of format version 1, which is never written again. If this test fails, users' traces
+//! Files of format version 1, which are never written again. If this test fails, users' traces
 //! no longer read as they did.
 
 use pinwatch_trace::*;
@@ -76,5 +76,34 @@ fn the_events() {
         }
         WorkRequest { local_key: 91, remote: true, remote_key: 92, remote_address: 93 }
         Refusal { error: 712 }
+    }
+}
+
+#[test]
+fn the_other_events() {
+    assert_events! {
+        Trace::parse(include_bytes!("../samples/version-1-more-events.pwt")).unwrap().records,
+        Transfer { channel: Channel::Gpu, access: Access::Write, direct: false, suspect: true, peer:
+            1, largest_message: 2, layout: 3, hold: Hold::Kernel }
+        Interference { transfer: 111, other: 112, how: Intrusion::Abandonment }
+        Message { is_sent: true, is_readable: false, peer: 121, tag: 122, bytes: 123, checksum: 124,
+            posted: 125 }
+        Traffic { is_sent: true, peer: 131 }
+        Denial { error: 141, limit: 142, pinned: 143 }
+        Fork { child: 151, registration: 152, transfer: 153 }
+        Stray { how: Straying::OtherKind, access: Access::Write, transfer: 161, block: 162, free:
+            163, earlier: 164 }
+        Rejection { error: 171, held: 172 }
+        Holdings { resource: Resource::Queue }
+        Waits {}
+        Export { token: 201, block: 202 }
+        Import { token: 211, error: 212, mpi_call: 213 }
+        ImportUse { import: 221, access: Access::ReadWrite }
+        Repair { remedy: Remedy::Refused, registration: 231, reached_open_mpi: true, reached_ucx:
+            false, error: 232 }
+        Account { measure: Measure::Device }
+        Level { measure: Measure::Resident }
+        Growth { owner: Site { call: 261, stack: 262 }, is_inside: true, after: Site { call: 263,
+            stack: 264 } }
     }
 }

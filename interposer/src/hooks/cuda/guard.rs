@@ -13,6 +13,8 @@ use crate::recorder::{Outlived, is_repair_due};
 use crate::thread::{Scoped, Thread};
 use crate::{guard, session, sys};
 
+const ERROR_DEINITIALIZED: i32 = 4;
+const ERROR_CONTEXT_IS_DESTROYED: i32 = 709;
 /// How long a thread waits for another's repair, in naps of 100 µs.
 const MAX_NAPS: u32 = 100_000;
 
@@ -50,7 +52,12 @@ fn end_in_turn() {
     }
     for outlived in session::record(|it| it.outlived_gpu_registrations()).unwrap_or_default() {
         let (error, renewed) = in_context(outlived.context, || end(outlived));
-        session::record(|recorder| recorder.gpu_registration_ended(outlived, error, renewed));
+        session::record(|recorder| match error {
+            ERROR_DEINITIALIZED | ERROR_CONTEXT_IS_DESTROYED => {
+                recorder.gpu_repair_is_moot(outlived)
+            }
+            _ => recorder.gpu_registration_ended(outlived, error, renewed),
+        });
     }
     IS_REPAIRING.store(false, Release);
 }

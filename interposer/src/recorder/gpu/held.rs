@@ -18,6 +18,8 @@ pub struct Held {
     /// The first MPI transfer, and the free.
     pub first_use: Option<(u64, Span)>,
     pub free: u64,
+    /// It is pinned, and no transfer has used it yet.
+    pub is_idle: bool,
     /// MPI transferred its addresses after the free.
     pub was_strayed_into: bool,
     /// The freed block on the other side that had its address, until this one is transferred.
@@ -46,6 +48,7 @@ impl Held {
             record,
             first_use: None,
             free: 0,
+            is_idle: false,
             was_strayed_into: false,
             replaced: None,
             exports: Vec::new(),
@@ -81,6 +84,11 @@ impl Places {
     /// From the highest down.
     pub fn over(&self, span: Span) -> impl Iterator<Item = &Held> {
         let below = self.0.range(..span.end).rev().map(|(_, held)| &**held);
+        below.take_while(move |held| held.span.end > span.start)
+    }
+
+    pub fn over_mut(&mut self, span: Span) -> impl Iterator<Item = &mut Held> {
+        let below = self.0.range_mut(..span.end).rev().map(|(_, held)| &mut **held);
         below.take_while(move |held| held.span.end > span.start)
     }
 

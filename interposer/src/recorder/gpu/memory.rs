@@ -35,6 +35,8 @@ pub struct Memory {
     burials: VecDeque<(u64, u64)>,
     /// How many blocks have ended.
     pub endings: u64,
+    /// How many of the blocks and registrations are idle.
+    pub idle: usize,
     /// Around all that both host and GPU could ever reach.
     pub host_envelope: Span,
 }
@@ -63,8 +65,12 @@ impl Recorder {
         }
         let slot = self.allocated(site, NewBlock { kind, span, context, shared: true });
         let record = Written { seq: cutoff(), slot };
-        let held = Held::new(&mut self.log, site, kind, span, record);
+        let mut held = Held::new(&mut self.log, site, kind, span, record);
         let replaced = self.vacate_gpu_addresses(span, kind);
+        self.count_block(site, kind, span);
+        if kind == MemoryKind::Pinned {
+            self.count_idle(&mut held);
+        }
         self.gpu.memory.blocks.insert(Box::new(Held { extent, replaced, ..held }));
         starts::add(span.start);
         if kind != MemoryKind::Device {
@@ -144,6 +150,7 @@ impl Recorder {
         self.gpu.memory.endings += 1;
         if block.import.is_none() {
             starts::remove(block.span.start);
+            self.discount_block(block);
         }
         if block.first_use.is_some() {
             self.folds.forget_over(&mut self.log, block.span);
@@ -156,6 +163,7 @@ impl Recorder {
     }
 
     fn count_released(&mut self, held: &Held, resource: Option<Resource>) {
+        self.gpu.memory.idle -= usize::from(held.is_idle);
         if self.gpu.is_tearing_down {
             // The record of a rejection stays for good, and needs the block's.
             let kept = held.rejection.and(held.record.slot);
@@ -170,7 +178,8 @@ impl Recorder {
 
     pub(in crate::recorder) fn gpu_registered(&mut self, site: Site, span: Span, record: Written) {
         self.gpu_unregistered(span.start);
-        let held = Held::new(&mut self.log, site, MemoryKind::Pinned, span, record);
+        let mut held = Held::new(&mut self.log, site, MemoryKind::Pinned, span, record);
+        self.count_idle(&mut held);
         self.gpu.memory.registrations.insert(Box::new(held));
         self.gpu.memory.share_with_host(span);
         self.count_made(Resource::Registration, site, span.len());

@@ -11,6 +11,7 @@ mod shape;
 mod sharing;
 mod starts;
 mod strays;
+mod tallies;
 mod waits;
 mod work;
 

@@ -82,6 +82,13 @@ impl Recorder {
         unregistered.drain(..unregistered.len().saturating_sub(MAX_REMEMBERED));
     }
 
+    /// The registration has gone with its context, or with the driver as the process exits.
+    pub fn gpu_repair_is_moot(&mut self, outlived: Outlived) {
+        if let Some(holder) = self.holders.table.get_mut(outlived.id) {
+            holder.is_repaired = true;
+        }
+    }
+
     /// Whether the guard has done for the program what it now asks, and has not said so yet.
     pub fn take_unregistered(&mut self, address: u64) -> bool {
         let unregistered = &mut self.guard.gpu.0;

@@ -18,7 +18,10 @@ struct Account {
 
 #[derive(Default)]
 struct Book {
-    accounts: FxHashMap<Site, Account>,
+    accounts: Vec<Account>,
+    places: FxHashMap<Site, usize>,
+    /// Spares a loop its look-ups.
+    latest: Option<(Site, usize)>,
     total: i64,
     levels: Levels,
 }
@@ -69,7 +72,7 @@ impl Accounts {
     /// The program goes on with another context, so the last one's end was not its exit.
     pub fn forget_teardown(&mut self, log: &Log) {
         if std::mem::take(&mut self.has_torn_down) {
-            for account in self.books.iter_mut().flat_map(|book| book.accounts.values_mut()) {
+            for account in self.books.iter_mut().flat_map(|book| &mut book.accounts) {
                 account.torn_down = 0;
                 log.ring.set_tally(account.slot, Tally::Last, account.bytes.max(0) as u64);
             }
@@ -83,15 +86,19 @@ impl Accounts {
     }
 
     fn account(&mut self, log: &mut Log, measure: Measure, mut site: Site) -> Option<&mut Account> {
-        let accounts = &mut self.books[measure as usize].accounts;
-        if !accounts.contains_key(&site) && accounts.len() >= MAX_SITES.min(log.share(128)) {
+        let Book { accounts, places, latest, .. } = &mut self.books[measure as usize];
+        if let Some((_, place)) = latest.filter(|&(known, _)| known == site) {
+            return accounts.get_mut(place);
+        }
+        if !places.contains_key(&site) && accounts.len() >= MAX_SITES.min(log.share(128)) {
             log.fact(facts::ACCOUNTS_FULL, "");
             site = Site::default();
         }
-        if !accounts.contains_key(&site) {
+        if !places.contains_key(&site) {
             let slot = log.open_tally(site, Event::Account(trace::Account { measure }))?;
-            accounts.insert(site, Account { slot, bytes: 0, torn_down: 0 });
+            places.insert(site, accounts.len());
+            accounts.push(Account { slot, bytes: 0, torn_down: 0 });
         }
-        accounts.get_mut(&site)
+        accounts.get_mut(latest.insert((site, places[&site])).1)
     }
 }

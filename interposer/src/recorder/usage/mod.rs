@@ -12,7 +12,6 @@ pub use self::space::Space;
 #[derive(Default)]
 pub struct Usage {
     pub accounts: accounts::Accounts,
-    pins: pins::Pins,
     regions: regions::Regions,
     /// Only under `--memory`.
     meter: Option<growth::Meter>,
