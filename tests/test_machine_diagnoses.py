@@ -30,7 +30,8 @@ def judge(pinwatch):
 def test_the_healthy_host_is_quiet(judge):
     assert judge(host()).diagnoses == {}
     # Peer access does nothing between sockets, and PCIe alone makes no Vulkan group.
-    machine = host() | {"peers_off": copies(8, [HOST[2]] * 3)}
+    machine = host()
+    machine["peers_off"] = copies(8, [HOST[2]] * 3)
     machine["vulkan_groups"] = [[{"uuid": str(number)}] for number in range(8)]
     for number, gpu in enumerate(machine["gpus"]):
         gpu["uuid"] = str(number)
@@ -88,7 +89,14 @@ def test_acs_is_blamed_only_where_it_is_on(judge, acs, cause, other):
 def test_acs_that_measurably_costs_no_bandwidth_is_advice(judge):
     verdict = judge(change(host(), "21", acs="on"))
     assert verdict.severities() == {"acs-redirect": "advice"}
-    assert "for port in 0000:21:02.0 0000:21:03.0; do" in verdict.words("acs-redirect")
+    assert verdict.diagnoses["acs-redirect"]["fixes"][1:] == [
+        f"setpci -s {port} ECAP_ACS+6.w=0000" for port in ("0000:21:02.0", "0000:21:03.0")
+    ]
+
+
+def test_acs_at_one_switch_is_not_blamed_for_the_others(judge):
+    verdict = judge(change(host(ON_ROOT_BUS), "21", acs="on"))
+    assert "for some of these pairs" in verdict.words("shared-upstream-link")
 
 
 def with_adapter(link=X16, acs="off"):

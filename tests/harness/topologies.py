@@ -71,7 +71,7 @@ def add_switches(
 
 
 def host(figures: Figures = HOST) -> Facts:
-    machine = add_switches(gpus_alone(8, figures), 2) | {"guest": False}
+    machine: Facts = add_switches(gpus_alone(8, figures), 2) | {"guest": False}
     for number, gpu in enumerate(machine["gpus"]):
         gpu["numa_node"] = number // 4
     return machine
@@ -86,9 +86,10 @@ def change(machine: Facts, prefix: str, **facts: object) -> Facts:
 
 
 def rtx_3090s() -> Facts:
-    machine = gpus_alone(2, [(50, 100, 2)]) | {"nvlinks": matrix(2, lambda a, b: 4)}
+    machine = gpus_alone(2, [(50, 100, 2)])
+    machine["nvlinks"] = matrix(2, lambda a, b: 4)
     for number, gpu in enumerate(machine["gpus"]):
-        gpu |= {"uuid": f"uuid-{number}", "numa_node": number}
+        gpu |= {"uuid": f"uuid-{number}", "numa_node": number, "active_nvlinks": 4}
     machine["adapters"] = [{"name": "mlx4_0", "rdma": True, "numa_node": 1}]
     llvmpipe = {"name": "llvmpipe", "software": True}
     machine["vulkan_groups"] = [[llvmpipe], [{"uuid": "uuid-1"}], [{"uuid": "UUID-0"}]]

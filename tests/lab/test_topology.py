@@ -12,7 +12,7 @@ import pytest
 from harness.lab import BOOT_SECONDS, NOBODY
 from harness.machines import Verdict, mock_driver
 from harness.paths import SCRIPTS
-from harness.process import Command, Result, run
+from harness.process import Command, Result, Word, run
 
 pytestmark = pytest.mark.lab
 
@@ -62,7 +62,7 @@ def outputs(work, builder, pinwatch):
     directory = work / "topology"
     directory.mkdir()
     lines = [f"{command} >{directory / name}" for name, command in commands.items()]
-    lab = [SCRIPTS / "rdma-lab", "--dir", work]
+    lab: list[Word] = [SCRIPTS / "rdma-lab", "--dir", work]
     lab += [word for argument in QEMU for word in ("--qemu", argument)]
     lab += ["--kernel-option", "intel_iommu=on", "--kernel-option", "hugepages=6"]
     run(Command([*lab, "--", "bash", "-exc", "\n".join(lines)]), timeout=2 * BOOT_SECONDS).expect(0)

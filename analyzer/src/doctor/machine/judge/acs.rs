@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{diagnosis, listed, peers};
+use super::{diagnosis, listed, shared_link};
 use crate::doctor::machine::address::Address;
 use crate::doctor::machine::facts::{Acs, Machine, PciDevice};
 use crate::doctor::machine::pair::Pair;
@@ -40,7 +40,7 @@ fn crossings(machine: &Machine, tree: &Tree, state: Option<Acs>) -> Crossings {
         }
     };
     for pair in machine.pairs().filter(|it| it.nvlinks() == 0 && it.are_peers() != Some(false)) {
-        let is_costly = peers::shares_a_link(machine, pair) != Some(false);
+        let is_costly = shared_link::shares_a_link(machine, pair) != Some(false);
         add(&|| pair.to_string(), ports_of(tree, pair), is_costly);
     }
     for adapter in machine.adapters.iter().filter(|adapter| adapter.carries_rdma()) {
@@ -61,15 +61,14 @@ pub fn redirect(machine: &Machine, tree: &Tree) -> Option<Diagnosis> {
         listed(&ports)?,
         listed(routes)?
     );
-    let ports: Vec<_> = ports.iter().map(Address::to_string).collect();
-    let fix = format!(
-        "unless guests or untrusted devices need the isolation, turn off the IOMMU and ACS in the \
-         firmware; or, with the IOMMU in pass-through mode, as root and until the next boot: \
-         for port in {}; do setpci -s $port ECAP_ACS+6.w=0000; done",
-        ports.join(" ")
-    );
+    let advice = "unless guests or untrusted devices need the isolation, turn off the IOMMU and \
+                  ACS in the firmware. With the IOMMU in pass-through mode, root can also turn \
+                  ACS off until the next boot, by the commands that follow";
+    let commands: Vec<_> =
+        ports.iter().map(|port| format!("setpci -s {port} ECAP_ACS+6.w=0000")).collect();
+    let fixes: Vec<_> = [advice].into_iter().chain(commands.iter().map(String::as_str)).collect();
     let severity = if is_costly { Severity::Problem } else { Severity::Advice };
-    Some(diagnosis("acs-redirect", severity, &message, &[&fix]))
+    Some(diagnosis("acs-redirect", severity, &message, &fixes))
 }
 
 pub fn unknown(machine: &Machine, tree: &Tree) -> Option<Diagnosis> {

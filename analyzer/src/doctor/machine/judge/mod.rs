@@ -6,6 +6,7 @@ mod iommu;
 mod links;
 mod peers;
 mod placement;
+mod shared_link;
 mod unknowns;
 mod vulkan;
 
@@ -22,7 +23,7 @@ type Check = fn(&Machine, &Tree) -> Option<Diagnosis>;
 const CHECKS: &[Check] = &[
     peers::corrupt,
     peers::unfinished,
-    peers::shared_upstream_link,
+    shared_link::upstream,
     peers::slow,
     peers::slow_nvlink,
     peers::no_access,

@@ -1,15 +1,13 @@
 //! What the measured copies between GPUs show.
 
-use super::{acs, diagnosis, listed};
-use crate::doctor::machine::facts::{Acs, Machine, PeerCopies};
+use super::{diagnosis, listed};
+use crate::doctor::machine::facts::{Machine, PeerCopies};
 use crate::doctor::machine::matrix::Matrix;
 use crate::doctor::machine::pair::Pair;
 use crate::doctor::machine::tree::Tree;
 use crate::doctor::{Diagnosis, Severity};
 use crate::words::counted;
 
-/// Sound pairs reach 1.7 to 2 times their one-way rate, and those on a shared link about 1.05.
-const LEAST_TWO_WAY_GAIN: f64 = 1.25;
 /// Half of what a sound pair reaches on PCIe 3.0 x16.
 const LEAST_GBS: f64 = 5.0;
 const LEAST_SHARE_OF_PINNED: f64 = 1.0 / 3.0;
@@ -42,44 +40,6 @@ pub fn corrupt(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
     let cases = failing(machine, |copies| &copies.intact)?;
     let message = format!("a copy reported success and delivered wrong bytes: {cases}");
     Some(diagnosis("corrupt-peer-copy", Severity::Problem, &message, &BROKEN_PATH_FIXES))
-}
-
-/// The one-way and two-way rates with peer access on.
-fn rates(machine: &Machine, pair: Pair) -> Option<(f64, f64)> {
-    pair.lowest(&machine.peers_on.one_way_gbs).zip(pair.lowest(&machine.peers_on.both_ways_gbs))
-}
-
-/// Unknown unless both rates were measured.
-pub fn shares_a_link(machine: &Machine, pair: Pair) -> Option<bool> {
-    rates(machine, pair).map(|(one, both)| both < one * LEAST_TWO_WAY_GAIN)
-}
-
-pub fn shared_upstream_link(machine: &Machine, tree: &Tree) -> Option<Diagnosis> {
-    let is_hit = |pair: &Pair| pair.nvlinks() == 0 && shares_a_link(machine, *pair) == Some(true);
-    let pairs: Vec<_> = machine.pairs().filter(is_hit).collect();
-    let cases = listed(pairs.iter().filter_map(|&pair| {
-        let (one, both) = rates(machine, pair)?;
-        Some(format!("{pair} ({one:.1} GB/s one way, {both:.1} both ways)"))
-    }))?;
-    let ports: Vec<_> = pairs.iter().flat_map(|&pair| acs::ports_of(tree, pair)).collect();
-    let (cause, fix) = if machine.is_guest() {
-        (
-            "ACS on the host's switch does that, and Linux turns ACS on with the IOMMU; \
-             a guest can see neither",
-            "run pinwatch doctor as root on the host; or pair GPUs of different physical switches",
-        )
-    } else if ports.iter().any(|port| port.acs == Some(Acs::On)) {
-        ("ACS is on at their switch, and redirects it there", "see acs-redirect")
-    } else if ports.is_empty() || ports.iter().any(|port| port.acs.is_none()) {
-        ("ACS does that, but its state here is unknown", "run pinwatch doctor as root to read ACS")
-    } else {
-        ("ACS is off at their switch, so the cause is not known", "pair GPUs of different switches")
-    };
-    let message = format!(
-        "copying both ways is no faster than one way: {cases}. Such a pair shares an upstream \
-         link, and its traffic goes up to the root complex and back. {cause}"
-    );
-    Some(diagnosis("shared-upstream-link", Severity::Problem, &message, &[fix]))
 }
 
 /// The pair's rate, if that is too low.
