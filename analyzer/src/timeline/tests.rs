@@ -1,1 +1,140 @@
+use pinwatch_trace::*;
 
+use super::{Kind, OPEN, Shape, Timeline, trim};
+use crate::summary::Summary;
+use crate::symbols::Symbols;
+
+const MIB: u64 = 1 << 20;
+const BUFFER: Span = Span::new(0x7f00_0000_0000, 4 * MIB);
+
+/// Writes records a microsecond apart.
+struct Script(Ring<VecMemory>, u64);
+
+impl Script {
+    fn new() -> Self {
+        Self(Ring::create(VecMemory::with_slots(4096), Identity { pid: 1, started: 0 }), 0)
+    }
+
+    /// It ends `lasts` records later, or never if that is zero.
+    fn write(&mut self, span: Span, event: Event, lasts: u64) -> &mut Self {
+        self.1 += 1;
+        let mut record = Record { time: 1000 * self.1, ..Record::new(self.1, event, span) };
+        record.tallies.finished = 1;
+        record.tallies.last = if lasts == 0 { 0 } else { self.1 + lasts };
+        self.0.append(&record);
+        self
+    }
+
+    fn allocate(&mut self, span: Span, lasts: u64) -> &mut Self {
+        self.write(span, Event::Allocation(Allocation { kind: MemoryKind::Heap }), lasts)
+    }
+
+    fn register(&mut self, span: Span, on_demand: bool, lasts: u64) -> &mut Self {
+        let (pinner, mpi_call, domain, local_key, remote_key) = (Pinner::Network, 0, 1, 7, 7);
+        let it = Registration { pinner, on_demand, mpi_call, domain, local_key, remote_key };
+        self.write(span, Event::Registration(it), lasts)
+    }
+
+    fn release(&mut self, span: Span) -> &mut Self {
+        let (route, cutoff, after, before) =
+            (Route::Unseen, self.1, Site::default(), Site::default());
+        let it = Release { route, by_driver: false, witnessed: false, cutoff, after, before };
+        self.write(span, Event::Release(it), 0)
+    }
+
+    fn send(&mut self, span: Span, suspect: bool) -> &mut Self {
+        let (channel, access, hold) = (Channel::Network, Access::Read, Hold::Call);
+        let (direct, peer, largest_message, layout) = (true, 0, span.len(), 0);
+        let it = Transfer { channel, access, direct, suspect, peer, largest_message, layout, hold };
+        self.write(span, Event::Transfer(it), 1)
+    }
+
+    fn post(&mut self, span: Span) -> &mut Self {
+        let it = WorkRequest { local_key: 7, remote: false, remote_key: 0, remote_address: 0 };
+        self.write(span, Event::WorkRequest(it), 0)
+    }
+
+    fn summary(&self, pictured: Option<usize>) -> Summary {
+        let trace = Trace::parse(&self.0.memory().bytes()).unwrap();
+        Summary::of(&trace, &Symbols::new(&[]), None, pictured)
+    }
+
+    fn timeline(&self, traces: usize) -> Timeline {
+        *self.summary(Some(traces)).timeline.unwrap()
+    }
+}
+
+/// As (offset in MiB, MiB, from and to in microseconds, number).
+fn drawn(timeline: &Timeline, kinds: &[Kind]) -> Vec<(u64, u64, u64, Option<u64>, u64)> {
+    let is_wanted = |it: &&Shape| kinds.contains(&timeline.labels[it.label as usize].kind);
+    let tell = |it: &Shape| {
+        let to = (it.to != OPEN).then_some(it.to / 1000);
+        ((it.start - BUFFER.start) / MIB, it.span().len() / MIB, it.from / 1000, to, it.number)
+    };
+    timeline.shapes.iter().filter(is_wanted).map(tell).collect()
+}
+
+const PAGES: &[Kind] = &[Kind::Pages, Kind::ImpliedPages];
+
+#[test]
+fn nothing_is_kept_unless_a_picture_is_asked_for() {
+    assert!(Script::new().allocate(BUFFER, 0).summary(None).timeline.is_none());
+}
+
+#[test]
+fn a_release_in_the_middle_cuts_only_that_part() {
+    let hole = Span::new(BUFFER.start + MIB, MIB);
+    let mut script = Script::new();
+    script.allocate(BUFFER, 0).register(BUFFER, false, 0).release(hole).send(hole, false);
+    let timeline = script.send(BUFFER, false).timeline(1);
+    let expected =
+        [(0, 4, 1, Some(3), 1), (0, 1, 3, None, 1), (2, 2, 3, None, 1), (1, 1, 3, Some(5), 2)];
+    assert_eq!(drawn(&timeline, PAGES), expected);
+    assert_eq!(drawn(&timeline, &[Kind::Stale]), [(1, 1, 3, None, 0)]);
+}
+
+#[test]
+fn a_free_that_keeps_the_pages_begins_no_generation() {
+    let timeline = Script::new()
+        .allocate(BUFFER, 1)
+        .register(BUFFER, false, 0)
+        .allocate(BUFFER, 0)
+        .timeline(1);
+    assert_eq!(drawn(&timeline, PAGES), [(0, 4, 1, Some(2), 1), (0, 4, 3, None, 1)]);
+    assert_eq!(drawn(&timeline, &[Kind::Stale]), []);
+}
+
+#[test]
+fn a_registration_that_has_ended_or_is_on_demand_is_never_stale() {
+    let mut script = Script::new();
+    let timeline =
+        script.register(BUFFER, false, 1).register(BUFFER, true, 0).release(BUFFER).timeline(1);
+    assert_eq!(drawn(&timeline, &[Kind::Registration]).len(), 2);
+    assert_eq!(drawn(&timeline, &[Kind::Stale]), []);
+}
+
+#[test]
+fn a_story_is_placed_in_its_own_round_and_survives_the_lack_of_room() {
+    let mut script = Script::new();
+    for _ in 0..200 {
+        script.allocate(BUFFER, 3).register(BUFFER, false, 1).send(BUFFER, false).release(BUFFER);
+    }
+    script.allocate(BUFFER, 2).register(BUFFER, false, 0).release(BUFFER).allocate(BUFFER, 0);
+    let timeline = script.send(BUFFER, true).post(BUFFER).timeline(1 << 20);
+    let times = [801, 802, 803, 804, 805].map(|it| Some(1000 * it));
+    assert_eq!(timeline.step_times, [times]);
+    assert_eq!(timeline.shapes.len(), trim::room(1 << 20));
+    assert!(times.iter().all(|&time| timeline.shapes.iter().any(|it| Some(it.from) == time)));
+    assert_eq!(drawn(&timeline, &[Kind::Stale]), [(0, 4, 803, None, 0)]);
+    let counts = timeline.left_out[0].split(' ').filter_map(|word| word.parse::<usize>().ok());
+    assert_eq!(counts.sum::<usize>(), script.timeline(1).shapes.len(), "{:?}", timeline.left_out);
+}
+
+#[test]
+fn thinning_keeps_the_peak_and_the_end() {
+    let points = (0..10_000).map(|time| (time + 50, if time == 4321 { 99 } else { time % 7 }));
+    let kept = trim::thin(points.collect(), 50, 100);
+    assert!(kept.len() <= 100 && kept.is_sorted_by_key(|it| it.0));
+    assert!(kept.contains(&(4321, 99)));
+    assert_eq!(kept.last(), Some(&(9999, 9999 % 7)));
+}

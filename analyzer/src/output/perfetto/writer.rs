@@ -50,7 +50,7 @@ impl<'a> Writer<'a> {
                     Some(to) => fields["dur"] = microseconds(to.saturating_sub(slice.from)).into(),
                     None => fields["s"] = "t".into(),
                 }
-                self.event(if slice.to.is_some() { "X" } else { "i" }, &name, slice.from, fields)?;
+                self.event(if slice.to.is_some() { "X" } else { "I" }, &name, slice.from, fields)?;
             }
         }
         Ok(())
