@@ -7,7 +7,7 @@ import pytest
 
 from harness.paths import CUDA_PROGRAMS
 
-MARKUP = "</script><!--<script><img src=x onerror=document.title='run'>&amp;"
+MARKUP = "</script><!--<script><img src=x onerror='throw 1'>&amp;"
 FUNCTION = f"{MARKUP}\"\x1b[2J\u2028\u202e"
 PLACEHOLDER = "f" * len(FUNCTION.encode())
 FILE = f"{MARKUP}\"\x1b[31m\u2028\u2029`${{x}}`.c"

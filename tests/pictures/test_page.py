@@ -7,6 +7,15 @@ import pytest
 from harness.paths import PARTICLES
 from harness.source import first_containing
 
+CONFIG = """
+[budget]
+peak-pinned = "1 MiB"
+
+[[suppress]]
+function = "resize_halo"
+reason = "fixed next week"
+"""
+
 
 def test_choosing_a_finding_shows_its_steps_source_stacks_and_cures(draw, resized):
     picture = draw(resized)
@@ -43,6 +52,27 @@ def test_each_rank_has_its_own_story_and_can_be_filtered(draw, resized):
     picture.filter("All")
     picture.press("]")
     assert picture.text("#process option:checked").startswith("rank 1,")
+
+
+def test_what_the_gate_sets_aside_comes_last_and_says_why(draw, viewer, resized, tmp_path):
+    config, baseline = tmp_path / "pinwatch.toml", tmp_path / "baseline.json"
+    resized.analyze("--write-baseline", baseline).expect(0)
+    config.write_text(CONFIG)
+    options = ("--config", config, "--baseline", baseline)
+    picture = draw(resized, *options)
+    levels = ["confirmed[pinned-growth]"] + ["suppressed, latent[stale-registration]"] * 2
+    assert picture.texts("#findings .level") == levels
+    assert "over the budget of 1 MiB" in picture.text("#headline")
+    assert "fails the gate" in picture.text("#findings button")
+    picture.press("n")
+    assert len(picture.markers()) == 5
+    assert "fixed next week" in picture.texts("#finding dd")
+    assert resized.report().findings[0]["fingerprint"] in picture.texts("#finding dd")
+
+    run = viewer.read(resized.analyze("--format", "perfetto", *options).stdout)["pinwatch"]
+    assert [it["name"].partition(":")[0] for it in run if it["track"] == "findings"] == levels
+    known = draw(resized, "--baseline", baseline).texts("#findings .level")
+    assert known == ["known, latent[stale-registration]"] * 2
 
 
 def test_an_incomplete_trace_says_why(draw, pinwatch, resized, tmp_path):

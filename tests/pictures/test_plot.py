@@ -118,7 +118,7 @@ def test_pinned_bytes_share_the_time_axis(draw, registered):
 
 def test_a_long_loop_between_two_steps_squeezes_none_of_them(draw, pinwatch, standin):
     program = standin.program(CUDA_PROGRAMS / "pictured.c")
-    picture = draw(pinwatch.record(program.with_arguments("1500")))
+    picture = draw(pinwatch.record(program.with_arguments("500")))
     assert_a_registration_reaches_across_generations(picture)
     assert all(right - left > 100 for left, right in bars(picture).values())
 

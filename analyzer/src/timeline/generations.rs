@@ -7,6 +7,8 @@ use pinwatch_trace::Span;
 use super::Shape;
 use crate::model::PAGE;
 
+const MAX_PARTS: usize = 64;
+
 /// The latest pages at some addresses.
 #[derive(Clone, Copy)]
 enum Tenant {
@@ -42,37 +44,52 @@ impl Generations {
         }
     }
 
-    /// Whether all of `span` was released, and has not been used since.
-    pub fn is_gone(&self, span: Span) -> bool {
-        let around = self.latest.range(..=span.start).next_back();
-        matches!(around, Some((_, (end, Tenant::Gone { .. }))) if span.end <= *end)
-    }
-
     /// Pages that came after `cutoff` are not the ones released.
     pub fn release(&mut self, shapes: &mut Vec<Shape>, span: Span, time: u64, cutoff: u64) {
-        for (part, tenant) in self.vacate(span) {
-            let Tenant::Pages { shape, seq, is_implied } = tenant else {
-                self.settle(part, tenant);
-                continue;
-            };
-            if seq > cutoff {
-                shapes[shape].number = shapes[shape].number.max(2);
-                self.settle(part, tenant);
-                continue;
-            }
+        let mut parts = self.vacate(span);
+        let mut highest = 0;
+        for (_, tenant) in &mut parts {
+            let Tenant::Pages { shape, seq, is_implied } = *tenant else { continue };
             let old = shapes[shape];
-            self.settle(part, Tenant::Gone { generation: old.number, time });
-            // A free comes first, and may leave the pages for a later call to release.
-            if old.to > time || is_implied || span.contains(old.span().inner_pages(PAGE)) {
-                shapes[shape].to = time.max(old.from);
+            highest = highest.max(old.number);
+            if seq > cutoff {
+                shapes[shape].number = old.number.max(2);
+                continue;
             }
-            let sides = [old.start..span.start, span.end..old.end].map(Span::from);
-            for side in sides.into_iter().filter(|side| old.to > time && side.len() >= PAGE) {
-                self.vacate(side);
-                self.settle(side, Tenant::Pages { shape: shapes.len(), seq, is_implied });
-                shapes.push(Shape { from: time, is_remainder: true, ..old.over(side) });
+            *tenant = Tenant::Gone { generation: old.number, time };
+            // A free comes first, and may leave the pages for a later call to release.
+            let is_whole = span.contains(old.span().inner_pages(PAGE));
+            if !(old.to > time || is_implied || is_whole) {
+                continue;
+            }
+            shapes[shape].to = time.max(old.from);
+            for side in [old.start..span.start, span.end..old.end].map(Span::from) {
+                let mut heir = Tenant::Gone { generation: old.number - 1, time };
+                if old.to > time && side.len() >= PAGE {
+                    heir = Tenant::Pages { shape: shapes.len(), seq, is_implied };
+                    shapes.push(Shape { from: time, is_remainder: true, ..old.over(side) });
+                }
+                self.hand_over(side, shape, heir);
             }
         }
+        self.resettle(span, parts, Tenant::Gone { generation: highest, time });
+    }
+
+    /// Gives `heir` what a shape still has of `span`.
+    fn hand_over(&mut self, span: Span, from: usize, heir: Tenant) {
+        let mut parts = self.vacate(span);
+        for (_, tenant) in &mut parts {
+            if matches!(*tenant, Tenant::Pages { shape, .. } if shape == from) {
+                *tenant = heir;
+            }
+        }
+        self.resettle(span, parts, heir);
+    }
+
+    /// Very many parts give way to one tenant, or else each release could meet them all again.
+    fn resettle(&mut self, span: Span, parts: Vec<(Span, Tenant)>, sole: Tenant) {
+        let parts = if parts.len() > MAX_PARTS { vec![(span, sole)] } else { parts };
+        parts.into_iter().for_each(|(part, tenant)| self.settle(part, tenant));
     }
 
     fn begin(&mut self, shapes: &mut Vec<Shape>, mut pages: Shape, seq: u64, is_implied: bool) {

@@ -18,6 +18,8 @@ struct Hold {
 pub struct Holds {
     index: SpanIndex<u64>,
     by_seq: FxHashMap<u64, Hold>,
+    /// How many met so many releases that later ones are not drawn.
+    pub given_up: u64,
 }
 
 impl Holds {
@@ -31,15 +33,17 @@ impl Holds {
 
     /// Adds a shape for each part that goes stale.
     pub fn release(&mut self, shapes: &mut Vec<Shape>, span: Span, time: u64, cutoff: u64) {
-        for seq in self.index.collect(span).into_iter().take_while(|&seq| seq <= cutoff) {
+        for seq in self.index.collect(span) {
             let Some(hold) = self.by_seq.get_mut(&seq) else { continue };
             let (whole, is_alive) = (hold.shape.span(), hold.shape.to > time);
-            let part = whole.intersection(span);
+            let part = if seq <= cutoff { whole.intersection(span) } else { Span::default() };
             if is_alive && !part.is_covered_by(hold.released.iter().copied()) {
                 shapes.push(Shape { from: time, ..hold.shape.over(part) });
             }
             hold.released.push(part);
-            if !is_alive || part == whole || hold.released.len() == MAX_RELEASES {
+            let is_done = !is_alive || part == whole;
+            if is_done || hold.released.len() == MAX_RELEASES {
+                self.given_up += u64::from(!is_done);
                 self.index.remove(whole, seq);
                 self.by_seq.remove(&seq);
             }

@@ -5,6 +5,7 @@ mod clock;
 mod generations;
 mod holds;
 mod shape;
+mod showing;
 mod sketch;
 mod stories;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::shape::{Kind, Label, OPEN, Shape};
+pub use self::showing::{Listed, listed, make_printable};
 pub use self::stories::{Beat, Story, place};
 use crate::finding::Finding;
 use crate::memory;
@@ -61,7 +63,7 @@ impl Timeline {
         let ranks = trace.catalog.fact(facts::WORLD_SIZE).and_then(|text| text.parse().ok());
         let room = trim::room(traces.max(ranks.unwrap_or(1)));
         let (clock, started) = (clock::Clock::of(trace), trace.identity.started);
-        let (mut shapes, mut labels) = sketch::draw(context, &clock);
+        let (mut shapes, mut labels, given_up) = sketch::draw(context, &clock);
 
         let mut finder = stories::Finder::new(&shapes, &labels);
         let steps: Vec<_> = candidates.iter().map(|it| finder.find(&it.finding.events)).collect();
@@ -75,6 +77,7 @@ impl Timeline {
 
         let steps: Vec<usize> = steps.into_iter().flatten().flatten().collect();
         let mut left_out = trim::shapes(&mut shapes, &mut labels, &steps, room);
+        left_out.extend(given_up);
         let evicted = trace.gauge(Gauge::Evicted);
         left_out.extend((evicted > 0).then(|| {
             let events = counted(evicted, "earlier event");

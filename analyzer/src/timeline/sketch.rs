@@ -11,6 +11,7 @@ use super::generations::Generations;
 use super::holds::Holds;
 use super::{Kind, Label, OPEN, Shape};
 use crate::rules::Context;
+use crate::words::counted;
 
 struct Sketch<'a> {
     context: &'a Context<'a>,
@@ -23,14 +24,19 @@ struct Sketch<'a> {
     gpu_holds: Holds,
 }
 
-pub fn draw(context: &Context, clock: &Clock) -> (Vec<Shape>, Vec<Label>) {
+/// Also says what it left out.
+pub fn draw(context: &Context, clock: &Clock) -> (Vec<Shape>, Vec<Label>, Option<String>) {
     let (shapes, labels, label_ids, generations, network_holds, gpu_holds) = Default::default();
     let mut sketch =
         Sketch { context, clock, shapes, labels, label_ids, generations, network_holds, gpu_holds };
     for record in context.trace.records.iter().filter(|record| !record.span.is_empty()) {
         sketch.add(record);
     }
-    (sketch.shapes, sketch.labels)
+    let given_up = sketch.network_holds.given_up + sketch.gpu_holds.given_up;
+    let left_out = (given_up > 0).then(|| {
+        format!("the later stale parts of {} with very many", counted(given_up, "registration"))
+    });
+    (sketch.shapes, sketch.labels, left_out)
 }
 
 impl Sketch<'_> {
@@ -48,10 +54,7 @@ impl Sketch<'_> {
             Event::Transfer(transfer) => self.transfer(record, transfer),
             Event::Release(release) => {
                 let what = if release.witnessed { "release, noticed here" } else { "release" };
-                // A driver lays a mapping over its pages, and then unmaps that.
-                if !self.generations.is_gone(span) {
-                    self.mark(record, Kind::Release, what);
-                }
+                self.mark(record, Kind::Release, what);
                 self.generations.release(&mut self.shapes, span, now, release.cutoff);
                 self.network_holds.release(&mut self.shapes, span, now, release.cutoff);
                 self.gpu_holds.release(&mut self.shapes, span, now, release.cutoff);

@@ -83,12 +83,15 @@ pub fn place(step: &Step) -> String {
     step.site.as_ref().map(ToString::to_string).unwrap_or_default()
 }
 
+/// A step's address, length, call and place, and whether it tells of a free.
+type Sought = (u64, u64, String, String, bool);
+
 pub struct Finder<'a> {
     shapes: &'a [Shape],
     labels: &'a [Label],
     /// The positions of the shapes, by their address and then in order. Filled on first use.
     by_address: Vec<usize>,
-    known: FxHashMap<(u64, u64, String, String), Rc<[usize]>>,
+    known: FxHashMap<Sought, Rc<[usize]>>,
 }
 
 impl<'a> Finder<'a> {
@@ -125,8 +128,10 @@ impl<'a> Finder<'a> {
             by_address.extend(0..shapes.len());
             by_address.sort_by_key(|&it| shapes[it].start);
         }
-        let key = (step.address.0, step.length, step.call.clone(), place(step));
-        let search = |(address, length, call, place): &(u64, u64, String, String)| {
+        // One call may both free a block and release its pages.
+        let is_free = step.label.contains(" freed ");
+        let key = (step.address.0, step.length, step.call.clone(), place(step), is_free);
+        let search = |(address, length, call, place, is_free): &Sought| {
             let label = |it: usize| &labels[shapes[it].label as usize];
             let is_call = |&it: &usize| {
                 let is_derived = matches!(label(it).kind, Kind::Stale | Kind::ImpliedPages);
@@ -135,7 +140,10 @@ impl<'a> Finder<'a> {
             let first = by_address.partition_point(|&it| shapes[it].start < *address);
             let here = by_address[first..].iter().take_while(|&&it| shapes[it].start == *address);
             let here: Vec<usize> = here.copied().filter(is_call).collect();
-            let fit = |it: usize| (label(it).place == *place, shapes[it].span().len() == *length);
+            let fit = |it: usize| {
+                let (Label { place: its_place, kind, .. }, span) = (label(it), shapes[it].span());
+                (its_place == place, span.len() == *length, *is_free || *kind != Kind::Free)
+            };
             let best = here.iter().map(|&it| fit(it)).max();
             here.into_iter().filter(|&it| Some(fit(it)) == best).collect()
         };

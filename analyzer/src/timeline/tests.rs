@@ -94,6 +94,15 @@ fn a_release_in_the_middle_cuts_only_that_part() {
 }
 
 #[test]
+fn a_later_release_does_not_lengthen_a_block_that_is_not_aligned() {
+    let block = Span::new(BUFFER.start + 16, BUFFER.len());
+    let mut script = Script::new();
+    script.allocate(block, 1).release(block.inner_pages(4096)).send(BUFFER, false);
+    let timeline = script.release(block.outer_pages(4096)).timeline(1);
+    assert_eq!(drawn(&timeline, PAGES), [(0, 4, 1, Some(2), 1), (0, 4, 2, Some(4), 2)]);
+}
+
+#[test]
 fn a_free_that_keeps_the_pages_begins_no_generation() {
     let timeline = Script::new()
         .allocate(BUFFER, 1)

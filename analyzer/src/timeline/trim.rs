@@ -12,7 +12,7 @@ use crate::words::{self, counted};
 pub const EXPORT: &str = "IPC export";
 
 const SHAPES_IN_ALL: usize = 600_000;
-const MAX_SHAPES: usize = 400_000;
+const MAX_SHAPES: usize = 500_000;
 const MIN_SHAPES: usize = 100;
 /// How many steps at one address a shape is compared with.
 const MAX_COMPARED: usize = 64;

@@ -18,8 +18,11 @@ static void *map(void *address, int flags)
 
 int main(int argc, char **argv)
 {
-    void *device, *other, *host = map(NULL, 0);
-    if (argc != 2 || cudaMalloc(&device, BYTES) || cudaHostRegister(host, BYTES, 0))
+    void *device, *other, *host;
+    if (argc != 2 || cudaMalloc(&device, BYTES))
+        return 2;
+    host = map(NULL, 0);
+    if (cudaHostRegister(host, BYTES, 0))
         return 2;
     release(host);
     if (map(host, MAP_FIXED_NOREPLACE) != host)

@@ -6,17 +6,16 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::packing;
-use crate::finding::Finding;
 use crate::output::overview;
 use crate::report::Report;
-use crate::timeline::{self, Story};
+use crate::timeline::{self, Listed, Story, make_printable};
 use crate::words;
 
 pub fn of(report: &Report) -> io::Result<Value> {
-    let findings: Vec<&Finding> = report.findings.iter().collect();
+    let findings = timeline::listed(report);
     let mut stories: Vec<Vec<(usize, &Story)>> = vec![Vec::new(); report.processes.len()];
-    for (number, finding) in findings.iter().enumerate() {
-        for story in report.timelines.stories(finding) {
+    for (number, listed) in findings.iter().enumerate() {
+        for story in report.timelines.stories(listed.finding) {
             stories[story.process].push((number, story));
         }
     }
@@ -41,31 +40,21 @@ pub fn of(report: &Report) -> io::Result<Value> {
         "jobFailure": report.job_failure,
         "jobs": overview::jobs(report),
         "neverDrawn": timeline::NEVER_DRAWN,
-        "budget": null,
-        "findings": findings.iter().map(|it| finding(report, it)).collect::<Vec<_>>(),
+        "findings": findings.iter().map(|&it| finding(report, it)).collect::<Vec<_>>(),
     });
     contents["processes"] = processes?.into();
     make_printable(&mut contents);
     Ok(contents)
 }
 
-fn finding(report: &Report, finding: &Finding) -> Value {
+fn finding(report: &Report, listed: Listed) -> Value {
+    let finding = listed.finding;
     let mut value = json!(finding);
+    (value["standing"], value["reason"]) = (listed.standing().into(), listed.reason.into());
+    value["baseline"] = overview::novelty(finding).into();
     let (times, ranks) = (words::counted(finding.count, "time"), words::ranks(&finding.ranks));
     value["seen"] = format!("{times} in {ranks}").into();
     value["places"] = finding.events.iter().map(timeline::place).collect();
     value["drawnIn"] = report.timelines.stories(finding).iter().map(|it| it.process).collect();
     value
-}
-
-/// A browser hides escape codes, and obeys direction marks.
-pub fn make_printable(value: &mut Value) {
-    match value {
-        Value::String(text) if text.contains(words::is_unprintable) => {
-            *text = words::printable(text).into_owned();
-        }
-        Value::Array(items) => items.iter_mut().for_each(make_printable),
-        Value::Object(fields) => fields.values_mut().for_each(make_printable),
-        _ => {}
-    }
 }

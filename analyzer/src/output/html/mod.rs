@@ -9,7 +9,6 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
 
-pub use self::contents::make_printable;
 use crate::report::Report;
 
 const BODY: &str = include_str!("body.html");

@@ -12,8 +12,7 @@ use flate2::write::ZlibEncoder;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::contents::make_printable;
-use crate::timeline::{OPEN, Shape, Story, Timeline};
+use crate::timeline::{OPEN, Shape, Story, Timeline, make_printable};
 
 #[derive(Serialize)]
 struct Packed<'a> {

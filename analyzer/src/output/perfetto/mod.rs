@@ -11,9 +11,8 @@ use serde_json::json;
 use self::slices::{Slice, facts, headline, instant, slice, tell};
 use self::writer::Writer;
 use super::overview;
-use crate::finding::Finding;
 use crate::report::{Process, Report};
-use crate::timeline::{self, Story};
+use crate::timeline::{self, Listed, Story};
 use crate::words;
 
 /// Holds what is said of the whole run. Hosts reuse pids, so ranks are numbered from the next.
@@ -21,10 +20,10 @@ const RUN_PID: usize = 1;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let mut writer = Writer::begin(out, RUN_PID)?;
-    let mut stories: BTreeMap<usize, Vec<(&Finding, &Story)>> = BTreeMap::new();
-    for finding in &report.findings {
-        for story in report.timelines.stories(finding) {
-            stories.entry(story.process).or_default().push((finding, story));
+    let mut stories: BTreeMap<usize, Vec<(Listed, &Story)>> = BTreeMap::new();
+    for listed in timeline::listed(report) {
+        for story in report.timelines.stories(listed.finding) {
+            stories.entry(story.process).or_default().push((listed, story));
         }
     }
     writer.process("pinwatch", overview_of(report))?;
@@ -34,7 +33,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         (writer.pid, writer.offset) =
             (RUN_PID + 1 + position, timeline.started - origin.unwrap_or(0));
         let told = stories.remove(&position).unwrap_or_default();
-        let told = told.into_iter().flat_map(|(finding, story)| tell(finding, story));
+        let told = told.into_iter().flat_map(|(listed, story)| tell(listed, story));
         let drawn = timeline.shapes.iter().map(|shape| slice(timeline, shape));
         writer.process(&title(process), told.chain(drawn).collect())?;
         for &(time, bytes) in &timeline.pinned {
@@ -67,6 +66,8 @@ fn overview_of(report: &Report) -> Vec<Slice<'_>> {
     let name = format!("not drawn: more, for {}", words::counted(left_out.len() as u64, "reason"));
     let left_out = (!left_out.is_empty()).then(|| (name, json!({ "reasons": left_out })));
     let lines = lines.into_iter().map(|line| (line, json!({}))).chain(left_out);
-    let findings = report.findings.iter().map(|it| instant("findings", 0, headline(it), facts(it)));
+    let findings = timeline::listed(report)
+        .into_iter()
+        .map(|it| instant("findings", 0, headline(it), facts(it)));
     findings.chain(lines.map(|(name, args)| instant("events", 0, name, args))).collect()
 }

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::finding::Finding;
-use crate::timeline::{Kind, Label, OPEN, Shape, Story, Timeline};
+use crate::output::overview;
+use crate::timeline::{Kind, Label, Listed, OPEN, Shape, Story, Timeline};
 use crate::words;
 
 /// In the order in which viewers list them.
@@ -23,18 +24,24 @@ pub fn instant<'a>(track: &'static str, time: u64, name: String, args: Value) ->
     Slice { track, from: time, to: None, describe: Box::new(move || (name.clone(), args.clone())) }
 }
 
-pub fn headline(finding: &Finding) -> String {
-    format!("{}[{}]: {}", finding.level.name(), finding.rule, finding.message)
+pub fn headline(listed: Listed) -> String {
+    let Finding { level, rule, message, .. } = listed.finding;
+    let standing = listed.standing().map_or(String::new(), |word| format!("{word}, "));
+    format!("{standing}{}[{rule}]: {message}", level.name())
 }
 
-pub fn facts(finding: &Finding) -> Value {
+pub fn facts(Listed { finding, reason }: Listed) -> Value {
     let Finding { evidence, missing_link, cause, fault, fixes, count, .. } = finding;
     let ranks = words::ranks(&finding.ranks);
-    json!({ "ranks": ranks, "count": count, "evidence": evidence, "not seen": missing_link,
-            "cause": cause, "fault": fault, "cures": fixes })
+    let mut facts = json!({ "ranks": ranks, "count": count, "evidence": evidence, "not seen": missing_link,
+            "cause": cause, "fault": fault, "cures": fixes, "fingerprint": finding.fingerprint,
+            "baseline": overview::novelty(finding), "suppressed because": reason });
+    facts.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
+    facts
 }
 
-pub fn tell<'a>(finding: &'a Finding, story: &'a Story) -> Vec<Slice<'a>> {
+pub fn tell<'a>(listed: Listed<'a>, story: &'a Story) -> Vec<Slice<'a>> {
+    let finding = listed.finding;
     let steps = (1..).zip(&story.steps).filter_map(|(number, step)| {
         let args = json!({ "rule": finding.rule, "role": step.role, "place": step.place });
         Some(instant("steps", step.time?, format!("step {number}: {}", step.label), args))
@@ -42,11 +49,12 @@ pub fn tell<'a>(finding: &'a Finding, story: &'a Story) -> Vec<Slice<'a>> {
     let mut slices: Vec<Slice> = steps.collect();
     let times = || slices.iter().map(|step| step.from);
     let (from, to) = (times().min().unwrap_or(0), times().max());
-    let describe = Box::new(|| {
+    let describe = Box::new(move || {
         let Story { level, evidence, missing_link, .. } = story;
         let (evidence, missing_link) = (evidence.clone(), missing_link.clone());
         let own = Finding { level: *level, evidence, missing_link, ..finding.clone() };
-        (headline(&own), facts(&own))
+        let own = Listed { finding: &own, ..listed };
+        (headline(own), facts(own))
     });
     slices.push(Slice { track: "findings", from, to: to.filter(|&to| to > from), describe });
     slices

@@ -8,12 +8,13 @@ function levelOf(finding, level = finding.level) {
 function listFindings(findings, choose) {
   const buttons = findings.map((finding) => {
     const job = contents.jobs.length > 1 ? ` of job ${finding.job}` : "";
-    const where = [finding.events.at(-1)?.api, finding.places.at(-1)].filter(Boolean).join(" in ");
-    finding.button = element("button", levelOf(finding), element("p", where), element("p.aside", finding.seen + job));
+    const where = [finding.events.at(-1)?.api, finding.places.at(-1)].filter(Boolean).join(" in ") || finding.message;
+    const fails = finding.fails_gate ? "; fails the gate" : "";
+    finding.button = element("button", levelOf(finding), element("p", where), element("p.aside", finding.seen + job + fails));
     finding.button.onclick = () => choose(finding);
     return finding.button;
   });
-  const none = contents.findings.length ? "No findings in these ranks." : `${contents.verdict}.`;
+  const none = contents.findings.length ? "No findings in these ranks." : contents.verdict;
   fill(byId("findings"), buttons.length ? buttons : [element("p", none)]);
 }
 
@@ -28,6 +29,7 @@ function whereabouts(step, place) {
   return [
     step.source && element("pre", `${step.site.line} | ${step.source.trim()}`),
     frames.length > 0 && element("details", element("summary.place", place || frameText(step.site ?? step.stack[0])), element("ol", frames)),
+    !frames.length && place && element("p.place", place),
     step.between?.map((bound) => element("div", element("p", bound.label), whereabouts(bound))),
   ];
 }
@@ -49,6 +51,7 @@ function showFinding(finding, story) {
   const proof = story ?? finding;
   const remarks = [
     ["Suppressed because", finding.reason],
+    ["Baseline", finding.baseline],
     ["Evidence", proof.evidence],
     ["Not seen", proof.missing_link],
     ["Cause", finding.cause],

@@ -21,8 +21,9 @@ async function show(finding, process, isWhole = false) {
   if (turn !== chosen.turn) return;
 
   const story = scene?.stories.get(finding?.number);
-  const headline = story && !isWhole ? [levelOf(finding, story.level), ` ${finding.message}`] : null;
-  const isElsewhere = finding && !story ? ", in which the chosen finding is not drawn" : "";
+  const isHere = story || (process && isHitBy(finding, process));
+  const headline = isHere && !isWhole ? [levelOf(finding, story?.level), ` ${finding.message}`] : null;
+  const isElsewhere = finding && !isHere ? ", which does not have the chosen finding" : "";
   fill(byId("headline"), headline ?? [process && `All memory of rank ${process.rank}${isElsewhere}`]);
   problem ??= whyEmpty(process, scene);
   Object.assign(byId("nothing"), { hidden: !problem, textContent: problem });
@@ -45,7 +46,9 @@ function whyEmpty(process, scene) {
 function chooseFinding(finding) {
   const passes = new Set(chosen.processes);
   const drawnIn = (finding?.drawnIn ?? []).map((number) => contents.processes[number]).filter((it) => passes.has(it));
-  const candidates = drawnIn.length ? drawnIn : chosen.processes;
+  // One with no story, as of the budget, is best seen where the most was pinned.
+  const hit = chosen.processes.filter((process) => isHitBy(finding, process)).sort((a, b) => b.peak - a.peak);
+  const candidates = [drawnIn, hit.slice(0, 1)].find((list) => list.length) ?? chosen.processes;
   return show(finding, candidates.includes(chosen.process) ? chosen.process : candidates[0]);
 }
 

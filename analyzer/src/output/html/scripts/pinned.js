@@ -1,6 +1,6 @@
 // Pinned bytes, on the plot's own time axis.
 
-function drawPinned({ colours, scene, area, x }, budget) {
+function drawPinned({ colours, scene, area, x }) {
   const canvas = byId("pinned");
   const pen = blank(canvas);
   if (!scene) return;
@@ -29,10 +29,6 @@ function drawPinned({ colours, scene, area, x }, budget) {
   write(pen, `peak ${bytes(peak)}`, area.left - 7, top, colours.faint, "right");
   write(pen, "pinned", area.left - 7, (top + bottom) / 2, colours.ink, "right");
   write(pen, "0", area.left - 7, bottom, colours.faint, "right");
-  if (budget !== null && budget <= peak) {
-    line(pen, colours.stale, 1, [[area.left, level(budget)], [area.right, level(budget)]], [5, 3]);
-    write(pen, `budget ${bytes(budget)}`, area.right - 4, Math.max(top, level(budget) - 8), colours.stale, "right");
-  }
 }
 
 function pinnedAt({ scene, x }, pixel) {

@@ -45,7 +45,7 @@ function drawPlot() {
   outline(pen, colours.line, 1, area);
   drawAddressRuler(plot);
   drawTimeRuler(plot);
-  drawPinned(plot, contents.budget);
+  drawPinned(plot);
 }
 
 function boxOf(left, right, top, bottom) {

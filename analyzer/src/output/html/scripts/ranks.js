@@ -9,6 +9,10 @@ function parseRanks(text) {
   return (rank) => ranges.some(([, first, last = first]) => +first <= rank && rank <= +last);
 }
 
+function isHitBy(finding, process) {
+  return process.job === finding?.job && finding.ranks[search(finding.ranks, process.rank)] === process.rank;
+}
+
 function processName(process) {
   const job = contents.jobs.length > 1 ? ` of job ${process.job}` : "";
   return `${process.isChild ? "a child of " : ""}rank ${process.rank}${job}, pid ${process.pid} on ${process.host}`;
@@ -27,13 +31,12 @@ function drawRanks(processes, current, finding) {
   const [pen, colours, width] = [blank(canvas), currentColours(), barWidth(processes)];
   const peak = processes.reduce((most, process) => Math.max(most, process.peak), 0);
   const [bottom, height, drawn] = [canvas.clientHeight - 7, canvas.clientHeight - 26, width > 4 ? width - 2 : Math.max(1, width)];
-  const hit = new Set(finding?.ranks);
   processes.forEach((process, at) => {
     const bar = Math.max(1, (height * process.peak) / (peak || 1));
     pen.fillStyle = colours.first;
     pen.fillRect(at * width, bottom - bar, drawn, bar);
     pen.fillStyle = colours.stale;
-    if (process.job === finding?.job && hit.has(process.rank)) pen.fillRect(at * width, bottom + 2, drawn, 4);
+    if (isHitBy(finding, process)) pen.fillRect(at * width, bottom + 2, drawn, 4);
   });
   const left = processes.indexOf(current) * width;
   if (left >= 0) outline(pen, colours.ink, 1, boxOf(left + 0.5, left + drawn - 0.5, bottom - height, bottom));
