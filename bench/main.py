@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import analyzer
+import pictures
 import tracer
 from harness.paths import ROOT
 from rig import Rig, Row
@@ -23,6 +24,7 @@ BENCHMARKS = {
     "analysis": analyzer.speed,
     "scale": analyzer.scale,
     "large": analyzer.large,
+    "pictures": pictures.pictures,
     "gpu": tracer.gpu,
 }
 

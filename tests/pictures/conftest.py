@@ -7,13 +7,13 @@ from harness.browser import Picture, chromium
 from harness.trace_viewer import TraceViewer
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
     with chromium() as browser:
         yield browser
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def viewer(browser):
     return TraceViewer(browser)
 
@@ -43,13 +43,13 @@ def draw(show, tmp_path):
     return draw
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def resized(pinwatch, standin, openmpi):
     """Two ranks, two latent findings, and source lines."""
     return pinwatch.record(openmpi.launch(particles.program(standin, openmpi)))
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def registered(pinwatch, tmp_path_factory):
     """A stale registration with a real GPU's driver."""
     return stored.unpack("registered", pinwatch, tmp_path_factory.mktemp("registered"))

@@ -8,9 +8,9 @@ import pytest
 from harness.paths import CUDA_PROGRAMS
 
 MARKUP = "</script><!--<script><img src=x onerror='throw 1'>&amp;"
-FUNCTION = f"{MARKUP}\"\x1b[2J\u2028\u202e"
+FUNCTION = f'{MARKUP}"\x1b[2J\u2028\u202e'
 PLACEHOLDER = "f" * len(FUNCTION.encode())
-FILE = f"{MARKUP}\"\x1b[31m\u2028\u2029`${{x}}`.c"
+FILE = f'{MARKUP}"\x1b[31m\u2028\u2029`${{x}}`.c'
 
 
 def shown(name):

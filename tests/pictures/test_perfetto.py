@@ -73,7 +73,10 @@ def test_the_steps_of_a_cuda_fault_are_placed(viewer, pinwatch, standin, openmpi
 
 @pytest.mark.parametrize(
     ("source", "cases"),
-    [("freed.c", ["tiny_receive", "inside_block", "unmapped"]), ("modified.c", ["small", "refill"])],
+    [
+        ("freed.c", ["tiny_receive", "inside_block", "unmapped"]),
+        ("modified.c", ["small", "refill"]),
+    ],
 )
 def test_the_steps_of_mpi_faults_are_placed(viewer, pinwatch, builder, openmpi, source, cases):
     job = Program(HAZARDS / source).job(builder, openmpi, "faulty", *cases).with_env(VERIFY)

@@ -2,35 +2,13 @@
 
 import pytest
 
-from harness import particles
-from harness.cuda import RAW_OVERLAY
-from harness.lab import Job, Lab
 from harness.paths import CUDA_PROGRAMS
-
-GENERATIONS = ("first", "even", "odd")
-
-
-def extents(picture, y):
-    """Where each colour first and last shows in a row."""
-    found = {}
-    for colour, left, right in picture.row(y):
-        found[colour] = (found.get(colour, (left,))[0], right)
-    return found
+from harness.plot import GENERATIONS, assert_a_registration_reaches_across_generations, bars
 
 
-def bars(picture):
-    row = extents(picture, picture.centre("#plot")[1] + 100)
-    return {colour: extent for colour, extent in row.items() if colour in GENERATIONS}
-
-
-def assert_a_registration_reaches_across_generations(picture):
-    old, new = bars(picture)["first"], bars(picture)["even"]
-    assert old[1] < new[0]
-    y = next(top for colour, top, _ in picture.column(new[0] + 9) if colour == "stale") + 2
-    ribbon = extents(picture, y)
-    assert old[0] < ribbon["registration"][0] < old[1]
-    assert ribbon["stale"][0] == pytest.approx(old[1], abs=4)
-    assert ribbon["stale"][1] >= new[1]
+@pytest.fixture(scope="module")
+def looping(pinwatch, standin):
+    return pinwatch.record(standin.program(CUDA_PROGRAMS / "pictured.c").with_arguments("500"))
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -46,17 +24,6 @@ def test_it_opens_on_a_registration_that_reaches_across_generations(draw, regist
     assert new[0] < use < new[1]
     paper = picture.page.evaluate("getComputedStyle(document.body).backgroundColor")
     assert (paper == "rgb(255, 255, 255)") == (scheme == "light")
-
-
-@pytest.mark.full
-@pytest.mark.lab
-def test_a_real_network_registration_is_drawn_stale(draw, work, pinwatch, standin, openmpi):
-    lab = Lab(work, pinwatch)
-    job = lab.launch("openib", particles.program(standin, openmpi)).with_env(RAW_OVERLAY)
-    picture = draw(lab.run({"job": Job(job)})["job"])
-    assert_a_registration_reaches_across_generations(picture)
-    tooltip = picture.hover(bars(picture)["even"][0] + 9, picture.centre("#plot")[1])
-    assert "network registration whose pages are gone" in tooltip
 
 
 def test_with_no_cache_it_draws_the_registration_that_one_would_make(draw, resized):
@@ -108,17 +75,16 @@ def test_it_pans_and_zooms_and_comes_back(draw, registered):
     assert (picture.text("#headline"), picture.markers()) == ("All memory of rank 0", [])
 
 
-def test_pinned_bytes_share_the_time_axis(draw, registered):
-    picture = draw(registered)
+def test_pinned_bytes_share_the_time_axis(draw, looping):
+    picture = draw(looping)
     allocation, registration, release, *_ = picture.markers()
     y = picture.centre("#pinned")[1]
     assert picture.hover((allocation + registration) / 2, y).startswith("0 bytes pinned")
     assert picture.hover((registration + release) / 2, y).startswith("1 MiB pinned")
 
 
-def test_a_long_loop_between_two_steps_squeezes_none_of_them(draw, pinwatch, standin):
-    program = standin.program(CUDA_PROGRAMS / "pictured.c")
-    picture = draw(pinwatch.record(program.with_arguments("500")))
+def test_a_long_loop_between_two_steps_squeezes_none_of_them(draw, looping):
+    picture = draw(looping)
     assert_a_registration_reaches_across_generations(picture)
     assert all(right - left > 100 for left, right in bars(picture).values())
 

@@ -83,6 +83,14 @@ impl Rank {
         self.write(3, span, Event::Release(release), 0);
     }
 
+    fn note_pinned(&mut self, bytes: u64) {
+        self.seq += 1;
+        let level = Event::Level(Level { measure: Measure::Pinned });
+        let mut record = Record { time: self.seq, ..Record::new(self.seq, level, Span::default()) };
+        (record.tallies.weight, record.tallies.received) = (bytes, bytes);
+        self.ring.append(&record);
+    }
+
     fn hazard(&mut self, rank: u32, ranks: u32) {
         self.begin_buffer(STALE, rank + 1, 0);
         self.release(STALE, Route::Unseen);
@@ -117,6 +125,9 @@ fn generate(rank: u32, ranks: u32, events: u64, per_buffer: u64) -> Vec<u8> {
         let buffer = |number: u64| Span::new(LARGE + ((number % LIVE_BUFFERS) << 20), 1 << 20);
         this.release(buffer(round), Route::Heap);
         this.begin_buffer(buffer(round), u32::MAX - round as u32, per_buffer * LIVE_BUFFERS - 10);
+        if (round + 1).is_power_of_two() {
+            this.note_pinned(STALE.len() + ((round + 1).min(LIVE_BUFFERS) << 20));
+        }
         for transfer in 0..per_buffer - EVENTS_OF_A_BUFFER {
             let span = match transfer % 12 {
                 0 => Span::new(

@@ -140,6 +140,16 @@ fn a_story_is_placed_in_its_own_round_and_survives_the_lack_of_room() {
 }
 
 #[test]
+fn the_shapes_stay_few_where_every_release_cuts_every_registration() {
+    let (whole, mut script) = (Span::new(BUFFER.start, 1000 * MIB), Script::new());
+    (0..100).for_each(|_| _ = script.register(whole, false, 0));
+    (0..500).for_each(|it| _ = script.release(Span::new(whole.start + 2 * it * MIB, MIB)));
+    let timeline = script.timeline(1);
+    assert_eq!(drawn(&timeline, &[Kind::Stale]).len(), 100 * 32);
+    assert!(timeline.left_out[0].contains("100 registrations"));
+}
+
+#[test]
 fn thinning_keeps_the_peak_and_the_end() {
     let points = (0..10_000).map(|time| (time + 50, if time == 4321 { 99 } else { time % 7 }));
     let kept = trim::thin(points.collect(), 50, 100);

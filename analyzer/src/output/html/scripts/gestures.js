@@ -51,7 +51,7 @@ function listenToGestures() {
     held = event;
   };
   pinned.onpointermove = (event) => {
-    const isOver = plot.scene && event.offsetX >= plot.area.left;
+    const isOver = plot.scene?.pinned.length && event.offsetX >= plot.area.left;
     showTooltip(isOver ? [pinnedAt(plot, event.offsetX)] : [], event.clientX, event.clientY);
   };
   canvas.onpointerleave = pinned.onpointerleave = canvas.onblur = hideTooltip;
