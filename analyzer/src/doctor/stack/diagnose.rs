@@ -62,6 +62,8 @@ impl Stack {
         );
         let fixes = [
             &self.cure_advice(),
+            "or keep the cache, and run the job under `pinwatch run --guard`, which tells it of such \
+             releases; doctor did not try that",
             "to see whether a program releases memory that way: `pinwatch run -- COMMAND` here, or \
              `pinwatch run --as PROFILE -- COMMAND` anywhere, with the PROFILE that --save writes",
         ];
@@ -90,7 +92,10 @@ impl Stack {
         };
         let settings = cure.settings.join(" ");
         let cost = match self.bandwidth() {
-            Bandwidth { cache_on: Some(on), cache_off: Some(off) } if on > 0 => {
+            Bandwidth { cache_on: Some(on), cache_off: Some(off) } if off >= on => {
+                ", with no loss of bandwidth".into()
+            }
+            Bandwidth { cache_on: Some(on), cache_off: Some(off) } => {
                 format!(", at {:.0}% of the bandwidth", 100.0 * off as f64 / on as f64)
             }
             _ => String::new(),
@@ -151,7 +156,19 @@ impl Stack {
             None => result.route.clone(),
         });
         let listed = listed.reduce(|list, route| list + ", " + &route)?;
-        Some(diagnosis("routes-untested", Severity::Unknown, format!("not tested: {listed}"), &[]))
+        let fixes: &[&str] = match self.as_configured.outcome(CUDA) {
+            Outcome::Untested => &[
+                "for cudaFreeHost, give rank 0 a GPU. Until then, go by the route `fixed`, which \
+                 driver 580 takes",
+            ],
+            _ => &[],
+        };
+        Some(diagnosis(
+            "routes-untested",
+            Severity::Unknown,
+            format!("not tested: {listed}"),
+            fixes,
+        ))
     }
 
     fn memlock(&self) -> Option<Diagnosis> {

@@ -27,12 +27,20 @@ pub struct Launch {
     pub job: Option<Job>,
     /// For the plan's first steps.
     pub answers: Vec<Answer>,
-    /// Whether the step after those began.
-    pub is_in_step: bool,
+    /// How far the step after those came.
+    pub stage: Stage,
     pub timed_out: bool,
     pub status: Option<ExitStatus>,
     /// The first lines of all else that was printed.
     pub output: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Stage {
+    #[default]
+    NotBegun,
+    Begun,
+    Released,
 }
 
 enum Event {
@@ -165,11 +173,15 @@ impl Watch {
             Message::Loaded(library) => launch.loaded.push(library),
             Message::Ready(job) => launch.job = Some(job),
             Message::Began { seconds } => {
-                launch.is_in_step = true;
+                launch.stage = Stage::Begun;
+                return Duration::from_secs(seconds.into());
+            }
+            Message::Releasing { seconds } => {
+                launch.stage = Stage::Released;
                 return Duration::from_secs(seconds.into());
             }
             Message::Answered(answer) => {
-                launch.is_in_step = false;
+                launch.stage = Stage::NotBegun;
                 launch.answers.push(answer);
             }
             Message::Failed(reason) => _ = launch.failure.get_or_insert(reason),

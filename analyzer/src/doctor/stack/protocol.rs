@@ -57,6 +57,10 @@ pub enum Message {
     Began {
         seconds: u32,
     },
+    /// The step is about to release its buffer, and what follows may take that long.
+    Releasing {
+        seconds: u32,
+    },
     Answered(Answer),
     Finished,
 }

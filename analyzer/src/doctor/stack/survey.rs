@@ -1,5 +1,7 @@
 //! The jobs that make up a test of a stack.
 
+use std::env;
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::{self, Path};
 
@@ -12,14 +14,16 @@ use super::protocol::{Answer, Plan, Step};
 use super::routes::{CONTROL, ROUTES};
 use super::trial::{self, both_ways};
 use super::verdicts::Rdma;
-use crate::cures;
 use crate::words::printable;
+use crate::{cures, launch};
+
+const WITHOUT_GUARD: &str = "PINWATCH_GUARD was ignored, so these are the stack's own results";
 
 impl Stack {
     /// `None` if no launcher was given.
     pub fn collect(options: &Options) -> Result<Option<Self>> {
         let launcher = &options.launcher;
-        let Some(program) = launcher.first() else { return Ok(None) };
+        let Some(program) = launcher_among(launcher) else { return Ok(None) };
         let mut plan = Plan {
             library: options.mpi_library.as_deref().map(path::absolute).transpose()?,
             steps: measuring(ROUTES.iter().map(|route| route.name)),
@@ -39,7 +43,7 @@ impl Stack {
             as_configured: trial::complete(launcher, plan.clone(), first),
             with_cache_off: None,
             with_cache_on: None,
-            notes: Vec::new(),
+            notes: Vec::from_iter(env::var_os("PINWATCH_GUARD").map(|_| WITHOUT_GUARD.into())),
         };
         if stack.as_configured.outcome(CONTROL) == Outcome::Ok {
             progress("watching how a buffer is transferred");
@@ -72,6 +76,12 @@ impl Stack {
             }
         }
     }
+}
+
+/// A wrapper such as `env` or `timeout` may come first.
+fn launcher_among(words: &[OsString]) -> Option<&OsString> {
+    let is_program = |word: &&OsString| !word.as_encoded_bytes().contains(&b'=');
+    words.iter().filter(is_program).find(|word| launch::is_launcher(word)).or(words.first())
 }
 
 fn measuring<'a>(routes: impl IntoIterator<Item = &'a str>) -> Vec<Step> {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::facts::{Outcome, RouteResult, Trial};
-use super::launching::{self, Launch};
+use super::launching::{self, Launch, Stage};
 use super::protocol::{Answer, Direction, Plan, Step};
 use super::routes::CONTROL;
 
@@ -31,11 +31,14 @@ fn gather(mut plan: Plan, mut launch: Launch, mut again: impl FnMut(&Plan) -> La
         // A step is blamed only if it fails as a job's first. Otherwise the cause may be an
         // earlier step, the memory that those locked, or a busy machine.
         if answered == 0 && !plan.steps.is_empty() {
-            if !launch.is_in_step {
+            if launch.stage == Stage::NotBegun {
                 trial.skip(&mut plan.steps, |_| true, "the job ended before this was tried");
             } else if let Step::Route(route, direction) = plan.steps.remove(0) {
                 let outcome = if launch.timed_out { Outcome::Hung } else { Outcome::Crashed };
-                let answer = Answer::Transferred { outcome, new_pages: false };
+                let answer = match launch.stage == Stage::Released || route == CONTROL {
+                    true => Answer::Transferred { outcome, new_pages: false },
+                    false => Answer::Impossible("the job failed before the release".into()),
+                };
                 trial.add(Step::Route(route.clone(), direction), answer);
                 let is_moot = |other: &str| other == route || route == CONTROL;
                 trial.skip(&mut plan.steps, is_moot, &format!("not tried once {route} had failed"));
@@ -97,7 +100,11 @@ mod tests {
             let survives = |(at, step): &(usize, &Step)| !matches!(step, Step::Route(route, _) if crashes(*at, route));
             let answers = plan.steps.iter().enumerate().take_while(survives);
             let answer = |_| Answer::Transferred { outcome: Outcome::Ok, new_pages: true };
-            Launch { answers: answers.map(answer).collect(), is_in_step: true, ..Launch::default() }
+            Launch {
+                answers: answers.map(answer).collect(),
+                stage: Stage::Released,
+                ..Launch::default()
+            }
         };
         let plan = Plan { steps: both_ways(routes), ..Plan::default() };
         let trial = gather(plan.clone(), launch(&plan), launch);

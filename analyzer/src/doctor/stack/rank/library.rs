@@ -48,7 +48,7 @@ pub fn choose(named: Option<&Path>) -> Result<PathBuf> {
             .chain(system)
             .collect(),
     };
-    let found = candidates.into_iter().find(fits);
+    let found = candidates.into_iter().find(fits).and_then(|path| path.canonicalize().ok());
     found.context("found no MPI library for this launcher; load its module, or give --mpi-library")
 }
 

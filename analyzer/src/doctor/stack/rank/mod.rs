@@ -54,7 +54,8 @@ fn start_again(plan: Plan) -> Result<()> {
     command.envs(plan.settings.iter().filter_map(|setting| setting.split_once('=')));
 
     let mut preloads = [others_preloads(&library), vec![library.clone().into()]].concat();
-    let traces = plan.is_traced().then(|| tempfile::Builder::new().prefix("pinwatch-").tempdir());
+    let traces =
+        plan.is_traced().then(|| tempfile::Builder::new().prefix("pinwatch-doctor-").tempdir());
     let traces = traces.transpose().context("cannot make a temporary directory")?;
     if let Some(traces) = &traces {
         preloads.insert(0, launch::library::unpack(Some(traces.path()))?.into());

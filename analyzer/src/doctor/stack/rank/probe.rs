@@ -109,7 +109,7 @@ fn lead(mut leader: Leader, plan: &Plan, traces: Option<&Path>) -> Result<()> {
             Step::Route(route, direction) => {
                 let way =
                     routes::named(route).context("the hosts' versions of pinwatch differ")?.way;
-                try_route(&mut leader, way, *direction, number)?
+                try_route(&mut leader, way, *direction, number, plan.transfer_seconds)?
             }
             Step::Observe => {
                 let network = traces.context("nothing was traced").and_then(observing::network);
@@ -126,7 +126,13 @@ fn impossible(error: anyhow::Error) -> Answer {
 }
 
 /// Transfers a buffer, releases it, gets its address back, and transfers other bytes.
-fn try_route(leader: &mut Leader, way: Way, direction: Direction, number: usize) -> Result<Answer> {
+fn try_route(
+    leader: &mut Leader,
+    way: Way,
+    direction: Direction,
+    number: usize,
+    seconds: u32,
+) -> Result<Answer> {
     let mut buffer = match Buffer::allocate(way, number) {
         Ok(buffer) => buffer,
         Err(error) => return Ok(impossible(error)),
@@ -137,6 +143,8 @@ fn try_route(leader: &mut Leader, way: Way, direction: Direction, number: usize)
         if !is_first_right {
             return Ok(Answer::Impossible("the data was wrong before the release".into()));
         }
+        die_after(seconds);
+        Message::Releasing { seconds }.say()?;
         let witness = Witness::of(buffer.bytes());
         buffer = match buffer.recycle() {
             Ok(buffer) => buffer,
