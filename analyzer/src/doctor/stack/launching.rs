@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, PipeReader, Read};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use std::{env, mem, thread};
 use anyhow::{Context, Result};
 
 use super::facts::Job;
-use super::protocol::{Answer, Message, Plan};
+use super::protocol::{Answer, Loaded, Message, Plan};
 
 /// How long a launcher gets to end by itself, and then to obey a signal.
 const GRACE: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ const KEPT_LINES: usize = 40;
 #[derive(Default)]
 pub struct Launch {
     /// One for each process that got that far.
-    pub loaded: Vec<PathBuf>,
+    pub loaded: Vec<Loaded>,
     pub failure: Option<String>,
     pub job: Option<Job>,
     /// For the plan's first steps.
@@ -170,7 +170,7 @@ impl Watch {
     fn note(&mut self, message: Message) -> Duration {
         let launch = &mut self.launch;
         match message {
-            Message::Loaded(library) => launch.loaded.push(library),
+            Message::Loaded(rank) => launch.loaded.push(rank),
             Message::Ready(job) => launch.job = Some(job),
             Message::Began { seconds } => {
                 launch.stage = Stage::Begun;

@@ -47,10 +47,18 @@ pub enum Answer {
     Impossible(String),
 }
 
+/// What a rank knows before MPI starts, in case that it does not.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Loaded {
+    pub library: PathBuf,
+    /// Only where the host has an adapter.
+    pub memlock_bytes: Option<u64>,
+}
+
 /// Any rank may say the first two. The rest come from rank 0 alone, so that no lines interleave.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
-    Loaded(PathBuf),
+    Loaded(Loaded),
     Failed(String),
     Ready(Job),
     /// The next step begins, and may take that long.

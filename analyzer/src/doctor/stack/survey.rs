@@ -14,7 +14,7 @@ use super::protocol::{Answer, Plan, Step};
 use super::routes::{CONTROL, ROUTES};
 use super::trial::{self, both_ways};
 use super::verdicts::Rdma;
-use crate::words::printable;
+use crate::words::{self, printable};
 use crate::{cures, launch};
 
 const WITHOUT_GUARD: &str = "PINWATCH_GUARD was ignored, so these are the stack's own results";
@@ -125,15 +125,26 @@ const OTHER_LIBRARY: &str =
     "Name the right library with --mpi-library; srun may need --mpi=pmix or --mpi=pmi2";
 
 fn why_not_started(launch: &Launch, options: &Options) -> anyhow::Error {
-    let launcher = options.launcher[0].display();
+    let launcher = launcher_among(&options.launcher).cloned().unwrap_or_default();
+    let launcher = launcher.display();
     let ending = match launch.status {
         Some(status) if !launch.timed_out => format!("{launcher} ended with {status}"),
         _ => format!("{launcher} was stopped after {} s (--start-timeout)", options.start_timeout),
     };
     match (&launch.failure, launch.loaded.first()) {
         (Some(failure), _) => anyhow!("{failure}"),
-        (None, Some(library)) => {
-            anyhow!("MPI did not start in {}: {ending}. {OTHER_LIBRARY}", library.display())
+        (None, Some(rank)) => {
+            let limit = launch.loaded.iter().filter_map(|rank| rank.memlock_bytes).min();
+            let limit = limit.map_or(String::new(), |limit| {
+                format!(
+                    "A rank may lock only {} (ulimit -l), which may be too little. ",
+                    words::bytes(limit)
+                )
+            });
+            anyhow!(
+                "MPI did not start in {}: {ending}. {limit}{OTHER_LIBRARY}",
+                rank.library.display()
+            )
         }
         (None, None) => anyhow!(
             "no rank was heard from: {ending}. Give the launcher without a program, leave the \

@@ -11,7 +11,7 @@ use super::pair::{self, LEADER, Leader};
 use super::recycling::Buffer;
 use super::witness::Witness;
 use crate::doctor::stack::facts::{Job, Outcome};
-use crate::doctor::stack::protocol::{Answer, Direction, Message, Plan, Step};
+use crate::doctor::stack::protocol::{Answer, Direction, Loaded, Message, Plan, Step};
 use crate::doctor::stack::routes::{self, CUDA, Way};
 use crate::setup;
 
@@ -24,7 +24,8 @@ const HOST_BYTES: usize = 72;
 
 pub fn run(plan: &Plan, library: &Path, traces: Option<&Path>) -> Result<Mpi> {
     let longest = plan.start_seconds.max(plan.transfer_seconds);
-    Message::Loaded(library.into()).say()?;
+    let memlock_bytes = limited(memlock_limit()).filter(|_| !adapters().is_empty());
+    Message::Loaded(Loaded { library: library.into(), memlock_bytes }).say()?;
     die_after(longest);
     let mpi = Mpi::init(library)?;
     let cards = mpi.allgather(&own_card())?;
@@ -40,7 +41,7 @@ pub fn run(plan: &Plan, library: &Path, traces: Option<&Path>) -> Result<Mpi> {
             library: library.display().to_string(),
             ranks: mpi.size as u32,
             hosts: [LEADER].into_iter().chain(partner).map(|rank| hosts[rank].clone()).collect(),
-            memlock_bytes: lowest_limit.filter(|&limit| limit != libc::RLIM_INFINITY),
+            memlock_bytes: lowest_limit.and_then(limited),
             adapters: adapters(),
         })
         .say()?;
@@ -67,15 +68,22 @@ fn die_after(seconds: u32) {
     }
 }
 
+fn memlock_limit() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
+    limit.rlim_cur
+}
+
+fn limited(limit: u64) -> Option<u64> {
+    (limit != libc::RLIM_INFINITY).then_some(limit)
+}
+
 fn own_card() -> Card {
     let mut card = [0; size_of::<Card>()];
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: both write only within what they are given.
-    unsafe {
-        libc::gethostname(card.as_mut_ptr().cast(), HOST_BYTES);
-        libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit);
-    }
-    card[HOST_BYTES..].copy_from_slice(&limit.rlim_cur.to_ne_bytes());
+    // SAFETY: the card has that much room.
+    unsafe { libc::gethostname(card.as_mut_ptr().cast(), HOST_BYTES) };
+    card[HOST_BYTES..].copy_from_slice(&memlock_limit().to_ne_bytes());
     card
 }
 
