@@ -4,6 +4,7 @@ import pytest
 
 from harness import stored
 from harness.frameworks import FRAMEWORKS, assert_pinned_lifetime_on_each_rank
+from harness.memory import MemoryReport
 
 
 def test_register_free_reuse_copy_is_confirmed(pinwatch, tmp_path):
@@ -23,3 +24,10 @@ def test_a_framework_has_pinned_lifetimes_and_no_finding(pinwatch, tmp_path, fra
     trace = stored.unpack(framework, pinwatch, tmp_path)
     assert_pinned_lifetime_on_each_rank(trace)
     trace.report().assert_silent()
+
+
+def test_the_memory_of_a_real_driver_is_counted(pinwatch, tmp_path):
+    report = MemoryReport(stored.unpack("registered", pinwatch, tmp_path))
+    (process,) = report["processes"]
+    assert process["pinned"] == process["device"] == {"peak": 1 << 20, "at_exit": 1 << 20}
+    assert {site["call"] for site in report["sites"] if site["pinned"]["peak"]} == {"cuMemHostRegister"}

@@ -71,11 +71,13 @@ impl Ledger {
                     }
                 }
                 Event::Growth(Growth { owner, is_inside, after }) => {
-                    let during = match place(site) {
+                    let during = match place(site).map(Box::new) {
                         Some(call) if is_inside => During::Call { call },
-                        Some(before) => {
-                            During::between(place(after), before, { after.stack } < { site.stack })
-                        }
+                        Some(before) => During::between(
+                            place(after).map(Box::new),
+                            before,
+                            { after.stack } < { site.stack },
+                        ),
                         None => During::Unknown,
                     };
                     let (bytes, times) = (tallies.received, tallies.started);

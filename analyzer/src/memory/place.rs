@@ -15,7 +15,7 @@ pub struct Place {
     pub site: Option<Location>,
     pub source: Option<String>,
     /// The library that made it, if that is neither the user's program nor a runtime.
-    pub library: Option<LibraryCall>,
+    pub library: Option<Box<LibraryCall>>,
     pub stack: Vec<Location>,
 }
 
@@ -31,18 +31,18 @@ pub struct LibraryCall {
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum During {
     Call {
-        call: Place,
+        call: Box<Place>,
     },
     /// Between two driver calls that one call into a library made.
     Library {
-        library: LibraryCall,
-        after: Place,
-        before: Place,
+        library: Box<LibraryCall>,
+        after: Box<Place>,
+        before: Box<Place>,
     },
     /// In the program's own code, or in a library at either end. `after` is missing at the start.
     Between {
-        after: Option<Place>,
-        before: Place,
+        after: Option<Box<Place>>,
+        before: Box<Place>,
     },
     /// There were too many places to tell them apart.
     Unknown,
@@ -53,9 +53,15 @@ impl Place {
     pub fn of(catalog: &Catalog, symbols: &Symbols, site: Site) -> Option<Self> {
         let call = (site.call != 0).then(|| catalog.call(site.call).to_owned())?;
         let stack = symbols.stack(catalog, site.stack);
-        let library = stack.library.map(|(entry, caller)| LibraryCall {
-            entry: stack.frames[entry].clone(),
-            caller: stack.frames[caller].clone(),
+        let library = stack.library.map(|(entry, caller)| {
+            Box::new(LibraryCall {
+                // A stripped library may be entered through a header's stub, which has the name.
+                entry: Location {
+                    function: stack.frames[entry..caller].iter().find_map(|it| it.function.clone()),
+                    ..stack.frames[entry].clone()
+                },
+                caller: stack.frames[caller].clone(),
+            })
         });
         Some(Self {
             api: stack.api.unwrap_or_else(|| call.clone()),
@@ -82,7 +88,7 @@ impl Place {
 impl During {
     /// `is_onward` says that the stack of `after` was first seen before that of `before`. If it was
     /// not, the same user's frames mean that a loop has come round, through the user's own code.
-    pub fn between(after: Option<Place>, before: Place, is_onward: bool) -> Self {
+    pub fn between(after: Option<Box<Place>>, before: Box<Place>, is_onward: bool) -> Self {
         let Some(after) = after else { return Self::Between { after: None, before } };
         let callers = |place: &Place| {
             let library = place.library.as_ref()?;

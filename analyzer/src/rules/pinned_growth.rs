@@ -28,6 +28,7 @@ Release each one when its step is over, or make one before the loop and reuse it
 
 ## Levels
 
+- confirmed: a process went over the budget for pinned memory in pinwatch.toml.
 - latent: one stack reached a new peak at least 64 times, with a wait for the GPU before each; it was
   still growing in the last fifth of the time since it began; and at least 64 were left at the end.
 
