@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from harness.cuda import StandIn
+from harness.hazards import VERBS_PROGRAMS
 from harness.memory import MemoryReport
 from harness.paths import CUDA_PROGRAMS, MPI_PROGRAMS
 from harness.pinwatch import Recording
@@ -188,3 +189,13 @@ def test_a_missing_rank_makes_it_incomplete(long_run, pinwatch, tmp_path):
     report = MemoryReport(pinwatch.trace(tmp_path))
     assert (report.status, report["complete"]) == (3, False)
     assert "no trace of rank 7" in pinwatch("memory", tmp_path, "--rank", "7").expect(2).stderr
+
+
+def test_pages_that_are_pinned_twice_count_once(pinwatch, standin, builder):
+    source = VERBS_PROGRAMS / "pinned_twice.c"
+    program = standin.program(source, flags=[builder.library(VERBS_PROGRAMS / "mock_verbs.c")])
+    report = MemoryReport(pinwatch.record(program))
+    marks = ("in-pinned", "in-device", "first", "overlapping")
+    # The first registration keeps its part of the freed block.
+    assert [report.held(marked(source, mark), "pinned") // MIB for mark in marks] == [4, 0, 3, 5]
+    assert report["processes"][0]["pinned"] == {"peak": 24 * MIB, "at_exit": 12 * MIB}

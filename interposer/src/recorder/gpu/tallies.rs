@@ -26,15 +26,13 @@ impl Recorder {
         }
     }
 
-    pub(in crate::recorder) fn pinned_blocks_before(
+    pub(in crate::recorder) fn gpu_blocks_before(
         &self,
         seq: u64,
         span: Span,
     ) -> impl Iterator<Item = Span> {
         let blocks = self.gpu.memory.blocks.over(span);
-        blocks
-            .filter(move |it| it.kind == MemoryKind::Pinned && it.record.seq < seq)
-            .map(|it| it.span)
+        blocks.filter(move |it| it.record.seq < seq).map(|it| it.span)
     }
 
     /// Pinned memory counts as idle until a copy or a message uses any of it.

@@ -9,14 +9,14 @@ use crate::recorder::table::Id;
 const MAX_OVERLAPPING: usize = 16;
 
 impl Recorder {
-    /// Counts the bytes that no earlier block or registration pins. One whose pages had gone
-    /// before this was made holds other pages, although at the same address.
+    /// Counts the bytes that lie in no GPU driver's block, and that no earlier registration pins.
+    /// One whose pages had gone before this was made holds others, although at the same address.
     pub(in crate::recorder) fn recount_pin(&mut self, id: Id) {
         let (holders, span) = (&self.holders.table, self.holders.table.span(id));
         let others = holders.overlapping(span).take(MAX_OVERLAPPING);
         let earlier =
             others.filter(|&(other, _, it)| other < id && it.decay.began.is_none_or(|at| at >= id));
-        let pinned = earlier.map(|(_, span, _)| span).chain(self.pinned_blocks_before(id, span));
+        let pinned = earlier.map(|(_, span, _)| span).chain(self.gpu_blocks_before(id, span));
         let bytes = span.without(pinned).iter().map(|part| part.len()).sum();
         let holder = &mut self.holders.table[id];
         let added = bytes as i64 - std::mem::replace(&mut holder.pinned_bytes, bytes) as i64;
