@@ -13,7 +13,8 @@ from rig import REPEATS, Rig, Row
 # Until the frame after the one that drew the change.
 _TIME_KEY = """async (key) => {
     const [start, picture] = [performance.now(), document.getElementById("picture")];
-    document.getElementById("plot").dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+    const event = new KeyboardEvent("keydown", {key, bubbles: true});
+    document.getElementById("plot").dispatchEvent(event);
     do await new Promise(requestAnimationFrame); while (picture.ariaBusy === "true");
     await new Promise(requestAnimationFrame);
     return performance.now() - start;
@@ -21,7 +22,7 @@ _TIME_KEY = """async (key) => {
 
 
 def pictures(rig: Rig) -> Iterator[Row]:
-    for ranks, regions in ((1024, 100), (1, 100_000), (1024, 2000)):
+    for ranks, regions in ((1024, 100), (1, 100_000), (1024, 500)):
         with rig.scratch() as directory, chromium() as browser:
             trace = generated.job(directory / "trace", ranks=ranks, regions=regions)
             analyze, figures = Command([rig.binary, "analyze", trace]), []

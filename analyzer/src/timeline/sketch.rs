@@ -61,6 +61,10 @@ impl Sketch<'_> {
             }
             Event::Free(free) => {
                 self.mark(record, Kind::Free, "free");
+                // No release is recorded for memory that the CPU does not map.
+                if free.kind == MemoryKind::Device {
+                    self.generations.release(&mut self.shapes, span, now, free.cutoff);
+                }
                 self.gpu_holds.release(&mut self.shapes, span, now, free.cutoff);
             }
             Event::Import(import) if import.error == 0 => {

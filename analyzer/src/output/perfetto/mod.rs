@@ -45,7 +45,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
 
 fn title(process: &Process) -> String {
     let Process { job, rank, host, pid, .. } = process;
-    format!("rank {rank} of job {job}, pid {pid} on {host}")
+    format!("rank {rank} (job {job}, pid {pid} on {host})")
 }
 
 /// Every finding, drawn or not, and all that the run's traces do not show.

@@ -37,10 +37,11 @@ function whereabouts(step, place) {
 /** A rank's own story has its addresses. Stacks are kept of one rank, and fit where the line is the same. */
 function stepItems(finding, story) {
   const steps = story?.steps ?? finding.events.map((step, at) => ({ ...step, place: finding.places[at] }));
-  return steps.map(({ role, place, label }, index) => {
+  return steps.map(({ role, place, label, time, address }, index) => {
     const fits = (at) => finding.events[at]?.role === role && finding.places[at] === place;
     const known = finding.events[[index, ...finding.events.keys()].find(fits)];
-    const body = element("div", element("p", label), known ? whereabouts(known, place) : element("p.place", place));
+    const elsewhere = time === null && address !== "0x0" && element("p.aside", "Not in this rank's picture");
+    const body = element("div", element("p", label), elsewhere, known ? whereabouts(known, place) : element("p.place", place));
     return element(index === steps.length - 1 ? "li.step.last" : "li.step", element("span.number", `${index + 1}`), body);
   });
 }

@@ -4,7 +4,7 @@ function drawPinned({ colours, scene, area, x }) {
   const canvas = byId("pinned");
   const pen = blank(canvas);
   if (!scene) return;
-  if (!scene.pinned.length) return write(pen, "The trace holds no count of pinned bytes.", area.left, 20, colours.faint);
+  if (!scene.pinned.length) return write(pen, "No pinned memory was recorded.", area.left, 20, colours.faint);
   const [top, bottom] = [7, canvas.clientHeight - 7];
   const peak = scene.pinned.reduce((most, [, count]) => Math.max(most, count), 0);
   const level = (count) => bottom - ((bottom - top) * count) / (peak || 1);

@@ -107,6 +107,7 @@ function drawShapes() {
     crowd.draw(pen, colours);
     stressLastStep(plot);
     drawImaginedRegistration(plot);
+    drawFlight(plot);
   });
   paint(namePages, layers[LAYERS.pages].filter((shape) => focus?.members?.[shape] !== 0));
 }

@@ -6,6 +6,8 @@ const CAPTIONS = {
   "first-use": "transfers",
   release: "releases",
   reallocation: "gets the address",
+  export: "exports",
+  mapping: "maps",
   transfer: "begins",
   use: "uses it",
 };
@@ -52,6 +54,17 @@ function stressLastStep({ pen, colours, focus }) {
   if (!step) return;
   const box = knotBox(step.knot, step.knot, step.low, step.high);
   line(pen, colours.stale, 5, [[box.left, box.top], [box.left, box.bottom]]);
+}
+
+/** The transfer that something intruded on, for as long as it had its buffer. */
+function drawFlight(plot) {
+  const { scene, focus, layers } = plot;
+  const step = focus?.steps.find(({ role }) => role === "transfer");
+  const shape = layers[LAYERS.transfer].find((it) => scene.from[it] === step?.knot);
+  if (shape === undefined) return;
+  const box = shapeBox(shape);
+  const text = scene.number[shape] > 1 ? "in flight, from the first repeat to the last" : "in flight";
+  drawFrame(plot, "faint", box, [text, "in flight"], box.right);
 }
 
 /** Where no cache was running, the story is of the registration that one would have made. */
