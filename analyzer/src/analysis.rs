@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use pinwatch_trace::{Event, ReadError, Record, Trace};
+use pinwatch_trace::{Event, ReadError, Record, Trace, facts};
 use serde::{Deserialize, Serialize};
 
 use crate::caches::Cache;
@@ -48,11 +48,22 @@ pub struct Judge<'a> {
     symbols: Symbols,
     selection: &'a Selection,
     options: &'a Options,
+    /// It is one of several, and may see only its own host's traces.
+    is_task: bool,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(selection: &'a Selection, options: &'a Options) -> Self {
-        Self { symbols: Symbols::new(&options.symbol_directories), selection, options }
+        Self {
+            symbols: Symbols::new(&options.symbol_directories),
+            selection,
+            options,
+            is_task: false,
+        }
+    }
+
+    pub fn for_task(selection: &'a Selection, options: &'a Options) -> Self {
+        Self { is_task: true, ..Self::new(selection, options) }
     }
 
     /// `also` may take more from the trace before it is dropped.
@@ -62,7 +73,10 @@ impl<'a> Judge<'a> {
             is_ours: error.downcast_ref() == Some(&ReadError::Unwritten),
         })?;
         also(&trace);
-        let pictured = self.options.with_timelines.then_some(self.selection.files.len());
+        let pictured = self.options.with_timelines.then(|| {
+            let ranks = trace.catalog.fact(facts::WORLD_SIZE).filter(|_| self.is_task);
+            self.selection.files.len().max(ranks.and_then(|it| it.parse().ok()).unwrap_or(0))
+        });
         Ok(Summary::of(&trace, &self.symbols, self.options.assumed.as_ref(), pictured))
     }
 

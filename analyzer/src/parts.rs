@@ -37,7 +37,8 @@ struct Part {
 
 /// Writes the parts of the traces that no other task has claimed, under `directory`.
 pub fn write(selection: &Selection, options: &Options, directory: &Path) -> Result<()> {
-    let (directory, judge) = (launch::shared_directory(directory)?, Judge::new(selection, options));
+    let (directory, judge) =
+        (launch::shared_directory(directory)?, Judge::for_task(selection, options));
     let write_one = |trace: &Path| {
         let path = directory.join(part_name(trace));
         let file = match File::options().write(true).create_new(true).mode(0o600).open(&path) {

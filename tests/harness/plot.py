@@ -7,7 +7,7 @@ GENERATIONS = ("first", "even", "odd")
 
 def extents(picture, y):
     """Where each colour first and last shows in a row."""
-    found = {}
+    found: dict[str, tuple[float, float]] = {}
     for colour, left, right in picture.row(y):
         found[colour] = (found.get(colour, (left,))[0], right)
     return found

@@ -42,3 +42,8 @@ def test_past_its_room_it_keeps_the_finding_and_says_so(show, pinwatch, tmp_path
     assert len(picture.markers()) == 4
     assert "for want of room" in picture.text("#cut")
     assert "More in 63 other processes" in picture.text("#coverage")
+
+    for other in sorted(trace.iterdir())[1:]:
+        other.unlink()
+    run(analyze).expect(1, 3)
+    assert not show(path).page.is_visible("#cut")

@@ -12,7 +12,7 @@ mod stories;
 mod tests;
 mod trim;
 
-use pinwatch_trace::{Gauge, facts};
+use pinwatch_trace::Gauge;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -59,9 +59,7 @@ impl Timeline {
     /// It takes a share of the room that the pictures of `traces` processes have together.
     pub fn of(context: &Context, candidates: &[Candidate], traces: usize) -> Self {
         let trace = context.trace;
-        // One task of a shared analysis may see only its own host's traces.
-        let ranks = trace.catalog.fact(facts::WORLD_SIZE).and_then(|text| text.parse().ok());
-        let room = trim::room(traces.max(ranks.unwrap_or(1)));
+        let room = trim::room(traces);
         let (clock, started) = (clock::Clock::of(trace), trace.identity.started);
         let (mut shapes, mut labels, given_up) = sketch::draw(context, &clock);
 
