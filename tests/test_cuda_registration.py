@@ -36,7 +36,9 @@ CORRECT = (
 @pytest.fixture(params=["static", "shared"])
 def record(request, pinwatch, cuda):
     program = cuda.program(SOURCE, runtime=request.param)
-    return lambda case, settings={}: pinwatch.record(program.with_arguments(case).with_env(settings))
+    return lambda case, settings={}: pinwatch.record(
+        program.with_arguments(case).with_env(settings)
+    )
 
 
 @pytest.mark.parametrize("case", STALE_COPIES)

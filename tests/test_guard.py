@@ -24,7 +24,9 @@ def guarded(pinwatch, program, *arguments, mebibytes=""):
 
 @pytest.mark.parametrize("route", KEPT)
 def test_without_the_option_nothing_is_repaired(pinwatch, program, route):
-    recording = pinwatch.record(program.with_arguments(route, "5").with_env({"PINWATCH_GUARD": "0"}))
+    recording = pinwatch.record(
+        program.with_arguments(route, "5").with_env({"PINWATCH_GUARD": "0"})
+    )
     assert recording.job.stdout == "4 stale\n"
     report = recording.report()
     assert report.verdicts == {("stale-registration", "confirmed")}

@@ -42,7 +42,9 @@ def record(pinwatch, cuda, builder):
     library = cuda.program(CUDA_PROGRAMS / "accel.c", runtime="none", flags=flags).words[0]
     library = library.rename(library.with_name("libaccel.so"))
     sizes = (8192, 1024, 256) if is_real else (512, 64, 48)
-    program = cuda.program(SOURCE, flags=["-Xlinker", library, "-lcuda"]).with_arguments(*map(str, sizes))
+    program = cuda.program(SOURCE, flags=["-Xlinker", library, "-lcuda"]).with_arguments(
+        *map(str, sizes)
+    )
     return lambda settings: Run(
         pinwatch.record(program.with_env(settings)), *(size * MIB for size in sizes)
     )
@@ -60,7 +62,9 @@ def near(expected):
 
 @pytest.mark.parametrize("step", ["early", "context", "device", "pinned"])
 def test_address_space_is_laid_to_the_line_that_reserved_it(run, step):
-    own = sum(site["reserved"]["peak"] for site in run.report["sites"] if site["call"] == "pinwatch")
+    own = sum(
+        site["reserved"]["peak"] for site in run.report["sites"] if site["call"] == "pinwatch"
+    )
     assert run.report.held(line(step), "reserved") == near(
         run.kernel[step][0] - (own if step == "context" else 0)
     )
@@ -126,12 +130,16 @@ def test_the_totals_are_the_kernels_and_the_rest_is_not_attributed(run):
         assert process[measure]["peak"] == near(sum(steps))
         assert max(process["over_time"][measure]) == process[measure]["peak"]
         sites = sum(site[measure]["at_exit"] for site in run.report["sites"])
-        assert sites + process["unattributed"][measure]["at_exit"] == near(process[measure]["at_exit"])
+        assert sites + process["unattributed"][measure]["at_exit"] == near(
+            process[measure]["at_exit"]
+        )
     assert 0 < process["unattributed"]["resident"]["peak"] < process["resident"]["peak"] / 10
 
 
 def test_what_only_the_end_of_the_context_freed_was_left_at_exit(run):
-    left = {mark: run.report.held(line(mark), "pinned", "at_exit") for mark in ("pinned", "staging")}
+    left = {
+        mark: run.report.held(line(mark), "pinned", "at_exit") for mark in ("pinned", "staging")
+    }
     assert left == {"pinned": run.pinned, "staging": 0}
     assert run.report.held(line("device"), "device", "at_exit") == 0
 
@@ -145,7 +153,9 @@ def test_the_text_tells_the_same(run, pinwatch):
     print(text)
     assert f"during cudaMemcpy in main at host_memory.c:{line('download').number}\n" in text
     assert f"reserved by mmap in reserve at host_memory.c:{line('early').number}" in text
-    assert f"during accel_build (libaccel.so) in main at host_memory.c:{line('build').number}" in text
+    assert (
+        f"during accel_build (libaccel.so) in main at host_memory.c:{line('build').number}" in text
+    )
     assert "not attributed" in text
 
 

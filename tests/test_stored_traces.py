@@ -30,4 +30,6 @@ def test_the_memory_of_a_real_driver_is_counted(pinwatch, tmp_path):
     report = MemoryReport(stored.unpack("registered", pinwatch, tmp_path))
     (process,) = report["processes"]
     assert process["pinned"] == process["device"] == {"peak": 1 << 20, "at_exit": 1 << 20}
-    assert {site["call"] for site in report["sites"] if site["pinned"]["peak"]} == {"cuMemHostRegister"}
+    assert {site["call"] for site in report["sites"] if site["pinned"]["peak"]} == {
+        "cuMemHostRegister"
+    }

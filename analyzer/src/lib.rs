@@ -30,6 +30,7 @@ mod setup;
 mod sharing;
 mod summary;
 pub mod symbols;
+mod text_file;
 pub mod timeline;
 mod verdicts;
 mod words;

@@ -1,8 +1,5 @@
 //! The result of an analysis.
 
-use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use crate::finding::{Finding, Step};
@@ -30,31 +27,7 @@ pub struct Report {
     pub gate: Outcome,
     /// Empty unless a format that draws the run was asked for.
     #[serde(skip)]
-    pub timelines: Shared<Timelines>,
-}
-
-/// Is filled in by the analysis, and then shared with the gate's copy of the report.
-#[derive(Debug, Default)]
-pub struct Shared<T>(Arc<T>);
-
-impl<T> Clone for Shared<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T> Deref for Shared<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-impl<T> DerefMut for Shared<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        Arc::get_mut(&mut self.0).expect("a report is copied only once it is finished")
-    }
+    pub timelines: Timelines,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

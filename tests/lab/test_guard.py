@@ -19,7 +19,8 @@ LATENT = {("stale-registration", "latent")}
 
 def on_stacks(job, quick, stacks=CACHING_STACKS):
     cases = [
-        pytest.param((job, it), id=it, marks=() if it in quick else pytest.mark.full) for it in stacks
+        pytest.param((job, it), id=it, marks=() if it in quick else pytest.mark.full)
+        for it in stacks
     ]
     return pytest.mark.parametrize("case", cases)
 

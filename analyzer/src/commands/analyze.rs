@@ -53,6 +53,6 @@ impl Analyze {
             return Ok(Status::Passed);
         }
         self.reporting.check()?;
-        self.reporting.deliver(&analysis::analyze(&self.traces.find()?, &options)?, Stream::Output)
+        self.reporting.deliver(analysis::analyze(&self.traces.find()?, &options)?, Stream::Output)
     }
 }

@@ -1,10 +1,11 @@
 //! `pinwatch doctor`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::check_directory;
+use super::Format;
+use super::reporting::check_writable;
 use crate::doctor::Report;
 use crate::doctor::machine::{self, Machine};
 use crate::doctor::profile::Profile;
@@ -39,18 +40,12 @@ pub struct Doctor {
     as_rank: Option<String>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
-
 impl Doctor {
     pub fn execute(self) -> Result<Status> {
         if let Some(plan) = &self.as_rank {
             return stack::rank::run(plan);
         }
-        self.save.as_deref().map_or(Ok(()), check_destination)?;
+        self.save.as_deref().map(check_writable).transpose()?;
         let profile = match &self.load {
             Some(path) => Profile::load(path)?,
             None => {
@@ -68,10 +63,4 @@ impl Doctor {
         })?;
         saved.map(|()| report.status())
     }
-}
-
-/// Finds the mistakes that would otherwise show only after all the measuring.
-fn check_destination(path: &Path) -> Result<()> {
-    ensure!(!path.is_dir(), "--save takes a file, and {} is a directory", path.display());
-    path.parent().filter(|parent| *parent != Path::new("")).map_or(Ok(()), check_directory)
 }

@@ -8,6 +8,7 @@ use pinwatch_trace::{Record, Trace};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
+use super::Format;
 use super::analyze::Traces;
 use crate::finding::Address;
 use crate::jobs::{self, Member};
@@ -33,12 +34,6 @@ pub struct Dump {
     /// Also look for programs, libraries and their debug files in DIR
     #[arg(long, value_name = "DIR")]
     symbols: Vec<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
 }
 
 impl Dump {

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::analyze::Traces;
-use super::check_directory;
-use super::dump::Format;
+use super::{Format, check_directory};
 use crate::memory;
 use crate::report::Status;
 use crate::symbols::Symbols;

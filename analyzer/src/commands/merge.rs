@@ -25,6 +25,6 @@ impl Merge {
     pub fn execute(self) -> Result<Status> {
         self.reporting.check()?;
         let selection = Selection::find_parts(&self.directory, self.all_runs)?;
-        self.reporting.deliver(&parts::merge(&selection)?, Stream::Output)
+        self.reporting.deliver(parts::merge(&selection)?, Stream::Output)
     }
 }

@@ -62,6 +62,13 @@ enum Command {
     Man,
 }
 
+/// For the commands that have no other formats.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
 pub fn main() -> ExitCode {
     log::install();
     let outcome = match Command::parse() {

@@ -82,7 +82,7 @@ impl Run {
         let report = job.run.and_then(|run| analyze(run).map_err(|error| format!("{error:#}")));
         let report =
             Report { job_failure: failure(status), ..report.unwrap_or_else(Report::of_nothing) };
-        self.reporting.deliver(&report, Stream::Error)
+        self.reporting.deliver(report, Stream::Error)
     }
 }
 

@@ -39,7 +39,7 @@ impl Reporting {
         let mut taken: Vec<PathBuf> = inputs.filter_map(|it| it.canonicalize().ok()).collect();
         let reports = self.destinations.0.iter().filter_map(|it| it.file.as_ref());
         for path in reports.chain(&self.gating.write_baseline) {
-            let real = check_writable(path).with_context(|| cannot_write(path))?;
+            let real = check_writable(path)?;
             ensure!(
                 real.as_ref().is_none_or(|real| !taken.contains(real)),
                 "{} has two uses: give each report a file of its own",
@@ -54,8 +54,11 @@ impl Reporting {
         self.destinations.0.iter().any(|it| it.format.needs_timelines())
     }
 
-    pub fn deliver(&self, analysis: &Report, stream: Stream) -> Result<Status> {
-        let (report, baseline) = self.gating.judge(self.loaded()?, analysis);
+    pub fn deliver(&self, mut analysis: Report, stream: Stream) -> Result<Status> {
+        // The gate copies the report, and these are large.
+        let timelines = std::mem::take(&mut analysis.timelines);
+        let (report, baseline) = self.gating.judge(self.loaded()?, &analysis);
+        let report = Report { timelines, ..report };
         let outcomes = self.destinations.0.iter().map(|it| write(&report, it, stream));
         let failures: Vec<_> = outcomes.filter_map(Result::err).collect();
         let status = report.status();
@@ -108,7 +111,11 @@ fn cannot_write(path: &Path) -> String {
 }
 
 /// Changes nothing. Returns the file's real path, unless it is a device or a pipe.
-fn check_writable(path: &Path) -> Result<Option<PathBuf>> {
+pub fn check_writable(path: &Path) -> Result<Option<PathBuf>> {
+    try_writing(path).with_context(|| cannot_write(path))
+}
+
+fn try_writing(path: &Path) -> Result<Option<PathBuf>> {
     let names_directory = path.as_os_str().as_encoded_bytes().ends_with(b"/");
     ensure!(!path.is_dir() && !names_directory, "it is a directory");
     if path.is_file() {

@@ -1,20 +1,18 @@
 //! The file in which `doctor` keeps what it found. It holds facts, and no judgement.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::machine::Machine;
 use super::stack::Stack;
-use crate::words;
+use crate::text_file;
 
 const VERSION: u64 = 1;
-const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Profile {
@@ -48,19 +46,14 @@ impl Profile {
 }
 
 fn read<Parts: DeserializeOwned>(path: &Path) -> Result<Parts> {
-    let read = || {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than {}", words::bytes(MAX_BYTES));
-        parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
-    };
+    let read = || parse(&text_file::read(path)?);
     read().with_context(|| format!("cannot read the profile {}", path.display()))
 }
 
-fn parse<Parts: DeserializeOwned>(bytes: &[u8]) -> Result<Parts> {
-    let whole: Value = serde_json::from_slice(bytes).context("it is not JSON in UTF-8")?;
+fn parse<Parts: DeserializeOwned>(text: &str) -> Result<Parts> {
+    let whole: Value = serde_json::from_str(text).context("it is not JSON in UTF-8")?;
     match whole.get("pinwatch_profile").map(Value::as_u64) {
-        Some(Some(VERSION)) => serde_json::from_slice(bytes).context("it is damaged"),
+        Some(Some(VERSION)) => serde_json::from_str(text).context("it is damaged"),
         Some(Some(newer @ VERSION..)) => {
             bail!("it has version {newer}, and this pinwatch reads {VERSION}; upgrade pinwatch")
         }

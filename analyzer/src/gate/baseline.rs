@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::cause::Place;
-use super::text_file;
 use crate::finding::{Finding, Level, Novelty};
 use crate::output::{json, overview};
 use crate::report::Report;
+use crate::text_file;
 use crate::words;
 
 const VERSION: u64 = 1;

@@ -6,11 +6,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
+use super::FailOn;
 use super::budget::Budget;
 use super::suppression::Suppression;
 use super::toml_entries::{Document, Entry, fold};
-use super::{FailOn, text_file};
 use crate::rules::RULES;
+use crate::text_file;
 
 pub const FILE_NAME: &str = "pinwatch.toml";
 const VERSION: u64 = 1;

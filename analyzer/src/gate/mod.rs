@@ -6,7 +6,6 @@ mod cause;
 pub mod config;
 mod repository;
 mod suppression;
-mod text_file;
 mod toml_entries;
 
 use std::collections::BTreeSet;

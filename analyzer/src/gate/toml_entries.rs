@@ -4,7 +4,7 @@ use anyhow::{Error, Result, anyhow};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::text_file::line_at;
+use crate::text_file::line_at;
 
 pub struct Document<'a> {
     pub name: &'a str,

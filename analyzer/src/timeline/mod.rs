@@ -30,7 +30,7 @@ pub const NEVER_DRAWN: &str = "finished MPI transfers of up to 4 KiB, which are 
     of pages that nothing held";
 const NOT_KEPT: &str = "everything, since `analyze --parts` was run without --pictures";
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Timelines {
     /// One for each of the report's processes.
     pub processes: Vec<Option<Timeline>>,
@@ -38,7 +38,7 @@ pub struct Timelines {
 }
 
 /// Its times are in nanoseconds since `started`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Timeline {
     /// In nanoseconds since the Unix epoch.
     pub started: u64,

@@ -12,7 +12,7 @@ use crate::finding::{Address, Finding, Level, Step};
 const MAX_ENDINGS: usize = 64;
 
 /// One process's own occurrence of a finding.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Story {
     /// A position among the report's processes.
     pub process: usize,
@@ -23,7 +23,7 @@ pub struct Story {
 }
 
 /// A step without its stack, which every rank would repeat.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Beat {
     pub role: String,
     pub api: String,

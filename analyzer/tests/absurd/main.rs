@@ -87,6 +87,10 @@ fn a_trace_in_which_everything_overlaps_stays_within_the_caps() {
         let records = (1..=30_000).zip(events.iter().cycle()).map(record).collect();
         let (identity, entries, gauges) = (Identity::default(), vec![], vec![]);
         println!("round {round}: {events:?}");
-        pinwatch(&saved(&[Process { identity, entries, records, gauges }]), &["analyze"]);
+        let directory = saved(&[Process { identity, entries, records, gauges }]);
+        pinwatch(
+            &directory,
+            &["analyze", if round == 1 { "--format=html" } else { "--format=text" }],
+        );
     }
 }

@@ -1,5 +1,7 @@
 //! How many bytes of each measure each stack holds, and has held at most.
 
+use std::collections::hash_map::Entry;
+
 use pinwatch_trace::{self as trace, Event, Measure, Site, Slot, Tally, facts};
 use rustc_hash::FxHashMap;
 
@@ -94,9 +96,9 @@ impl Accounts {
             log.fact(facts::ACCOUNTS_FULL, "");
             site = Site::default();
         }
-        if !places.contains_key(&site) {
+        if let Entry::Vacant(place) = places.entry(site) {
             let slot = log.open_tally(site, Event::Account(trace::Account { measure }))?;
-            places.insert(site, accounts.len());
+            place.insert(accounts.len());
             accounts.push(Account { slot, bytes: 0, torn_down: 0 });
         }
         accounts.get_mut(latest.insert((site, places[&site])).1)
