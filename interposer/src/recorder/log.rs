@@ -31,6 +31,8 @@ pub fn cutoff() -> u64 {
 pub struct Log {
     pub ring: Ring<Storage>,
     pub started: u64,
+    /// The latest time that was read, which spares what follows a record reading the clock again.
+    pub latest_time: u64,
     stacks: Stacks,
     calls: FxHashMap<&'static str, u16>,
     /// By the address of the name, which spares hashing it.
@@ -82,6 +84,7 @@ impl Log {
         Self {
             ring: Ring::create(storage, Identity { pid: std::process::id(), started }),
             started,
+            latest_time: started,
             stacks: Stacks::new(),
             calls: FxHashMap::default(),
             recent_calls: [("none", 0); RECENT_CALLS],
@@ -193,6 +196,7 @@ impl Log {
 
     pub fn write_at(&mut self, time: u64, site: Site, span: Span, event: Event) -> Written {
         self.define_stack(site);
+        self.latest_time = self.latest_time.max(time);
         let seq = self.next_seq();
         let record =
             Record { time, site, thread: Thread::current().id(), ..Record::new(seq, event, span) };

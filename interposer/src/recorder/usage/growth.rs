@@ -123,7 +123,7 @@ impl Recorder {
             < ALLOWANCE + started.saturating_sub(self.log.started) / TIME_SHARE;
         let period =
             Period { call, is_inside, after: if is_inside { Site::default() } else { after } };
-        meter.booked = now;
+        (meter.booked, self.log.latest_time) = (now, started);
         let growths = if has_time || noticed == 0 || change > now.resident / LARGE_SHARE {
             let growths = self.survey(period);
             self.usage.meter.as_mut()?.surveying_time += sys::now().saturating_sub(started);

@@ -90,6 +90,7 @@ impl Recorder {
     /// Where the kernel's figure is read, that is the level.
     fn space_changed(&mut self) {
         if self.usage.meter.is_none() {
+            self.log.latest_time = sys::now();
             self.usage.accounts.note_level(&mut self.log, Measure::Reserved);
         }
     }
