@@ -2,8 +2,10 @@
 
 import pytest
 
+from harness import routes
 from harness.guard import GUARD, remedies
 from harness.hazards import VERBS_PROGRAMS
+from harness.paths import MPI_PROGRAMS
 from harness.process import run
 from harness.report import line_of
 from harness.source import marked
@@ -78,3 +80,13 @@ def test_a_job_that_cannot_be_traced_is_told_that_it_is_not_guarded(pinwatch, pr
     bare = {"LD_PRELOAD": str(pinwatch.library()), "PINWATCH_DIR": str(tmp_path / "file"), **GUARD}
     for command in (wrapped, job.with_env(bare)):
         assert "NOT GUARDED" in run(command).expect(0).stderr
+
+
+@pytest.mark.parametrize("settings", [GUARD, {}], ids=["guarded", "plain"])
+def test_hooks_are_told_although_no_registration_was_seen(pinwatch, builder, openmpi, settings):
+    hooks = f"LD_PRELOAD={builder.library(MPI_PROGRAMS / 'displacer.c')}"
+    program = routes.program(builder, openmpi, "send:pool", "send:raw-munmap", "recv:punch")
+    job = pinwatch.record(openmpi.launch(program.under("env", hooks)).with_env(settings)).job
+    cells = routes.parse_cells(job.stdout)
+    told = {case for case, cell in cells.items() if f"refused {cell.address | 1:#x}" in job.stderr}
+    assert told == ({"send:raw-munmap", "recv:punch"} if settings else set())

@@ -34,9 +34,7 @@ pub fn turn_off(cache: &Cache, observed: Option<&Catalog>) -> Cure {
     if cache.family == Family::Ucx && cache.version.is_none() {
         remarks.push("before UCX 1.16, add UCX_IB_REG_METHODS=direct");
     }
-    if !is_tested(cache) || fact(facts::SLINGSHOT).is_some() {
-        remarks.push("this advice is untested on that stack");
-    }
+    remarks.extend(untested(cache, observed));
     let remarks = appended(&remarks);
     Cure {
         advice: format!(
@@ -45,6 +43,21 @@ pub fn turn_off(cache: &Cache, observed: Option<&Catalog>) -> Cure {
         ),
         settings: settings.into_iter().map(String::from).collect(),
     }
+}
+
+/// `None` if the run was under the guard already.
+pub fn guard(cache: &Cache, observed: Option<&Catalog>) -> Option<String> {
+    let remarks = appended(untested(cache, observed).as_slice());
+    observed.is_none_or(|catalog| catalog.fact(facts::GUARDED).is_none()).then(|| {
+        format!(
+            "with no rebuild and the cache on: run the job under `pinwatch record --guard`{remarks}"
+        )
+    })
+}
+
+fn untested(cache: &Cache, observed: Option<&Catalog>) -> Option<&'static str> {
+    let is_slingshot = observed.is_some_and(|catalog| catalog.fact(facts::SLINGSHOT).is_some());
+    (!is_tested(cache) || is_slingshot).then_some("this advice is untested on that stack")
 }
 
 pub fn appended(remarks: &[impl Display]) -> String {
@@ -78,7 +91,7 @@ pub fn turn_on(cache: &Cache) -> Vec<String> {
     settings.iter().map(|&setting| setting.into()).collect()
 }
 
-/// Whether the lab's tests apply this very setting to such a stack.
+/// Whether the lab's tests apply this very advice to such a stack.
 fn is_tested(cache: &Cache) -> bool {
     match (cache.family, cache.version) {
         (Family::OpenMpi, version) => version == Some((4, 1)),

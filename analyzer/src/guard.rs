@@ -161,7 +161,7 @@ fn limits(context: &Context) -> Vec<String> {
         ),
         (
             has(facts::SLINGSHOT),
-            "Slingshot's registrations cannot be seen, so they were NOT guarded",
+            "Slingshot's registrations cannot be seen: its cache was told of the releases, but nothing shows that it listened",
         ),
     ];
     limits.into_iter().filter(|&(holds, _)| holds).map(|(_, limit)| limit.to_owned()).collect()

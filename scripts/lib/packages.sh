@@ -18,5 +18,5 @@ install_packages() {
     # A broken third-party source fails the update, yet Debian's own lists still arrive.
     "${as_root[@]}" apt-get update -q || echo "${0##*/}: some apt sources failed; trying anyway" >&2
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qy --no-install-recommends "${missing[@]}"
+        apt-get -o DPkg::Lock::Timeout=1200 install -qy --no-install-recommends "${missing[@]}"
 }

@@ -322,11 +322,8 @@ fn blame_cache(
             "a library's: the program's calls are legal, and the cache assumes that it hears of every release",
         )
     };
-    let cure = cures::turn_off(cache, observed.map(|context| &context.trace.catalog));
-    let is_guarded = observed.is_some_and(Context::is_guarded);
-    let guard = (!is_guarded).then(|| {
-        "with no rebuild and the cache on: run the job under `pinwatch record --guard`".to_owned()
-    });
+    let catalog = observed.map(|context| &context.trace.catalog);
+    let (cure, guard) = (cures::turn_off(cache, catalog), cures::guard(cache, catalog));
     let fixes = [cure.advice].into_iter().chain(guard).chain(code_cures(release)).collect();
     Finding { cause, fault: fault.into(), fixes, settings: cure.settings, ..story }
 }

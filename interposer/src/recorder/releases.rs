@@ -103,6 +103,7 @@ impl Recorder {
         for &id in &watch_ids {
             let part = self.watches.table.span(id).intersection(span);
             self.watches.table[id].decay.add(&mut self.log, part, site, &release, record);
+            self.buffer_outlived(id, part);
             self.drop_spent_witness(id);
         }
         watch_ids.into_iter().for_each(|id| self.note_watch_released(id));

@@ -30,6 +30,8 @@ pub fn is_repair_due(pinner: Pinner) -> bool {
 pub struct Guard {
     /// By [`Pinner`]. Each stays until its repair is made, so that no thread gets past it.
     due: [Vec<Id>; 2],
+    /// Released buffers whose registration, if they had one, was not seen.
+    unseen: Vec<Span>,
     kept: kept::Kept,
     gpu: gpu::Unregistered,
     /// Whether a witness has found a release, so that a buffer without one is at risk.
@@ -39,7 +41,8 @@ pub struct Guard {
 /// A network registration of which the caches are to be told.
 #[derive(Clone, Copy)]
 pub struct Notice {
-    id: Id,
+    /// `None` if none was seen.
+    id: Option<Id>,
     /// Released bytes within the registration.
     pub span: Span,
 }
@@ -70,6 +73,16 @@ impl Recorder {
         }
     }
 
+    /// Pages went from under a transferred buffer. A network that uses no verbs may hold them.
+    pub(super) fn buffer_outlived(&mut self, id: Id, part: Span) {
+        let watch = &self.watches.table[id];
+        let is_at_risk = options::guards() && !watch.was_registered && !watch.decay.is_ordinary();
+        if is_at_risk && !self.holders.table.touches(part) && !self.guard.unseen.contains(&part) {
+            self.guard.unseen.push(part);
+            IS_DUE[Pinner::Network as usize].store(true, Relaxed);
+        }
+    }
+
     /// A kept address may be free to go.
     pub(super) fn network_holder_ended(&mut self) {
         if self.guard.kept.has_addresses() {
@@ -81,24 +94,27 @@ impl Recorder {
         self.let_go_of_unneeded_addresses();
         let notice = |recorder: &Self, id: Id| {
             let table = &recorder.holders.table;
-            Notice { id, span: table[id].decay.first_part().unwrap_or(table.span(id)) }
+            Notice { id: Some(id), span: table[id].decay.first_part().unwrap_or(table.span(id)) }
         };
-        self.due(Pinner::Network).into_iter().map(|id| notice(self, id)).collect()
+        let seen = self.due(Pinner::Network).into_iter().map(|id| notice(self, id));
+        seen.chain(self.guard.unseen.iter().map(|&span| Notice { id: None, span })).collect()
     }
 
     pub fn delivered(&mut self, notice: Notice, delivery: Delivery) {
-        let Some(holder) = self.holders.table.get(notice.id).filter(|it| !it.is_repaired) else {
+        let Some(id) = notice.id else {
+            return self.guard.unseen.retain(|&span| span != notice.span);
+        };
+        let Some(holder) = self.holders.table.get(id).filter(|it| !it.is_repaired) else {
             return;
         };
-        let (is_reached, span) = (self.is_reached(notice.id, delivery), notice.span);
+        let (is_reached, span) = (self.is_reached(id, delivery), notice.span);
         if !holder.decay.has_begun() {
             // A precaution, for want of a witness. Nothing is known to have gone.
-            return self.guard.due[Pinner::Network as usize].retain(|&id| id != notice.id);
+            return self.guard.due[Pinner::Network as usize].retain(|&due| due != id);
         }
         let site = holder.decay.first_site;
-        let remedy =
-            if is_reached { Remedy::Told } else { self.keep_address(notice.id, site, span) };
-        self.repaired(notice.id, site, remedy, delivery, 0);
+        let remedy = if is_reached { Remedy::Told } else { self.keep_address(id, site, span) };
+        self.repaired(id, site, remedy, delivery, 0);
     }
 
     /// The program, or NCCL, has no hooks, whoever else may listen.
@@ -129,9 +145,10 @@ impl Recorder {
     }
 
     fn due(&mut self, pinner: Pinner) -> Vec<Id> {
+        let has_unseen = pinner == Pinner::Network && !self.guard.unseen.is_empty();
         let due = &mut self.guard.due[pinner as usize];
         due.retain(|&id| self.holders.table.get(id).is_some_and(|holder| !holder.is_repaired));
-        IS_DUE[pinner as usize].store(!due.is_empty(), Relaxed);
+        IS_DUE[pinner as usize].store(!due.is_empty() || has_unseen, Relaxed);
         due.clone()
     }
 
