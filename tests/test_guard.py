@@ -90,3 +90,9 @@ def test_hooks_are_told_although_no_registration_was_seen(pinwatch, builder, ope
     cells = routes.parse_cells(job.stdout)
     told = {case for case, cell in cells.items() if f"refused {cell.address | 1:#x}" in job.stderr}
     assert told == ({"send:raw-munmap", "recv:punch"} if settings else set())
+
+
+@pytest.mark.parametrize("route", ["munmap", "free"])
+def test_a_hook_that_frees_memory_is_not_entered_again(pinwatch, builder, program, route):
+    hook = f"LD_PRELOAD={builder.library(VERBS_PROGRAMS / 'locking_hook.c')}"
+    assert guarded(pinwatch, program.under("env", hook), route, "3").job.stdout == "0 stale\n"

@@ -20,10 +20,13 @@ pub fn forget_addresses() {
     ANNOUNCERS.iter().chain([&MUNMAP]).for_each(Import::forget);
 }
 
-/// For the hooks of calls that may release memory.
+/// For the hooks of calls that may release memory. One that comes from inside another release
+/// may come from a cache's own hook, which holds its lock.
 #[inline]
 pub fn after_release() {
-    if is_repair_due(Pinner::Network) && !Thread::current().is_in_library() {
+    let is_outermost =
+        |it: &Thread| !it.is_in_library() && !it.releasing.get() && !it.telling.get();
+    if is_repair_due(Pinner::Network) && is_outermost(Thread::current()) {
         tell_caches();
     }
 }

@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use pinwatch_trace::{MemoryKind, Route, Span};
 
+use super::mapping::releasing;
 use crate::arch::PAGE;
 use crate::hook::{Import, invoke};
 use crate::recorder::{
     NewBlock, Space, cutoff, may_be_gpu_block, may_hold_buffer_in_flight, smallest_tracked_block,
 };
-use crate::thread::{Scoped, Thread};
+use crate::thread::Thread;
 use crate::{early, elf, guard, measure, options, session, sys};
 
 /// Smaller blocks get no allocation site: a stack would cost more than the allocation.
@@ -155,9 +156,7 @@ fn free_tracked(chunk: Chunk, real: impl FnOnce()) {
     measure::before_release("free", chunk.span);
     let cutoff = cutoff();
     chunk.note_freed("free", chunk.span, cutoff);
-    let _releasing = Scoped::set(&Thread::current().releasing, true);
-    watching_break("free", cutoff, real);
-    guard::after_release();
+    releasing(|| watching_break("free", cutoff, real));
 }
 
 #[unsafe(no_mangle)]
@@ -169,8 +168,8 @@ unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
         return allocate("realloc", size, real);
     };
     measure::before_release("realloc", old.span);
-    let (cutoff, _releasing) = (cutoff(), Scoped::set(&Thread::current().releasing, true));
-    let new = watching_break("realloc", cutoff, real);
+    let cutoff = cutoff();
+    let new = releasing(|| watching_break("realloc", cutoff, real));
     if new == block {
         // SAFETY: the block is still live.
         let end = unsafe { Chunk::of(new) }.span.end;

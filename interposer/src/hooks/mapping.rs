@@ -51,12 +51,16 @@ fn watched(call: &Call, run: fn(&Call, u64) -> usize) -> usize {
     if !session::is_active() && !early::is_listing() {
         return call.forward();
     }
-    let releasing = &Thread::current().releasing;
-    let (is_nested, _releasing) = (releasing.get(), Scoped::set(releasing, true));
-    let result = run(call, cutoff());
-    if !is_nested {
-        guard::after_release();
-    }
+    releasing(|| run(call, cutoff()))
+}
+
+/// Runs a call that reports its own releases, and then lets the guard see to them.
+#[inline]
+pub fn releasing<R>(call: impl FnOnce() -> R) -> R {
+    let scope = Scoped::set(&Thread::current().releasing, true);
+    let result = call();
+    drop(scope);
+    guard::after_release();
     result
 }
 
