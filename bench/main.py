@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import analyzer
+import gpu
 import pictures
 import tracer
 from harness.paths import ROOT
@@ -25,7 +26,7 @@ BENCHMARKS = {
     "scale": analyzer.scale,
     "large": analyzer.large,
     "pictures": pictures.pictures,
-    "gpu": tracer.gpu,
+    "gpu": gpu.calls,
 }
 
 

@@ -134,15 +134,3 @@ def lammps(rig: Rig) -> Iterator[Row]:
         f"(median of 41 pairs; quartiles {percents[10]:+.1f}% and {percents[30]:+.1f}%)"
     )
     yield Row("LAMMPS wall time added, 2 ranks", figures, median, 2, "%")
-
-
-def gpu(rig: Rig) -> Iterator[Row]:
-    program = Command([rig.builder.compile(Command(["nvcc", "-O2", PROGRAMS / "gpu.cu"]), "gpu")])
-    for case, name in (("copy", "`cudaMemcpyAsync`"), ("launch", "a kernel launch")):
-        job = program.with_arguments(case, "50000")
-        alone, ours = (it.nanoseconds for it in rig.best(job, rig.pinwatch()(job), repeats=7))
-        theirs = rig.sample(
-            program.with_arguments(case, "5000").under("compute-sanitizer")
-        ).nanoseconds
-        figures = f"{described(alone, ours - alone)}; compute-sanitizer {theirs - alone:+.0f} ns"
-        yield Row(f"Time added to {name}", figures, 100 * (ours / alone - 1), 5, "%")
