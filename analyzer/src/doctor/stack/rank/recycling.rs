@@ -57,7 +57,9 @@ impl Buffer {
                 }
                 Way::Shmdt => attach(at)?,
                 Way::Punch | Way::Ftruncate => {
-                    let descriptor = libc::memfd_create(c"pinwatch".as_ptr(), libc::MFD_CLOEXEC);
+                    // The wheel's glibc 2.17 has no wrapper for it.
+                    let (name, flags) = (c"pinwatch".as_ptr(), libc::MFD_CLOEXEC);
+                    let descriptor = libc::syscall(libc::SYS_memfd_create, name, flags) as i32;
                     check("memfd_create", descriptor >= 0)?;
                     file.insert(File::from_raw_fd(descriptor)).set_len(SIZE as u64)?;
                     libc::mmap(at, SIZE, READ_WRITE, libc::MAP_SHARED, descriptor, 0)
