@@ -91,9 +91,8 @@ def test_the_driver_can_be_unloaded_and_come_back_elsewhere(pinwatch, builder, s
     plugin = builder.library(
         source, flags=[f"-I{STANDIN}/include", standin.directory / "libcuda.so"]
     )
-    # It takes the addresses that the driver leaves.
-    squatter = builder.library(HOSTS / "serial.c")
-    job = loader.with_arguments(plugin, "pin", squatter, "hold", plugin, "pin")
+    squatter = builder.library(HOSTS / "squatter.c")
+    job = loader.with_arguments(squatter, "hold", plugin, "pin", squatter, "squat", plugin, "pin")
     recording = pinwatch.record(job.with_env({"LD_LIBRARY_PATH": str(standin.directory)}))
     first, second = map(str.split, recording.job.stdout.splitlines())
     assert (first[0], second[0]) == ("pinned", "pinned")

@@ -2,13 +2,19 @@
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <link.h>
-#include <string.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 static int print_if_driver(struct dl_phdr_info *object, size_t size, void *unused)
 {
     (void)size, (void)unused;
-    return strstr(object->dlpi_name, "libcuda.so") && printf("%lx\n", object->dlpi_addr);
+    if (!strstr(object->dlpi_name, "libcuda.so"))
+        return 0;
+    char address[17];
+    snprintf(address, sizeof address, "%lx", object->dlpi_addr);
+    setenv("DRIVER_ADDRESS", address, 1);
+    return puts(address), 1;
 }
 
 void pin(void)
