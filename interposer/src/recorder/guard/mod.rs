@@ -125,9 +125,12 @@ impl Recorder {
 
     /// The buffer at `span` has been without a witness, so its pages may have gone unseen.
     pub(super) fn note_unwitnessed(&mut self, span: Span) {
+        if !options::guards() {
+            return;
+        }
         let mut holders = self.holders.table.ids(span);
         holders.retain(|&id| self.holders.table[id].registration.pinner == Pinner::Network);
-        if options::guards() && !holders.is_empty() {
+        if !holders.is_empty() {
             self.log.fact(facts::GUARD_UNWITNESSED, "");
             if self.guard.has_seen_raw_release {
                 holders.into_iter().for_each(|id| self.make_due(id));
