@@ -61,13 +61,14 @@ pub fn add_job(
     let (answers, corrupt) =
         (ask_peers(members, &candidates, !missing.is_empty(), testify), matching.corrupt_by_rank());
     let processes = || (first_process..).zip(members);
-    let origins =
-        processes().flat_map(|(process, it)| (0..it.candidates.len()).map(move |at| (process, at)));
-    let settle = |(((summary, candidate), mut answer), (process, position))| {
-        let (summary, candidate): (&Summary, &Candidate) = (summary, candidate);
+    let in_order = processes().flat_map(|(process, summary)| {
+        summary.candidates.iter().enumerate().map(move |it| (process, summary, it))
+    });
+    let within_ranks = in_order.zip(answers).filter_map(|(origin, mut answer)| {
+        let (process, summary, (position, candidate)) = origin;
         let rank = summary.member.rank;
         if let Some((question, corrupt)) = candidate.question.as_ref().zip(corrupt.get(&rank)) {
-            answer = Answer::and(answer, Answer::by_checksums(question, corrupt));
+            answer = answer.and(Answer::by_checksums(question, corrupt));
         }
         let finding = Finding { ranks: vec![rank], ..candidate.settle(answer)? };
         let stories = summary.timeline.iter().map(|it| it.story(process, position, &finding));
@@ -76,8 +77,7 @@ pub fn add_job(
             stories: stories.collect(),
             finding,
         })
-    };
-    let within_ranks = candidates.into_iter().zip(answers).zip(origins).filter_map(settle);
+    });
 
     let context = JobContext { members, matching: &matching };
     let across_ranks = RULES.iter().flat_map(|rule| rule.apply_to_job(&context)).map(|candidate| {
