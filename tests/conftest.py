@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import selection, stored
+from harness import particles, selection, stored
 from harness.build import Builder
 from harness.cuda import RealDriver, StandIn
 from harness.mpi import FAMILIES, system_mpi
@@ -85,6 +85,17 @@ def real_driver(builder):
 )
 def cuda(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def resize(standin, openmpi):
+    """The particle example's job: two ranks, two latent findings, and source lines."""
+    return openmpi.launch(particles.program(standin, openmpi))
+
+
+@pytest.fixture(scope="session")
+def resized(pinwatch, resize):
+    return pinwatch.record(resize)
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import particles, routes
+from harness import routes
 from harness.process import Command, run
 
 
@@ -11,31 +11,21 @@ def clean_job(builder, openmpi):
     return openmpi.launch(routes.program(builder, openmpi, "send:pool"))
 
 
-@pytest.fixture(scope="module")
-def latent_job(standin, openmpi):
-    return openmpi.launch(particles.program(standin, openmpi))
-
-
-@pytest.fixture(scope="module")
-def latent_trace(pinwatch, latent_job):
-    return pinwatch.record(latent_job)
-
-
 def test_a_clean_run_gives_0(pinwatch, clean_job, tmp_path):
     run(pinwatch.wrap(clean_job, "run"), cwd=tmp_path).expect(0)
 
 
-def test_a_run_with_findings_gives_1(pinwatch, latent_job, tmp_path):
-    run(pinwatch.wrap(latent_job, "run", "--as", "openmpi-4.0.1"), cwd=tmp_path).expect(1)
+def test_a_run_with_findings_gives_1(pinwatch, resize, tmp_path):
+    run(pinwatch.wrap(resize, "run", "--as", "openmpi-4.0.1"), cwd=tmp_path).expect(1)
 
 
 @pytest.mark.parametrize(
     ("fail_on", "if_latent", "if_likely"),
     [("latent", 1, 1), ("likely", 0, 1), ("confirmed", 0, 0), ("never", 0, 0)],
 )
-def test_fail_on_sets_the_level_that_gives_1(latent_trace, fail_on, if_latent, if_likely):
-    latent_trace.analyze("--fail-on", fail_on).expect(if_latent)
-    latent_trace.analyze("--fail-on", fail_on, "--as", "openmpi-4.0.1").expect(if_likely)
+def test_fail_on_sets_the_level_that_gives_1(resized, fail_on, if_latent, if_likely):
+    resized.analyze("--fail-on", fail_on).expect(if_latent)
+    resized.analyze("--fail-on", fail_on, "--as", "openmpi-4.0.1").expect(if_likely)
 
 
 @pytest.mark.parametrize("command", ["analyze", "dump"])
@@ -61,8 +51,8 @@ def test_bad_usage_gives_2(pinwatch, arguments):
     assert pinwatch(*arguments).expect(2).stderr
 
 
-def test_an_unknown_stack_gives_2_and_lists_the_known_ones(latent_trace):
-    assert "openmpi-4.0.1" in latent_trace.analyze("--as", "openmpi-99").expect(2).stderr
+def test_an_unknown_stack_gives_2_and_lists_the_known_ones(resized):
+    assert "openmpi-4.0.1" in resized.analyze("--as", "openmpi-99").expect(2).stderr
 
 
 def test_a_job_in_which_nothing_was_traced_gives_3(pinwatch, tmp_path):
@@ -81,8 +71,8 @@ def test_a_missing_rank_gives_3(pinwatch, clean_job):
     assert str(1 - survivor["rank"]) in " ".join(report["incomplete"])
 
 
-def test_a_failed_job_gives_4_after_the_report(pinwatch, latent_job, tmp_path):
-    job = latent_job.under("sh", "-c", '"$@"; exit 57', "sh")
+def test_a_failed_job_gives_4_after_the_report(pinwatch, resize, tmp_path):
+    job = resize.under("sh", "-c", '"$@"; exit 57', "sh")
     result = run(pinwatch.wrap(job, "run"), cwd=tmp_path).expect(4)
     assert "stale-registration" in result.stderr
     assert "57" in result.stderr

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import particles, stored
+from harness import stored
 from harness.browser import Picture, chromium
 from harness.trace_viewer import TraceViewer
 
@@ -41,12 +41,6 @@ def draw(show, tmp_path):
         return show(path, **context)
 
     return draw
-
-
-@pytest.fixture(scope="session")
-def resized(pinwatch, standin, openmpi):
-    """Two ranks, two latent findings, and source lines."""
-    return pinwatch.record(openmpi.launch(particles.program(standin, openmpi)))
 
 
 @pytest.fixture(scope="session")
