@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import particles, routes
+from harness import routes
 from harness.cuda import RAW_OVERLAY
 from harness.process import run
 from harness.stack_doctor import CUDA_ROUTE, ROUTES, STORED_PROFILE, Checkup
@@ -20,16 +20,6 @@ CURE = ["UCX_RCACHE_ENABLE=n", "UCX_IB_REG_METHODS=direct"]
 def every_route(pinwatch, builder, openmpi):
     cases = routes.both_ways(TRACED_ROUTES)
     return pinwatch.record(openmpi.launch(routes.program(builder, openmpi, *cases)))
-
-
-@pytest.fixture(scope="module")
-def resize(standin, openmpi):
-    return openmpi.launch(particles.program(standin, openmpi))
-
-
-@pytest.fixture(scope="module")
-def resized(pinwatch, resize):
-    return pinwatch.record(resize)
 
 
 @pytest.fixture
@@ -165,6 +155,9 @@ def test_a_limit_on_locked_memory_gets_advice_only_beside_an_adapter(pinwatch, e
 def test_a_profiles_text_stays_text(pinwatch, edited):
     profile = edited({}, {"version": "\x1b[2J"}, job={"hosts": ["\x1b[2J"] * 2})
     assert "\x1b" not in pinwatch("doctor", "--load", profile).expect(1).stdout
+    profile = edited({}, job={"hosts": ["\x9b2J"] * 2})
+    assert "\x9b" not in pinwatch("doctor", "--load", profile, "--format=json").expect(1).stdout
+    assert load(pinwatch, profile)["stack"]["job"]["hosts"] == ["\x9b2J"] * 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])

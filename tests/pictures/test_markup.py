@@ -1,4 +1,4 @@
-"""Names that are full of markup, quotes and escape codes stay text in both pictures."""
+"""Names that are full of markup, quotes and escape codes stay text."""
 
 import shutil
 from pathlib import Path
@@ -53,3 +53,11 @@ def test_they_stay_text_for_perfetto(viewer, trace):
     (release,) = (it for it in slices if it["name"].startswith("step 3"))
     assert shown(FUNCTION) in release["args"]["place"]
     assert shown(FILE.rpartition("/")[2]) in release["args"]["place"]
+
+
+@pytest.mark.parametrize("command", ["memory", "dump"])
+@pytest.mark.parametrize("form", ["text", "json"])
+def test_they_stay_text_in_the_other_commands(pinwatch, trace, command, form):
+    text = pinwatch(command, trace.directory, "--format", form).expect(0).stdout
+    assert "<img src=x" in text
+    assert not set("\x1b\u2028\u2029\u202e") & set(text)

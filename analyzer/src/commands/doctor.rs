@@ -10,6 +10,7 @@ use crate::doctor::Report;
 use crate::doctor::machine::{self, Machine};
 use crate::doctor::profile::Profile;
 use crate::doctor::stack::{self, Stack};
+use crate::output::json;
 use crate::report::Status;
 
 const STATUSES: &str = "\
@@ -59,7 +60,7 @@ impl Doctor {
         let report = Report::of(&profile);
         super::print(|out| match self.format {
             Format::Text => report.write_text(out),
-            Format::Json => report.write_json(out),
+            Format::Json => json::write(out, &report),
         })?;
         saved.map(|()| report.status())
     }

@@ -12,7 +12,7 @@ use super::Format;
 use super::analyze::Traces;
 use crate::finding::Address;
 use crate::jobs::{self, Member};
-use crate::output::event_fields;
+use crate::output::{self, event_fields};
 use crate::reading;
 use crate::report::Status;
 use crate::symbols::Symbols;
@@ -110,7 +110,7 @@ impl Dump {
                     "length": length, "site": stack.site, "stack": stack.frames,
                 });
                 fields.extend(common.as_object().cloned().unwrap_or_default());
-                writeln!(out, "{}", Value::Object(fields))?;
+                output::json::write_on_one_line(out, &fields)?;
                 continue;
             }
             let details: String = fields

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::analyze::Traces;
 use super::{Format, check_directory};
 use crate::memory;
+use crate::output::json;
 use crate::report::Status;
 use crate::symbols::Symbols;
 
@@ -35,9 +36,7 @@ impl Memory {
             memory::analyze(&self.traces.find()?, &Symbols::new(&self.symbols), self.rank)?;
         super::print(|out| match self.format {
             Format::Text => memory::text::write(out, &report, self.top),
-            Format::Json => {
-                serde_json::to_writer_pretty(&mut *out, &report).map(|()| writeln!(out))?
-            }
+            Format::Json => json::write(out, &report),
         })?;
         Ok(if report.complete { Status::Passed } else { Status::Incomplete })
     }

@@ -9,11 +9,11 @@ use super::machine::Machine;
 use super::profile::Profile;
 use super::stack::{Stack, Verdicts};
 use super::{Diagnosis, Severity};
+use crate::output::wrapping::paragraph;
 use crate::report::Status;
-use crate::words::{counted, printable};
+use crate::words::counted;
 
 const SCHEMA: u32 = 1;
-const WIDTH: usize = 100;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -48,11 +48,6 @@ impl<'a> Report<'a> {
 
     fn has_proved_nothing(&self) -> bool {
         self.stack.is_some_and(|stack| !stack.proves_anything())
-    }
-
-    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        serde_json::to_writer_pretty(&mut *out, self)?;
-        writeln!(out)
     }
 
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -94,15 +89,4 @@ impl<'a> Report<'a> {
         );
         parts.join(", ")
     }
-}
-
-/// Paths and settings stay whole, so that they can be copied.
-pub fn paragraph(out: &mut dyn Write, lead: &str, indent: usize, text: &str) -> io::Result<()> {
-    let indent = " ".repeat(indent);
-    let wrapping = textwrap::Options::new(WIDTH)
-        .initial_indent(lead)
-        .subsequent_indent(&indent)
-        .break_words(false)
-        .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    writeln!(out, "{}", textwrap::fill(&printable(text), wrapping))
 }

@@ -8,6 +8,7 @@ pub mod overview;
 mod perfetto;
 mod sarif;
 mod text;
+pub mod wrapping;
 
 use std::io::{self, Write};
 

@@ -7,13 +7,13 @@ use std::path::Path;
 use annotate_snippets::{AnnotationKind, Element, Group, Level as Severity, Renderer, Snippet};
 
 use super::overview;
+use super::wrapping::{self, WIDTH, wrapping};
 use crate::finding::{Finding, Level, Novelty, Step};
 use crate::gate::Suppressed;
 use crate::report::Report;
 use crate::symbols::Location;
 use crate::words::{self, printable};
 
-const WIDTH: usize = 100;
 /// How many callers of the user's own frame are shown.
 const CALLERS: usize = 2;
 
@@ -49,22 +49,7 @@ pub fn story(finding: &Finding) -> String {
 }
 
 fn paragraph(out: &mut dyn Write, lead: &str, text: &str) -> io::Result<()> {
-    let indent = " ".repeat(lead.len().max(4));
-    writeln!(
-        out,
-        "{}",
-        textwrap::fill(
-            &printable(text),
-            wrapping(WIDTH).initial_indent(lead).subsequent_indent(&indent)
-        )
-    )
-}
-
-/// Paths and settings stay whole, so that they can be copied.
-fn wrapping(width: usize) -> textwrap::Options<'static> {
-    textwrap::Options::new(width)
-        .break_words(false)
-        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+    wrapping::paragraph(out, lead, lead.len().max(4), text)
 }
 
 fn remark(severity: Severity<'static>, name: &'static str, text: &str) -> Element<'static> {

@@ -6,7 +6,7 @@ use super::facts::{Outcome, SeenCache, Stack};
 use super::routes::{self, MESSAGE_BYTES};
 use super::verdicts::{Bandwidth, Rdma};
 use crate::caches::Family;
-use crate::doctor::report::paragraph;
+use crate::output::wrapping::paragraph;
 use crate::words::{self, counted, printable};
 
 const LABEL_WIDTH: usize = 18;
