@@ -79,6 +79,10 @@ impl Selection {
     pub fn unreadable(&self, problem: &str) -> anyhow::Error {
         anyhow::anyhow!("no readable trace in {}: {problem}", self.directory.display())
     }
+
+    pub fn missing_rank(&self, rank: u32) -> anyhow::Error {
+        anyhow::anyhow!("{} has no trace of rank {rank}", self.directory.display())
+    }
 }
 
 fn left_out(names: &[OsString]) -> String {

@@ -55,7 +55,7 @@ impl Dump {
         }
         let is_wanted = |member: &Member| self.rank.is_none_or(|rank| rank == member.rank);
         if let Some(rank) = self.rank.filter(|_| !members.iter().any(|member| is_wanted(member))) {
-            anyhow::bail!("{} has no trace of rank {rank}", selection.directory.display());
+            return Err(selection.missing_rank(rank));
         }
         errors.iter().chain(&selection.notes).for_each(|problem| tracing::warn!("{problem}"));
 

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::words::printable;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -20,4 +22,14 @@ pub struct Diagnosis {
     pub severity: Severity,
     pub message: String,
     pub fixes: Vec<String>,
+}
+
+pub fn diagnosis(
+    code: &'static str,
+    severity: Severity,
+    message: &str,
+    fixes: &[&str],
+) -> Diagnosis {
+    let fixes = fixes.iter().map(|fix| printable(fix).into()).collect();
+    Diagnosis { code, severity, message: printable(message).into(), fixes }
 }

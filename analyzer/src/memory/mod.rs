@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use pinwatch_trace::{Event, Measure, Record, facts};
 use serde::Serialize;
 
@@ -111,7 +111,7 @@ pub fn analyze(selection: &Selection, symbols: &Symbols, rank: Option<u32>) -> R
     incomplete.extend(all.is_empty().then(|| "no MPI or CUDA call was traced".to_owned()));
     let wanted = || all.iter().filter(|read| is_wanted(&read.member));
     if let Some(rank) = rank.filter(|_| wanted().next().is_none()) {
-        bail!("{} has no trace of rank {rank}", selection.directory.display());
+        return Err(selection.missing_rank(rank));
     }
     let run = wanted()
         .map(|it| it.life.times)

@@ -3,16 +3,13 @@
 use super::facts::{Outcome, Stack};
 use super::routes::{CONTROL, CUDA};
 use super::verdicts::{Bandwidth, Rdma};
+use crate::doctor::diagnosis::diagnosis;
 use crate::doctor::{Diagnosis, Severity};
 use crate::{cures, words};
 
 const TWO_HOSTS: &str = "put the ranks on two hosts that have RDMA adapters: `mpirun -n 2 \
     --map-by node` (Open MPI), `mpirun -n 2 -ppn 1` (MPICH) or `srun -N 2 -n 2`";
 const MORE_OUTPUT: &str = "PINWATCH_LOG=debug shows what the launcher and the ranks print";
-
-fn diagnosis(code: &'static str, severity: Severity, message: String, fixes: &[&str]) -> Diagnosis {
-    Diagnosis { code, severity, message, fixes: fixes.iter().map(|&fix| fix.into()).collect() }
-}
 
 impl Stack {
     pub fn diagnose(&self) -> Vec<Diagnosis> {
@@ -32,12 +29,12 @@ impl Stack {
     fn failed_control(&self) -> Option<Diagnosis> {
         let how = match self.as_configured.outcome(CONTROL) {
             _ if self.job.ranks < 2 => {
-                let message = "the job had one rank, so nothing was transferred".into();
+                let message = "the job had one rank, so nothing was transferred";
                 return Some(diagnosis("one-rank", Severity::Unknown, message, &[TWO_HOSTS]));
             }
             Outcome::Ok => return None,
             Outcome::Corrupt => {
-                let message = "the stack delivers wrong data even when nothing is released".into();
+                let message = "the stack delivers wrong data even when nothing is released";
                 return Some(diagnosis("corrupt-transfers", Severity::Problem, message, &[]));
             }
             Outcome::Hung => "hung",
@@ -45,7 +42,7 @@ impl Stack {
             Outcome::Untested => "did not finish",
         };
         let message = format!("plain transfers {how}, so no release route was judged");
-        Some(diagnosis("no-transfers", Severity::Unknown, message, &[MORE_OUTPUT]))
+        Some(diagnosis("no-transfers", Severity::Unknown, &message, &[MORE_OUTPUT]))
     }
 
     fn corruption(&self) -> Option<Diagnosis> {
@@ -67,7 +64,7 @@ impl Stack {
             "to see whether a program releases memory that way: `pinwatch run -- COMMAND` here, or \
              `pinwatch run --as PROFILE -- COMMAND` anywhere, with the PROFILE that --save writes",
         ];
-        Some(diagnosis("stale-registration", Severity::Problem, message, &fixes))
+        Some(diagnosis("stale-registration", Severity::Problem, &message, &fixes))
     }
 
     fn breakdown(&self) -> Option<Diagnosis> {
@@ -82,7 +79,7 @@ impl Stack {
         let advice = self.cure().map(|_| self.cure_advice());
         let fixes: Vec<&str> =
             advice.as_deref().into_iter().chain(slow).chain([MORE_OUTPUT]).collect();
-        Some(diagnosis("release-breaks-job", Severity::Problem, format!("the job {how}"), &fixes))
+        Some(diagnosis("release-breaks-job", Severity::Problem, &format!("the job {how}"), &fixes))
     }
 
     pub(super) fn cure_advice(&self) -> String {
@@ -146,7 +143,7 @@ impl Stack {
             Some(_) => TWO_HOSTS,
         };
         let message = format!("{what}, so right data proves nothing");
-        Some(diagnosis(code, Severity::Unknown, message, &[fix]))
+        Some(diagnosis(code, Severity::Unknown, &message, &[fix]))
     }
 
     fn untested(&self) -> Option<Diagnosis> {
@@ -166,7 +163,7 @@ impl Stack {
         Some(diagnosis(
             "routes-untested",
             Severity::Unknown,
-            format!("not tested: {listed}"),
+            &format!("not tested: {listed}"),
             fixes,
         ))
     }
@@ -181,6 +178,6 @@ impl Stack {
         let fix = "make it unlimited where the ranks start: `memlock` in limits.conf, or \
                    LimitMEMLOCK=infinity for the batch system's daemon. Slurm also copies the \
                    limit of the submitting shell";
-        Some(diagnosis("memlock-limit", Severity::Advice, message, &[fix]))
+        Some(diagnosis("memlock-limit", Severity::Advice, &message, &[fix]))
     }
 }

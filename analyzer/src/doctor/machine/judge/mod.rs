@@ -14,8 +14,9 @@ use std::fmt::Display;
 
 use super::facts::Machine;
 use super::tree::Tree;
-use crate::doctor::{Diagnosis, Severity};
-use crate::words::{list_at_most, printable};
+use crate::doctor::Diagnosis;
+use crate::doctor::diagnosis::diagnosis;
+use crate::words::list_at_most;
 
 type Check = fn(&Machine, &Tree) -> Option<Diagnosis>;
 
@@ -50,11 +51,6 @@ const CHECKS: &[Check] = &[
 pub fn diagnose(machine: &Machine) -> Vec<Diagnosis> {
     let tree = Tree::of(machine);
     CHECKS.iter().filter_map(|check| check(machine, &tree)).collect()
-}
-
-fn diagnosis(code: &'static str, severity: Severity, message: &str, fixes: &[&str]) -> Diagnosis {
-    let fixes = fixes.iter().map(|fix| printable(fix).into()).collect();
-    Diagnosis { code, severity, message: printable(message).into(), fixes }
 }
 
 /// The first few cases, or None if there is none.
