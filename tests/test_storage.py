@@ -92,6 +92,15 @@ def test_a_file_size_limit(pinwatch, openmpi, program, assert_unharmed, limit):
     assert_incomplete(recording)
 
 
+@pytest.mark.parametrize("limit", [5000, 300_000])
+def test_a_growth_that_is_cut_short_leaves_no_damage(pinwatch, openmpi, program, limit):
+    # SIGKILL cuts the same write short, but only by chance.
+    job = over_tcp(openmpi.launch(program.under("prlimit", f"--fsize={limit}")))
+    recording = pinwatch.record(job)
+    assert "File too large" in recording.job.stderr
+    assert "damaged" not in recording.analyze().expect(3).stdout
+
+
 def test_a_file_size_limit_on_pinwatch_itself(pinwatch, job, assert_unharmed, tmp_path):
     recorder = over_tcp(pinwatch.wrap(job, "record", "-o", tmp_path))
     assert_unharmed(run(recorder.under("prlimit", "--fsize=300000")), "File too large")

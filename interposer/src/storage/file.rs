@@ -94,7 +94,11 @@ impl File {
     /// Writing claims the disk space, so a later store to the mapping cannot lack it.
     pub fn zero(&mut self, offset: usize, length: usize) -> sys::Result<()> {
         static ZEROES: [AtomicU64; GROWTH / 8] = [const { AtomicU64::new(0) }; GROWTH / 8];
-        self.write(offset, sys::address_of(&ZEROES), length.min(GROWTH))
+        let (zeroes, length) = (sys::address_of(&ZEROES), length.min(GROWTH));
+        // The last byte goes first. A kill or a limit can cut a longer write short anywhere, and
+        // a file that ends within a slot reads as damaged.
+        self.write(offset + length - 1, zeroes, 1)?;
+        self.write(offset, zeroes, length)
     }
 
     pub fn write(&mut self, offset: usize, source: usize, length: usize) -> sys::Result<()> {
