@@ -1,49 +1,11 @@
-//! What can happen to memory. Each event's layout is declared once, for writer and reader.
+//! What can happen to memory. [`crate::tallies`] says what each event's tallies mean.
+//!
+//! Programs match on these types and build them, so they get no new variants or fields.
+//! New kinds of record go into [`crate::Note`].
 
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
-/// The room that a slot has for an event's own fields.
-pub const DETAIL_BYTES: usize = 40;
-
-macro_rules! stored_enums {
-    ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $code:literal,)* })*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        #[derive(TryFromBytes, IntoBytes, Immutable, KnownLayout)]
-        #[repr(u8)]
-        pub enum $name { $($(#[$variant_doc])* $variant = $code,)* }
-    )*};
-}
-
-macro_rules! events {
-    ($($(#[$doc:meta])* $name:ident = $code:literal { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {
-        $(
-            $(#[$doc])*
-            #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
-            #[repr(C, packed)]
-            pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
-            const _: () = assert!(size_of::<$name>() <= DETAIL_BYTES);
-        )*
-
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Event { $($name($name),)* }
-
-        impl Event {
-            #[inline]
-            pub fn encode(&self) -> (u16, &[u8]) {
-                match self { $(Self::$name(fields) => ($code, fields.as_bytes()),)* }
-            }
-
-            #[inline]
-            pub fn decode(code: u16, detail: &[u8]) -> Option<Self> {
-                match code {
-                    $($code => $name::try_read_from_prefix(detail).ok().map(|(fields, _)| Self::$name(fields)),)*
-                    _ => None,
-                }
-            }
-        }
-    };
-}
+use crate::payload::{payloads, stored_enums};
 
 /// A call and its stack, both as ids into the catalog. Zero stands for "not known".
 #[derive(
@@ -145,8 +107,7 @@ stored_enums! {
         Partitioned = 4,
         /// Until the program waits for a GPU's queue.
         Queue = 5,
-        /// The same for the first bytes behind a kernel's argument. The transfer's `received` tally
-        /// is set if another transfer met them, and the kernel was seen to write them.
+        /// The same for the first bytes behind a kernel's argument. See [`Transfer::RECEIVED`].
         Kernel = 6,
     }
 
@@ -164,7 +125,7 @@ stored_enums! {
         Abandonment = 5,
     }
 
-    /// How a buffer lies to the block of a GPU driver that it begins in.
+    /// Why a buffer is not valid in the block of a GPU driver that it begins in.
     Straying {
         PastEnd = 0,
         /// The block was freed, and the CPU cannot read the address.
@@ -222,8 +183,11 @@ stored_enums! {
     }
 }
 
-events! {
-    /// A block was allocated. Its `last` tally says when it ended.
+payloads! {
+    /// Something that a process did.
+    Event:
+
+    /// A block was allocated.
     Allocation = 1 {
         kind: MemoryKind,
     }
@@ -235,7 +199,7 @@ events! {
         cutoff: u64,
     }
 
-    /// Pages were pinned. Its `last` tally says when that ended.
+    /// Pages were pinned.
     Registration = 3 {
         pinner: Pinner,
         /// Follows the page tables, so it cannot go stale.
@@ -271,7 +235,7 @@ events! {
         hooks: Hooks,
     }
 
-    /// One buffer of an MPI call or a GPU copy. Repeats are folded into its tallies.
+    /// One buffer of an MPI call or a GPU copy. Repeats are counted.
     Transfer = 7 {
         channel: Channel,
         access: Access,
@@ -299,8 +263,7 @@ events! {
         wrote_new_pages: bool,
     }
 
-    /// An operation given to the network adapter. The span is the local buffer. Repeats are
-    /// folded: its `last` tally is in microseconds since the trace began.
+    /// An operation given to the network adapter. The span is the local buffer. Repeats are counted.
     WorkRequest = 9 {
         local_key: u32,
         /// Whether it reads or writes a peer's memory, named by the next two fields.
@@ -314,8 +277,7 @@ events! {
         error: i32,
     }
 
-    /// Something touched a buffer in flight. The span is the shared or freed bytes, and the
-    /// `started` tally counts the later occurrences between the same lines too.
+    /// Something touched a buffer in flight. The span is the shared or freed bytes.
     Interference = 11 {
         transfer: u64,
         /// The intruding transfer, or zero.
@@ -337,14 +299,13 @@ events! {
         posted: u64,
     }
 
-    /// Under `--verify`: all messages to or from one peer. The tally `started` counts them,
-    /// `finished` counts the readable ones, and `received` is the sum of their checksums.
+    /// Under `--verify`: all messages to or from one peer.
     Traffic = 13 {
         is_sent: bool,
         peer: i32,
     }
 
-    /// A network registration failed for want of locked memory. Its `started` tally counts repeats.
+    /// A network registration failed for want of locked memory. Repeats are counted.
     Denial = 14 {
         error: i32,
         /// `RLIMIT_MEMLOCK` in this process, and how much of it was taken.
@@ -359,13 +320,11 @@ events! {
         transfer: u64,
     }
 
-    /// A call is about to use a buffer that strays from its block. Its `received` tally is set once
-    /// a GPU call has returned, to the error plus one; for `OtherKind`, once the driver is asked
-    /// what the address is.
+    /// A call is about to use a buffer that overruns its block, or lies in a freed one.
     Stray = 16 {
         how: Straying,
         access: Access,
-        /// Zero for a GPU call, which this record alone tells of.
+        /// Zero for a GPU call, which has no other record.
         transfer: u64,
         /// The allocation and the free of the block; for `OtherKind`, of the one replaced.
         block: u64,
@@ -374,7 +333,7 @@ events! {
         earlier: u64,
     }
 
-    /// A call that was to release a GPU driver's block or registration did not. Its `weight`
+    /// A call that was to release a GPU driver's block or registration did not. Its weight
     /// becomes zero when another call does.
     Rejection = 17 {
         /// Zero if the call was the heap's.
@@ -383,25 +342,22 @@ events! {
         held: u64,
     }
 
-    /// All that one stack has made. The tallies `started` and `finished` count what was made and
-    /// ended, and `received` the bytes alive. `weight` counts the times that more were alive than
-    /// ever, with a wait for the GPU since the time before, and `last` is the latest of those.
+    /// All that one stack has made.
     Holdings = 18 {
         resource: Resource,
     }
 
-    /// All waits for a GPU. The tally `started` counts them, and `last` is the latest.
+    /// All waits for a GPU.
     Waits = 19 {}
 
-    /// A block was offered to other processes. Its `last` tally is the block's free.
+    /// A block was offered to other processes.
     Export = 20 {
         /// A digest of the handle, which is the same in every process.
         token: u64,
         block: u64,
     }
 
-    /// Another process's block was mapped. Its `last` tally says when the program closed the
-    /// mapping, in microseconds since the trace began.
+    /// Another process's block was mapped.
     Import = 21 {
         token: u64,
         error: i32,
@@ -409,37 +365,34 @@ events! {
         mpi_call: u16,
     }
 
-    /// GPU work used an import. Repeats are folded, and `last` is a time as in [`Import`].
+    /// GPU work used an import. Repeats are counted.
     ImportUse = 22 {
         import: u64,
         access: Access,
     }
 
-    /// Under `--guard`: a registration was seen to. The site is that of the release.
+    /// Under `--guard`: a stale registration was dealt with. The site is that of the release.
     Repair = 23 {
         remedy: Remedy,
         registration: u64,
-        /// Whose hooks were seen to pass the word on.
+        /// Whose hooks were seen to notify their cache.
         reached_open_mpi: bool,
         reached_ucx: bool,
         error: i32,
     }
 
-    /// The memory that one stack holds; with no call, the memory that is laid to none. Its tallies
-    /// are bytes: `received` now, `weight` at the peak, `last` now but for what the end of the last
-    /// GPU context took away, and `finished` what was pinned and never transferred.
+    /// The memory that one stack holds; with no call, the memory that has no known owner.
     Account = 24 {
         measure: Measure,
     }
 
-    /// A process's memory from this record's time until the next like it. Its tallies `weight` and
-    /// `received` are the most and the latest bytes, and `last` is a time as in [`Import`].
+    /// A process's memory from this record's time until the next like it.
     Level = 25 {
         measure: Measure,
     }
 
     /// Under `--memory`: memory that `owner` had reserved became resident, inside the record's call
-    /// or else between `after` and that. Its tallies `received` and `started` sum bytes and times.
+    /// or else between `after` and that.
     Growth = 26 {
         owner: Site,
         is_inside: bool,

@@ -11,6 +11,11 @@ pub const LAUNCHER_SIZE: &str = "launcher.size";
 /// Present in a process that was forked from a traced one: the parent's pid.
 pub const FORKED_FROM: &str = "forked-from";
 
+/// In bytes.
+pub const PAGE_SIZE: &str = "page-size";
+/// Present if the writer ties each stale use to its holder and release by a [`crate::Link`].
+pub const LINKED: &str = "linked";
+
 /// When the exit handlers ran, in nanoseconds since the epoch.
 pub const EXITED_AT: &str = "exited-at";
 
@@ -68,5 +73,7 @@ pub const SLINGSHOT: &str = "slingshot";
 pub const ENVIRONMENT: &str = "env.";
 /// Followed by a short name; the value tells the user what was not seen.
 pub const BLIND_SPOT: &str = "blind.";
+/// Followed by the name of a [`crate::Gap`]; the value tells the user what was not seen.
+pub const GAP: &str = "gap.";
 /// The blind spot of a process in which page witnesses do not work at all.
 pub const NO_WITNESSES: &str = "blind.witness-denied";

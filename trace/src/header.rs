@@ -7,7 +7,7 @@
 
 use crate::slot::checksum;
 
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 pub const HEADER_BYTES: usize = 256;
 pub(crate) const HEADER_WORDS: usize = HEADER_BYTES / 8;
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"pinwatch");
@@ -22,9 +22,9 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn encode(self) -> [u64; FIRST_GAUGE] {
+    pub(crate) fn encode(self, version: u64) -> [u64; FIRST_GAUGE] {
         let (pid, started) = (u64::from(self.pid), self.started);
-        [MAGIC, VERSION, pid, started, u64::from(checksum(0, &[VERSION, pid, started]))]
+        [MAGIC, version, pid, started, u64::from(checksum(0, &[version, pid, started]))]
     }
 }
 

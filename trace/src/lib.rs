@@ -21,21 +21,27 @@ mod event;
 pub mod facts;
 mod header;
 pub mod job;
+mod note;
+mod payload;
 mod reader;
 mod ring;
 mod slot;
 mod span;
 mod span_index;
+pub mod tallies;
 
 pub use bytes::Bytes;
 pub use catalog::{Catalog, Entry, Frame, Module, Run, ScriptFrame};
 pub use event::*;
 pub use header::{Gauge, HEADER_BYTES, Identity, Stop, VERSION};
+pub use note::*;
+pub use payload::{DETAIL_BYTES, Payload};
 pub use reader::{ReadError, Trace};
 pub use ring::{Counters, Memory, Ring, Slot, VecMemory};
 pub use slot::{Record, SLOT_BYTES, Tallies, Tally};
 pub use span::Span;
 pub use span_index::SpanIndex;
+pub use tallies::Field;
 
 /// The ending of a trace file's name.
 pub const EXTENSION: &str = "pwt";

@@ -7,7 +7,9 @@ use zerocopy::{FromBytes, transmute};
 
 use crate::header::{FIRST_GAUGE, GAUGES, HEADER_WORDS, MAGIC};
 use crate::slot::{self, Content, PIECE_BYTES, Piece, Words};
-use crate::{Catalog, Entry, Gauge, HEADER_BYTES, Identity, Record, SLOT_BYTES, Stop, VERSION};
+use crate::{
+    Catalog, Entry, Gauge, HEADER_BYTES, Identity, Note, Record, SLOT_BYTES, Stop, VERSION, facts,
+};
 
 const CHUNK_BYTES: usize = 512 * SLOT_BYTES;
 
@@ -43,6 +45,8 @@ pub struct Trace {
     pub catalog: Catalog,
     /// In the order in which they happened.
     pub records: Vec<Record>,
+    /// In the same order, and numbered together with the records.
+    pub notes: Vec<Record<Note>>,
     /// How many slots that should be there are unreadable or cut off.
     pub damaged: u64,
     gauges: [u64; GAUGES],
@@ -93,6 +97,7 @@ impl Trace {
                     _ if slots == overwriting => {}
                     Some(Content::Record(record)) if keep(&record) => trace.records.push(record),
                     Some(Content::Record(_)) => {}
+                    Some(Content::Note(note)) => trace.notes.push(note),
                     Some(Content::Piece(piece)) => pieces.push(piece),
                     None => trace.damaged += u64::from(slots <= occupied),
                 }
@@ -105,6 +110,7 @@ impl Trace {
         trace.damaged += occupied.saturating_sub(slots).max(ends_mid_slot.into());
         trace.damaged += u64::from(trace.gauge(Gauge::Stopped) != 0 && trace.stopped().is_none());
         trace.records.sort_by_key(|record| record.seq);
+        trace.notes.sort_by_key(|note| note.seq);
         trace.assemble_catalog(pieces);
         Ok(Ok(trace))
     }
@@ -115,6 +121,12 @@ impl Trace {
 
     pub fn stopped(&self) -> Option<Stop> {
         Stop::from_gauge(self.gauge(Gauge::Stopped))
+    }
+
+    /// The size of a page in the traced process. Version 1 did not store it.
+    pub fn page_size(&self) -> u64 {
+        let stored = self.catalog.fact(facts::PAGE_SIZE).and_then(|size| size.parse::<u64>().ok());
+        stored.filter(|size| size.is_power_of_two()).unwrap_or(4096)
     }
 
     fn from_header(bytes: &[u8]) -> Result<Self, ReadError> {
@@ -131,7 +143,7 @@ impl Trace {
             return Err(ReadError::NewerVersion(words[1]));
         }
         let identity = Identity { pid: words[2] as u32, started: words[3] };
-        if words[..FIRST_GAUGE] != identity.encode() {
+        if words[..FIRST_GAUGE] != identity.encode(words[1]) {
             return Err(ReadError::DamagedHeader);
         }
         let gauges: [_; GAUGES] =
@@ -140,6 +152,7 @@ impl Trace {
             identity,
             catalog: Catalog::default(),
             records: Vec::new(),
+            notes: Vec::new(),
             damaged: gauges.iter().filter(|gauge| gauge.is_none()).count() as u64,
             gauges: gauges.map(Option::unwrap_or_default),
         })

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::header::{FIRST_GAUGE, GAUGES, HEADER_WORDS};
 use crate::slot::{self, FIRST_TALLY, PIECE_BYTES, Piece, SLOT_WORDS, Words};
-use crate::{Entry, Gauge, Identity, Record, Tally};
+use crate::{Entry, Field, Gauge, Identity, Payload, Record, Tally, VERSION};
 
 /// Where a ring lives: the header's words, then the slots'.
 pub trait Memory {
@@ -39,7 +39,9 @@ impl<M: Memory> Ring<M> {
     pub fn create(memory: M, identity: Identity) -> Self {
         let gauges = [slot::guard(0); GAUGES];
         // Backwards, so that the magic number appears last.
-        for (word, &value) in [&identity.encode()[..], &gauges].concat().iter().enumerate().rev() {
+        for (word, &value) in
+            [&identity.encode(VERSION)[..], &gauges].concat().iter().enumerate().rev()
+        {
             memory.store(word, value, Ordering::Release);
         }
         Self { memory, owners: Vec::new(), retained: 0, cursor: None }
@@ -55,7 +57,7 @@ impl<M: Memory> Ring<M> {
 
     /// Writes a record, which the next write may evict unless it is retained.
     /// `None`, and counted as lost, if nearly every slot is retained.
-    pub fn append(&mut self, record: &Record) -> Option<Slot> {
+    pub fn append<E: Payload>(&mut self, record: &Record<E>) -> Option<Slot> {
         self.write(record.encode())
     }
 
@@ -106,6 +108,16 @@ impl<M: Memory> Ring<M> {
     #[inline]
     pub fn add_tally(&self, slot: Slot, tally: Tally, amount: u64) {
         self.set_tally(slot, tally, self.tally(slot, tally).saturating_add(amount));
+    }
+
+    #[inline]
+    pub fn get<T>(&self, slot: Slot, field: Field<T>) -> T {
+        (field.decode)(self.tally(slot, field.tally))
+    }
+
+    #[inline]
+    pub fn set<T>(&self, slot: Slot, field: Field<T>, value: T) {
+        self.set_tally(slot, field.tally, (field.encode)(value));
     }
 
     pub fn gauge(&self, gauge: Gauge) -> u64 {

@@ -10,8 +10,7 @@
 
 use zerocopy::IntoBytes;
 
-use crate::event::DETAIL_BYTES;
-use crate::{Event, Site, Span};
+use crate::{DETAIL_BYTES, Event, Note, Payload, Site, Span};
 
 pub const SLOT_BYTES: usize = 128;
 pub(crate) const SLOT_WORDS: usize = SLOT_BYTES / 8;
@@ -25,7 +24,7 @@ const _: () = assert!(PAYLOAD * 8 + PIECE_BYTES == SLOT_BYTES);
 pub(crate) type Words = [u64; SLOT_WORDS];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Record {
+pub struct Record<E = Event> {
     /// Orders all that one process did.
     pub seq: u64,
     /// Nanoseconds since the Unix epoch, or zero where the clock would cost too much.
@@ -33,11 +32,11 @@ pub struct Record {
     pub thread: u32,
     pub site: Site,
     pub span: Span,
-    pub event: Event,
+    pub event: E,
     pub tallies: Tallies,
 }
 
-/// The part of a record that changes after it is written.
+/// The part of a record that changes after it is written. [`Record::get`] reads it by meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tallies {
     pub started: u64,
@@ -46,7 +45,7 @@ pub struct Tallies {
     pub last: u64,
     /// The most bytes that a receive really got, plus one; zero if not known.
     pub received: u64,
-    /// How many like episodes this one stands for. Zero if another one stands for it.
+    /// How many like occurrences this one stands for. Zero if another one stands for it.
     pub weight: u64,
 }
 
@@ -60,8 +59,8 @@ pub enum Tally {
     Weight,
 }
 
-impl Record {
-    pub fn new(seq: u64, event: Event, span: Span) -> Self {
+impl<E: Payload> Record<E> {
+    pub fn new(seq: u64, event: E, span: Span) -> Self {
         let tallies = Tallies { started: 1, finished: 0, last: 0, received: 0, weight: 1 };
         Self { seq, time: 0, thread: 0, site: Site::default(), span, event, tallies }
     }
@@ -110,6 +109,7 @@ impl Piece {
 
 pub(crate) enum Content {
     Record(Record),
+    Note(Record<Note>),
     Piece(Piece),
 }
 
@@ -122,11 +122,10 @@ pub(crate) fn is_sealed(index: usize, words: &Words) -> bool {
 /// `None` if a sealed slot's tallies are damaged, or its event is not known.
 #[inline(always)]
 pub(crate) fn decode(words: &Words) -> Option<Content> {
-    let (code, small, large) = (words[3] as u16, (words[3] >> 16) as u16, (words[3] >> 32) as u32);
-    let payload = words[PAYLOAD..].as_bytes();
+    let (code, small, large) = unpack(words[3]);
     if code == PIECE {
         let (seq, offset, entry_length) = (words[1], words[4], words[5]);
-        let bytes = payload.try_into().ok()?;
+        let bytes = words[PAYLOAD..].as_bytes().try_into().ok()?;
         return Some(Content::Piece(Piece {
             seq,
             kind: small,
@@ -136,14 +135,20 @@ pub(crate) fn decode(words: &Words) -> Option<Content> {
             bytes,
         }));
     }
+    decode_record(words).map(Content::Record).or_else(|| decode_record(words).map(Content::Note))
+}
+
+#[inline(always)]
+fn decode_record<E: Payload>(words: &Words) -> Option<Record<E>> {
+    let (code, call, stack) = unpack(words[3]);
     let tally = |which: Tally| unguard(words[FIRST_TALLY + which as usize]);
-    Some(Content::Record(Record {
+    Some(Record {
         seq: words[1],
         time: words[2],
         thread: (words[0] >> 32) as u32,
-        site: Site { call: small, stack: large },
+        site: Site { call, stack },
         span: Span { start: words[4], end: words[5] },
-        event: Event::decode(code, &payload[..DETAIL_BYTES])?,
+        event: E::decode(code, words[PAYLOAD..FIRST_TALLY].as_bytes())?,
         tallies: Tallies {
             started: tally(Tally::Started)?,
             finished: tally(Tally::Finished)?,
@@ -151,7 +156,7 @@ pub(crate) fn decode(words: &Words) -> Option<Content> {
             received: tally(Tally::Received)?,
             weight: tally(Tally::Weight)?,
         },
-    }))
+    })
 }
 
 pub(crate) fn seal(index: usize, words: &mut Words) {
@@ -160,6 +165,10 @@ pub(crate) fn seal(index: usize, words: &mut Words) {
 
 fn pack(code: u16, small: u16, large: u32) -> u64 {
     u64::from(code) | u64::from(small) << 16 | u64::from(large) << 32
+}
+
+fn unpack(word: u64) -> (u16, u16, u32) {
+    (word as u16, (word >> 16) as u16, (word >> 32) as u32)
 }
 
 /// Includes the slot's position, so that a misplaced block of the file is noticed.

@@ -1,0 +1,131 @@
+//! The kinds of record that came after version 1: what the tracker concluded, and what it dropped.
+
+use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+use crate::Route;
+use crate::payload::{payloads, stored_enums};
+
+/// The sequence number of another record, or none. It has the 48 bits that a tally has.
+#[derive(Clone, Copy, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(transparent)]
+pub struct Reference([u8; 6]);
+
+impl Reference {
+    pub fn get(self) -> Option<u64> {
+        let [a, b, c, d, e, f] = self.0;
+        Some(u64::from_le_bytes([a, b, c, d, e, f, 0, 0])).filter(|&seq| seq != 0)
+    }
+}
+
+impl From<u64> for Reference {
+    fn from(seq: u64) -> Self {
+        let [bytes @ .., _, _] = seq.to_le_bytes();
+        Self(bytes)
+    }
+}
+
+impl std::fmt::Debug for Reference {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.get().fmt(out)
+    }
+}
+
+/// A set of the ways in which pages were released: a route, and whether a GPU driver took it.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    TryFromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+)]
+#[repr(transparent)]
+pub struct Routes(u32);
+
+impl Routes {
+    /// Returns whether this way is new.
+    pub fn insert(&mut self, route: Route, by_driver: bool) -> bool {
+        let before = self.0;
+        self.0 |= 1 << (2 * route as u32 + u32::from(by_driver));
+        self.0 != before
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = (Route, bool)> {
+        let bits = (0..u32::BITS as u8).filter(move |bit| self.0 >> bit & 1 != 0);
+        bits.filter_map(|bit| Some((Route::try_read_from_bytes(&[bit / 2]).ok()?, bit % 2 == 1)))
+    }
+
+    /// Whether every route in the set is one of these.
+    pub fn is_within(self, routes: &[Route]) -> bool {
+        self.0 & !routes.iter().fold(0, |mask, &route| mask | 3 << (2 * route as u32)) == 0
+    }
+}
+
+stored_enums! {
+    /// Which verdicts may be missing because of a [`Gap`].
+    #[non_exhaustive]
+    Affects {
+        /// None. A finding may have less detail, or an opt-in check may have seen less.
+        Detail = 0,
+        /// Those of a rule that any run can fail.
+        Verdicts = 1,
+        /// Those on stale registrations, if a cache was on or the trace is judged for another stack.
+        AnyCache = 2,
+        /// Those on stale registrations, if the trace is judged for another stack.
+        AssumedCache = 3,
+        /// The same, if that stack misses even `munmap` or `free`.
+        DeafCache = 4,
+    }
+}
+
+payloads! {
+    /// A record that refers to others, or to a limit. Later versions add kinds.
+    #[non_exhaustive]
+    Note:
+
+    /// A record met a holder whose memory had ended. There is one link for each cause that is cited.
+    Link = 64 {
+        /// A transfer, a refusal, a work request or a repair. None if a registration with a GPU
+        /// driver has outlived its memory, whether or not anything uses it.
+        subject: Reference,
+        /// The allocation that the subject lies in.
+        block: Reference,
+        /// A registration, or the first transfer of a buffer.
+        holder: Reference,
+        holder_block: Reference,
+        /// A release, or a free. None if `--guard` put that off.
+        cause: Reference,
+        /// Of all releases under the holder so far.
+        routes: Routes,
+        /// Whose hooks have reported any of them.
+        heard_by_open_mpi: bool,
+        heard_by_ucx: bool,
+        /// Whether the holder is a buffer that the network really registered.
+        was_registered: bool,
+    }
+
+    /// A work request gave an adapter the key of a stale registration, for bytes that were released.
+    StaleKey = 65 {
+        /// The transfer that was under way, or else the work request itself.
+        subject: Reference,
+        work_request: Reference,
+        registration: Reference,
+    }
+
+    /// A transfer that met a stale registration also lies under one that holds today's pages.
+    Fresh = 66 {
+        subject: Reference,
+        registration: Reference,
+    }
+
+    /// Evidence was dropped at a limit. The record's call is the limit's name, and the fact
+    /// [`crate::facts::GAP`] with that name explains it.
+    Gap = 67 {
+        affects: Affects,
+    }
+}

@@ -1,0 +1,200 @@
+//! What the five tallies mean in each kind of record, declared once for writer and reader.
+//!
+//! ```
+//! use pinwatch_trace::{Allocation, Event, MemoryKind, Record, Span};
+//!
+//! let event = Event::Allocation(Allocation { kind: MemoryKind::Heap });
+//! let mut record = Record::new(1, event, Span::new(0x1000, 64));
+//! assert_eq!(record.get(Allocation::ENDED), None);
+//! record.set(Allocation::ENDED, Some(9));
+//! assert_eq!(record.tallies.last, 9);
+//! ```
+
+use crate::Tally::{self, Finished, Last, Received, Started, Weight};
+use crate::{
+    Account, Allocation, Export, Growth, Holdings, Import, ImportUse, Interference, Level, Record,
+    Registration, Stray, Tallies, Traffic, Transfer, Waits, WorkRequest,
+};
+
+/// One tally of one kind of record, with the type of its value.
+pub struct Field<T> {
+    pub(crate) tally: Tally,
+    pub(crate) decode: fn(u64) -> T,
+    pub(crate) encode: fn(T) -> u64,
+}
+
+impl<T> Clone for Field<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Field<T> {}
+
+/// Microseconds since the trace began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Elapsed(pub u64);
+
+impl Elapsed {
+    /// Rounded up, so that it is never zero and never early. Both times are since the Unix epoch.
+    pub fn between(started: u64, now: u64) -> Self {
+        Self(now.saturating_sub(started).div_ceil(1000).max(1))
+    }
+
+    /// In nanoseconds since the Unix epoch.
+    pub fn after(self, started: u64) -> u64 {
+        started.saturating_add(self.0.saturating_mul(1000))
+    }
+}
+
+const fn number(tally: Tally) -> Field<u64> {
+    Field { tally, decode: |word| word, encode: |value| value }
+}
+
+const fn flag(tally: Tally) -> Field<bool> {
+    Field { tally, decode: |word| word != 0, encode: u64::from }
+}
+
+/// A sequence number, which is never zero.
+const fn seq(tally: Tally) -> Field<Option<u64>> {
+    Field { tally, decode: |word| (word != 0).then_some(word), encode: Option::unwrap_or_default }
+}
+
+/// A number that may be zero, and so is stored plus one.
+const fn optional(tally: Tally) -> Field<Option<u64>> {
+    Field {
+        tally,
+        decode: |word| word.checked_sub(1),
+        encode: |value| value.map_or(0, |value| value.saturating_add(1)),
+    }
+}
+
+const fn time(tally: Tally) -> Field<Option<Elapsed>> {
+    Field {
+        tally,
+        decode: |word| (word != 0).then_some(Elapsed(word)),
+        encode: |time| time.map_or(0, |time| time.0),
+    }
+}
+
+/// How often the very same thing happened, in any record whose repeats are counted.
+pub const REPEATS: Field<u64> = number(Started);
+/// How many like hazards a hazard's record stands for. Zero if another record stands for it.
+pub const WEIGHT: Field<u64> = number(Weight);
+
+impl Allocation {
+    pub const ENDED: Field<Option<u64>> = seq(Last);
+}
+
+impl Registration {
+    pub const ENDED: Field<Option<u64>> = seq(Last);
+}
+
+impl Transfer {
+    pub const STARTED: Field<u64> = REPEATS;
+    pub const FINISHED: Field<u64> = number(Finished);
+    /// The latest start or end.
+    pub const LATEST: Field<Option<u64>> = seq(Last);
+    /// The most bytes that a receive really got. For [`crate::Hold::Kernel`], it is known only if
+    /// another transfer met those bytes and the kernel was seen to write them.
+    pub const RECEIVED: Field<Option<u64>> = optional(Received);
+}
+
+impl WorkRequest {
+    pub const LATEST: Field<Option<Elapsed>> = time(Last);
+}
+
+impl Interference {
+    /// The allocation that the buffer in flight lies in.
+    pub const BLOCK: Field<Option<u64>> = seq(Last);
+}
+
+impl Traffic {
+    pub const MESSAGES: Field<u64> = number(Started);
+    pub const READABLE: Field<u64> = number(Finished);
+    /// The sum of the messages' checksums.
+    pub const SUM: Field<u64> = number(Received);
+}
+
+impl Stray {
+    /// What a GPU call returned, once it has.
+    pub const ERROR: Field<Option<u64>> = optional(Received);
+    /// For [`crate::Straying::OtherKind`]: whether the driver was asked what the address is.
+    pub const WAS_ASKED: Field<bool> = flag(Received);
+}
+
+impl Holdings {
+    pub const MADE: Field<u64> = number(Started);
+    pub const ENDED: Field<u64> = number(Finished);
+    pub const BYTES_ALIVE: Field<u64> = number(Received);
+    /// How often more were alive than ever, with a wait for the GPU since the time before.
+    pub const PEAKS: Field<u64> = number(Weight);
+    pub const LATEST_PEAK: Field<Option<u64>> = seq(Last);
+}
+
+impl Waits {
+    pub const LATEST: Field<Option<u64>> = seq(Last);
+}
+
+impl Export {
+    /// The free of the block.
+    pub const FREE: Field<Option<u64>> = seq(Last);
+}
+
+impl Import {
+    pub const CLOSED: Field<Option<Elapsed>> = time(Last);
+}
+
+impl ImportUse {
+    pub const LATEST: Field<Option<Elapsed>> = time(Last);
+}
+
+/// All in bytes.
+impl Account {
+    pub const NOW: Field<u64> = number(Received);
+    pub const PEAK: Field<u64> = number(Weight);
+    /// What it has now, plus what the end of the last GPU context took away.
+    pub const AT_EXIT: Field<u64> = number(Last);
+    /// Pinned, and never transferred.
+    pub const UNTRANSFERRED: Field<u64> = number(Finished);
+}
+
+impl Level {
+    pub const MOST_BYTES: Field<u64> = number(Weight);
+    pub const LATEST_BYTES: Field<u64> = number(Received);
+    pub const LATEST: Field<Option<Elapsed>> = time(Last);
+}
+
+impl Growth {
+    pub const BYTES: Field<u64> = number(Received);
+    pub const TIMES: Field<u64> = number(Started);
+}
+
+impl Tallies {
+    fn word(&mut self, tally: Tally) -> &mut u64 {
+        match tally {
+            Started => &mut self.started,
+            Finished => &mut self.finished,
+            Last => &mut self.last,
+            Received => &mut self.received,
+            Weight => &mut self.weight,
+        }
+    }
+}
+
+impl<E> Record<E> {
+    #[inline]
+    pub fn get<T>(&self, field: Field<T>) -> T {
+        (field.decode)(*{ self.tallies }.word(field.tally))
+    }
+
+    #[inline]
+    pub fn set<T>(&mut self, field: Field<T>, value: T) {
+        *self.tallies.word(field.tally) = (field.encode)(value);
+    }
+
+    /// How many times a hazard happened: its own repeats, and the like ones that it stands for.
+    pub fn occurrences(&self) -> u64 {
+        self.get(WEIGHT) + self.get(REPEATS).saturating_sub(1)
+    }
+}
