@@ -15,6 +15,10 @@ pub trait Memory {
     fn store(&self, word: usize, value: u64, order: Ordering);
     /// Makes the first `slots` slots usable, if the cap and the disk allow it.
     fn reserve(&mut self, slots: usize) -> bool;
+    /// How many slots it can come to have.
+    fn capacity(&self) -> usize {
+        usize::MAX
+    }
     /// Tells that the writer has come to this slot.
     fn reached(&mut self, _slot: usize) {}
 }
@@ -256,6 +260,10 @@ impl Memory for VecMemory {
     }
 
     fn reserve(&mut self, slots: usize) -> bool {
-        HEADER_WORDS + slots * SLOT_WORDS <= self.0.len()
+        slots <= self.capacity()
+    }
+
+    fn capacity(&self) -> usize {
+        (self.0.len() - HEADER_WORDS) / SLOT_WORDS
     }
 }

@@ -1,11 +1,42 @@
-//! Sets of bytes, as strided runs: what a datatype or a collective's displacements select.
+//! Sets of bytes, as strided runs: what a datatype, a collective's displacements or a strided
+//! copy selects.
 
 use std::sync::Arc;
 
-use pinwatch_trace::Run;
+use pinwatch_trace::{Affects, Run};
 
-/// A shape with more runs keeps only its bounds.
-const MAX_RUNS: usize = 4096;
+use super::buffer::{Buffer, Certainty};
+use crate::host::{Cap, Gap};
+use crate::log::hash;
+
+/// Lossless, since a shape with more keeps its bounds, and whatever meets those reports the gap.
+const RUNS: Cap = Cap::lossless(4096, "runs");
+
+pub static TOO_SCATTERED: Gap = Gap {
+    name: "scattered",
+    affects: Affects::Verdicts,
+    text: "a buffer with too many parts to follow was in flight while memory within its bounds \
+           was used or freed, so it is not known whether they shared bytes",
+};
+
+/// Which bytes of a span are touched, counted from its start.
+pub struct Layout {
+    runs: Box<[Run]>,
+    digest: u64,
+}
+
+impl Layout {
+    #[inline]
+    pub fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    /// The same for the same runs.
+    #[inline]
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+}
 
 /// Offsets are relative to a buffer's address and may be negative. Arithmetic wraps, since the
 /// numbers come from programs that may be faulty.
@@ -22,7 +53,7 @@ pub struct Shape {
     runs: Vec<Strided>,
     bounds: Option<(i64, i64)>,
     /// Only the bounds are known.
-    pub is_coarse: bool,
+    is_coarse: bool,
 }
 
 impl Strided {
@@ -133,8 +164,16 @@ impl Shape {
         self.bounds
     }
 
-    /// The runs, counted from the first byte. `None` if there are no gaps, or they are not known.
-    pub fn layout(&self) -> Option<Arc<[Run]>> {
+    /// Gives a buffer that spans these bounds its parts.
+    pub fn describe(&self, buffer: &mut Buffer) {
+        buffer.layout = self.layout();
+        if self.is_coarse {
+            (buffer.certainty, buffer.direct) = (Certainty::Bounds(&TOO_SCATTERED), false);
+        }
+    }
+
+    /// `None` if there are no gaps, or they are not known.
+    fn layout(&self) -> Option<Arc<Layout>> {
         let (start, _) = self
             .bounds
             .filter(|_| !self.is_coarse && !matches!(self.runs[..], [Strided { count: 1, .. }]))?;
@@ -144,7 +183,8 @@ impl Shape {
             count: run.count as u64,
             stride: run.stride as u64,
         };
-        Some(self.runs.iter().map(stored).collect())
+        let runs: Box<[Run]> = self.runs.iter().map(stored).collect();
+        Some(Arc::new(Layout { digest: hash(&runs), runs }))
     }
 
     pub fn run_count(&self) -> usize {
@@ -161,7 +201,7 @@ impl Shape {
             && let Some(joined) = last.joined(run)
         {
             *last = joined;
-        } else if self.runs.len() < MAX_RUNS && !self.is_coarse {
+        } else if RUNS.check(self.runs.len() + 1).is_ok() && !self.is_coarse {
             self.runs.push(run);
         } else {
             self.is_coarse = true;

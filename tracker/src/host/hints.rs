@@ -1,0 +1,181 @@
+//! What hooks may read without the tracker's lock, to learn that they have nothing to report.
+//!
+//! Only the tracker writes here, so plain loads and stores are enough. A hint may say "look" in
+//! vain, but never hides anything that the program has ordered before the call.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+
+use pinwatch_trace::{ALWAYS_COPIED_BYTES, Pinner, Span};
+
+/// Heap blocks are aligned to this, so neighbours share no granule.
+const GRANULE: u64 = 16;
+/// Addresses that are this many granules apart share a mark.
+const GRANULES: usize = 1 << 20;
+/// Every GPU driver aligns its blocks to this, which spares most frees a load.
+const GPU_ALIGNMENT: u64 = 256;
+
+/// An array in which each key has one slot, which it shares with other keys.
+pub struct HashedSlots<T, const N: usize>(pub [T; N]);
+
+impl<T, const N: usize> HashedSlots<T, N> {
+    #[inline]
+    pub fn at(&self, key: u64) -> &T {
+        &self.0[Self::index(key)]
+    }
+
+    #[inline]
+    pub fn at_mut(&mut self, key: u64) -> &mut T {
+        &mut self.0[Self::index(key)]
+    }
+
+    #[inline]
+    fn index(key: u64) -> usize {
+        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - N.ilog2())) as usize
+    }
+}
+
+/// All zeroes at first, so that a static one takes no room in the library's file.
+pub struct Hints {
+    sequence: AtomicU64,
+    wants_sizes: AtomicBool,
+    has_stale_keys: AtomicBool,
+    is_repair_due: [AtomicBool; 2],
+    /// How far the smallest GPU registration lies below [`ALWAYS_COPIED_BYTES`].
+    small_registration: AtomicU64,
+    changed_kind: AtomicU64,
+    /// How many of a GPU driver's blocks start at each address.
+    gpu_blocks: HashedSlots<AtomicU32, 4096>,
+    /// How many buffers in flight start in each granule, and a bit for each that has any.
+    starts: [AtomicU8; GRANULES],
+    start_bits: [AtomicU64; GRANULES / 64],
+}
+
+impl Default for Hints {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Hints {
+    pub const fn new() -> Self {
+        Self {
+            sequence: AtomicU64::new(0),
+            wants_sizes: AtomicBool::new(false),
+            has_stale_keys: AtomicBool::new(false),
+            is_repair_due: [const { AtomicBool::new(false) }; _],
+            small_registration: AtomicU64::new(0),
+            changed_kind: AtomicU64::new(0),
+            gpu_blocks: HashedSlots([const { AtomicU32::new(0) }; _]),
+            starts: [const { AtomicU8::new(0) }; _],
+            start_bits: [const { AtomicU64::new(0) }; _],
+        }
+    }
+
+    /// The latest sequence number. Read before a call, it separates what the call can have
+    /// affected from what other threads create while it is returning.
+    #[inline]
+    pub fn cutoff(&self) -> u64 {
+        self.sequence.load(Relaxed)
+    }
+
+    /// Whether the size of the message matters for any pending receive.
+    #[inline]
+    pub fn wants_sizes(&self) -> bool {
+        self.wants_sizes.load(Relaxed)
+    }
+
+    /// While this is false, a work request that names no remote memory needs no look.
+    #[inline]
+    pub fn has_stale_keys(&self) -> bool {
+        self.has_stale_keys.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn is_repair_due(&self, pinner: Pinner) -> bool {
+        self.is_repair_due[pinner as usize].load(Relaxed)
+    }
+
+    /// Whether `address` is the latest transferred one that had changed between host and device.
+    #[inline]
+    pub fn has_changed_kind(&self, address: u64) -> bool {
+        address != 0 && self.changed_kind.load(Relaxed) == address
+    }
+
+    #[inline]
+    pub fn may_be_gpu_block(&self, address: u64) -> bool {
+        address.is_multiple_of(GPU_ALIGNMENT) && self.gpu_blocks.at(address).load(Relaxed) != 0
+    }
+
+    /// Whether a heap block may hold a watched buffer, a GPU registration or a buffer in flight.
+    #[inline(always)]
+    pub fn may_matter(&self, block: Span) -> bool {
+        let length = block.end.wrapping_sub(block.start);
+        length >= ALWAYS_COPIED_BYTES - self.small_registration.load(Relaxed)
+            || length != 0 && self.has_start_in(block)
+    }
+
+    /// A buffer inside a block starts inside it, so only starts are marked.
+    #[inline(always)]
+    fn has_start_in(&self, block: Span) -> bool {
+        let (first, last) = (block.start / GRANULE, (block.end - 1) / GRANULE);
+        let from_first = self.start_word(first).load(Relaxed) >> (first % 64);
+        if first / 64 == last / 64 {
+            return from_first << (63 - (last - first) % 64) != 0;
+        }
+        from_first != 0
+            || (first / 64 + 1..last / 64).any(|word| self.start_word(word * 64).load(Relaxed) != 0)
+            || self.start_word(last).load(Relaxed) << (63 - last % 64) != 0
+    }
+
+    #[inline(always)]
+    fn start_word(&self, granule: u64) -> &AtomicU64 {
+        &self.start_bits[granule as usize % GRANULES / 64]
+    }
+
+    /// A count that has filled its byte stays, and its granule is marked for good.
+    #[inline]
+    pub(crate) fn count_start(&self, address: u64, change: i8) {
+        let granule = address / GRANULE;
+        let (count, word) = (&self.starts[granule as usize % GRANULES], self.start_word(granule));
+        if count.load(Relaxed) != u8::MAX {
+            let now = count.load(Relaxed).saturating_add_signed(change);
+            count.store(now, Relaxed);
+            let others = word.load(Relaxed) & !(1 << (granule % 64));
+            word.store(others | u64::from(now != 0) << (granule % 64), Relaxed);
+        }
+    }
+
+    pub(crate) fn count_gpu_block(&self, address: u64, change: i32) {
+        let count = self.gpu_blocks.at(address);
+        count.store(count.load(Relaxed).wrapping_add_signed(change), Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn next_seq(&self) -> u64 {
+        let seq = self.cutoff() + 1;
+        self.sequence.store(seq, Relaxed);
+        seq
+    }
+
+    #[inline]
+    pub(crate) fn set_wants_sizes(&self, wants: bool) {
+        self.wants_sizes.store(wants, Relaxed);
+    }
+
+    pub(crate) fn set_has_stale_keys(&self, has: bool) {
+        self.has_stale_keys.store(has, Relaxed);
+    }
+
+    pub(crate) fn set_repair_due(&self, pinner: Pinner, is_due: bool) {
+        self.is_repair_due[pinner as usize].store(is_due, Relaxed);
+    }
+
+    pub(crate) fn set_changed_kind(&self, address: u64) {
+        self.changed_kind.store(address, Relaxed);
+    }
+
+    pub(crate) fn note_gpu_registration(&self, bytes: u64) {
+        self.small_registration.fetch_max(ALWAYS_COPIED_BYTES.saturating_sub(bytes), Relaxed);
+    }
+}

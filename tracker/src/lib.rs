@@ -1,0 +1,29 @@
+//! Detects the hazards in the lifetime of a process's buffers, and writes their evidence to a trace.
+//!
+//! Hooks translate a library's calls into the terms of [`Tracker`], and the tracker reaches the
+//! process only through a [`Host`]. `docs/architecture.md` follows one event from hook to finding.
+
+#![forbid(unsafe_code)]
+
+mod accounting;
+mod checks;
+mod host;
+mod log;
+mod memory;
+mod repair;
+mod streams;
+mod tracker;
+mod transfers;
+mod upgrade;
+
+pub use accounting::{Space, SpaceEvent};
+pub use checks::Posted;
+pub use host::*;
+pub use memory::{NewBlock, Registered};
+pub use repair::{Delivery, Notice, Outlived, Placeholder};
+pub use streams::{Extent, LEGACY_STREAM, Residence, Side, Stream, StreamEvent, Work};
+pub use tracker::{Begun, Tracker};
+pub use transfers::{
+    Buffer, Buffers, Certainty, Layout, Outcome, RequestEvent, Shape, Ticket, Tickets,
+};
+pub use upgrade::{CutShort, add_links};

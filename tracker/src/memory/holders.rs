@@ -1,0 +1,234 @@
+//! The model of stale memory: all holders, and which of them a use meets.
+//!
+//! It writes nothing, so that it serves a running process and a stored trace alike.
+
+use pinwatch_trace::{Bytes, Hooks, Pinner, Release, Span};
+use rustc_hash::FxHashMap;
+
+use super::holder::{Holder, Kind, Registered};
+use crate::log::{Id, Kept, Table, hash};
+
+#[derive(Default)]
+pub struct Holders {
+    table: Table<Box<Holder>>,
+    by_handle: FxHashMap<(Pinner, u64), Id>,
+    /// The network registrations that have lost pages, by adapter and local key.
+    stale_keys: FxHashMap<(u64, u32), Id>,
+}
+
+/// The bytes that a call is about to use, and how.
+#[derive(Clone, Copy)]
+pub struct Use<'a> {
+    pub bytes: Bytes<'a>,
+    pub pinner: Pinner,
+    /// The size of its largest message, if a cache may register the buffer for it.
+    pub in_place: Option<u64>,
+}
+
+/// What a use meets.
+#[derive(Default)]
+pub struct Meeting {
+    /// The holders that have lost bytes of the use, oldest first.
+    pub stale: Vec<Id>,
+    pub has_stale_registration: bool,
+    /// A buffer that holds all of the use, with the pages that it has now.
+    pub home: Option<Id>,
+    /// Changes when a stale holder does.
+    pub digest: u64,
+}
+
+/// Messages of one class are on the same side of every stack's copy threshold.
+pub fn size_class(bytes: u64) -> u64 {
+    bytes.div_ceil(4096).min(65)
+}
+
+impl Holders {
+    #[inline]
+    pub fn get(&self, id: Id) -> Option<&Holder> {
+        self.table.get(id).map(|holder| &**holder)
+    }
+
+    pub fn get_mut(&mut self, id: Id) -> Option<&mut Holder> {
+        self.table.get_mut(id).map(|holder| &mut **holder)
+    }
+
+    #[inline]
+    pub fn over(&self, span: Span) -> impl Iterator<Item = (Id, &Holder)> {
+        self.table.over(span).map(|(id, holder)| (id, &**holder))
+    }
+
+    /// Oldest first.
+    pub fn ids(&self, span: Span, is_wanted: impl Fn(&Holder) -> bool) -> Vec<Id> {
+        self.table.ids(span, |_, holder| is_wanted(holder))
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    pub fn buffer_count(&self) -> usize {
+        self.table.len() - self.by_handle.len()
+    }
+
+    pub fn touches(&self, span: Span) -> bool {
+        self.over(span).next().is_some()
+    }
+
+    pub fn is_registered(&self, span: Span) -> bool {
+        self.over(span).any(|(_, holder)| holder.registration().is_some())
+    }
+
+    pub fn registrations(&self) -> impl Iterator<Item = (Id, &Registered)> {
+        self.by_handle.values().filter_map(|&id| Some((id, self.table[id].registration()?)))
+    }
+
+    pub fn with_handle(&self, pinner: Pinner, handle: u64) -> Option<Id> {
+        self.by_handle.get(&(pinner, handle)).copied()
+    }
+
+    pub fn register(&mut self, record: Kept, registered: Registered, block: Option<Kept>) {
+        let (id, event) = (record.seq, registered.event);
+        // One that follows the page tables cannot go stale, and may cover the whole address space.
+        let held = if event.on_demand { Span::default() } else { record.span };
+        if event.pinner == Pinner::Network {
+            for buffer in self.ids(held, |it| it.registration().is_none()) {
+                self.table[buffer].note_registered(&record);
+            }
+        }
+        self.by_handle.insert((event.pinner, registered.handle), id);
+        let holder = Holder::new(record, Kind::Registration(registered), block);
+        self.table.insert(id, held, Box::new(holder));
+    }
+
+    /// Begins to follow a buffer that has no home. The intact ones inside it need no following then.
+    pub fn add_buffer(
+        &mut self,
+        record: Kept,
+        largest_message: u64,
+        block: Option<Kept>,
+        page: u64,
+    ) {
+        let span = record.span;
+        let is_redundant =
+            |it: &Holder| !it.has_lost_pages() && is_covered(it, span, largest_message, page);
+        self.ids(span, is_redundant).into_iter().for_each(|id| drop(self.remove(id)));
+        let was_registered =
+            self.over(span).any(|(_, it)| it.is_registration_with(Pinner::Network));
+        let kind = Kind::Buffer { largest_message, was_registered };
+        self.table.insert(record.seq, span, Box::new(Holder::new(record, kind, block)));
+    }
+
+    /// Forgets a buffer that has lost pages, if a message of that size over `span` has been judged
+    /// against it, and no later one could get a worse verdict.
+    pub fn supersede(&mut self, id: Id, span: Span, message: u64, page: u64) {
+        if self
+            .get(id)
+            .is_some_and(|it| is_covered(it, span, message, page) && !self.is_evidence(it))
+        {
+            self.remove(id);
+        }
+    }
+
+    /// Whether a buffer's witness may be all that can show where a stale transfer's bytes went.
+    pub fn is_evidence(&self, holder: &Holder) -> bool {
+        let is_stale =
+            |it: &Holder| it.is_registration_with(holder.pinner()) && it.has_lost(holder.span());
+        holder.has_lost_pages() && self.over(holder.span()).any(|(_, it)| is_stale(it))
+    }
+
+    pub fn remove(&mut self, id: Id) -> Option<Box<Holder>> {
+        let (_, holder) = self.table.remove(id)?;
+        if let Some(&Registered { event, handle, adapter, .. }) = holder.registration() {
+            self.by_handle.remove(&(event.pinner, handle));
+            if self.stale_keys.get(&(adapter, event.local_key)) == Some(&id) {
+                self.stale_keys.remove(&(adapter, event.local_key));
+            }
+        }
+        Some(holder)
+    }
+
+    /// The holders for which a release of `span` is news, oldest first.
+    pub fn changed_by(&self, span: Span, release: &Release) -> Vec<Id> {
+        self.ids(span, |holder| holder.is_changed_by(span, release))
+    }
+
+    pub fn note_release(&mut self, id: Id, record: &Kept, release: &Release) {
+        let holder = &mut self.table[id];
+        holder.note_release(record, release);
+        if let Some(it) = holder.registration().filter(|it| it.event.pinner == Pinner::Network) {
+            self.stale_keys.insert((it.adapter, it.event.local_key), id);
+        }
+    }
+
+    pub fn unheard_by(&self, hooks: Hooks, span: Span) -> Vec<Id> {
+        self.ids(span, |holder| !holder.was_heard_by(hooks))
+    }
+
+    /// The GPU registrations that a free of `span` leaves behind, for the first time.
+    pub fn left_by_free(&self, span: Span, cutoff: u64) -> Vec<Id> {
+        self.ids(span, |it| {
+            it.is_registration_with(Pinner::GpuDriver)
+                && it.free.is_none()
+                && it.record.seq <= cutoff
+        })
+    }
+
+    pub fn has_stale_keys(&self) -> bool {
+        !self.stale_keys.is_empty()
+    }
+
+    /// The registration with this key on this adapter, if it has lost bytes of `span`.
+    pub fn with_stale_key(&self, adapter: u64, key: u32, span: Span) -> Option<Id> {
+        self.stale_keys.get(&(adapter, key)).copied().filter(|&id| self.table[id].has_lost(span))
+    }
+
+    #[inline]
+    pub fn meet(&self, usage: Use, page: u64) -> Meeting {
+        let (span, mut meeting) = (usage.bytes.span, Meeting::default());
+        for (id, holder) in self.over(span).filter(|(_, it)| it.pinner() == usage.pinner) {
+            let is_buffer = holder.registration().is_none();
+            if is_buffer && usage.in_place.is_none() {
+                continue;
+            }
+            if !holder.releases_under(usage.bytes).is_empty() {
+                meeting.stale.push(id);
+                meeting.has_stale_registration |= !is_buffer;
+                meeting.digest = meeting.digest.wrapping_add(hash((id, holder.version)));
+            } else if usage.in_place.is_some_and(|message| is_home(holder, span, message, page)) {
+                meeting.home = meeting.home.max(Some(id));
+            }
+        }
+        meeting.stale.sort_unstable();
+        meeting
+    }
+}
+
+impl std::ops::Index<Id> for Holders {
+    type Output = Holder;
+
+    #[inline]
+    fn index(&self, id: Id) -> &Holder {
+        &self.table[id]
+    }
+}
+
+impl std::ops::IndexMut<Id> for Holders {
+    fn index_mut(&mut self, id: Id) -> &mut Holder {
+        &mut self.table[id]
+    }
+}
+
+/// Whether every cache that would register `span` for such a message has registered `holder`.
+#[inline]
+fn is_home(holder: &Holder, span: Span, message: u64, page: u64) -> bool {
+    matches!(holder.kind, Kind::Buffer { largest_message, .. } if size_class(largest_message) >= size_class(message))
+        && holder.span().outer_pages(page).contains(span)
+        && !holder.has_lost(span)
+}
+
+/// The reverse of [`is_home`].
+fn is_covered(holder: &Holder, span: Span, message: u64, page: u64) -> bool {
+    matches!(holder.kind, Kind::Buffer { largest_message, .. } if size_class(largest_message) <= size_class(message))
+        && span.outer_pages(page).contains(holder.span())
+}

@@ -1,0 +1,148 @@
+//! Transfers: their records, their time in flight, and the handles through which they complete.
+
+mod buffer;
+mod in_flight;
+mod layout;
+mod requests;
+
+use pinwatch_trace::{Access, Affects, Entry, Event, Hold, Site, Span, Transfer};
+use rustc_hash::FxHashMap;
+
+pub use self::buffer::{Buffer, Buffers, Certainty, Outcome};
+pub use self::in_flight::{Flying, InFlight, Ticket, Tickets};
+pub use self::layout::{Layout, Shape, TOO_SCATTERED};
+pub use self::requests::{RequestEvent, Requests};
+use crate::host::{Cap, Gap, Host};
+use crate::log::{Kept, Log, Repeats};
+
+/// Lossless, since a transfer that is not known as a repeat gets a record of its own.
+const REPEATED_TRANSFERS: Cap = Cap::lossless(4096, "repeated-transfers").with_ring_share(8);
+
+/// Layouts stay in the trace for good. This many runs take about 1 MiB.
+const STORED_RUNS: Cap = Cap::lossy(
+    20_000,
+    &Gap {
+        name: "layouts",
+        affects: Affects::Detail,
+        text: "there were too many scattered buffers to store the parts of each in the trace",
+    },
+)
+.with_ring_share(4);
+
+pub struct Transfers {
+    pub in_flight: InFlight,
+    /// The transfers that are over, until the caller has ended them.
+    pub endings: Vec<Ending>,
+    repeats: Repeats<Key>,
+    /// The catalog's ids, by digest.
+    layouts: FxHashMap<u64, u32>,
+    stored_runs: usize,
+}
+
+/// How a transfer leaves the list of those in flight.
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Completed(Ticket, Outcome),
+    /// Its buffer is the program's again, but its request is still to be completed.
+    Landed(Ticket),
+    /// Its end will not be seen, so nothing may be concluded from its bytes.
+    Unseen(Ticket),
+}
+
+/// Transfers with the same key would have the same record.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key {
+    site: Site,
+    span: Span,
+    peer: i32,
+    how: (Access, Hold),
+    /// Covers the layout, the sizes, and what the memory has been through.
+    context: u64,
+}
+
+impl Key {
+    /// `memory` must differ whenever the addresses have come to mean other memory.
+    #[inline]
+    pub fn new(site: Site, buffer: &Buffer, memory: impl std::hash::Hash) -> Self {
+        let layout = buffer.layout.as_ref().map_or(0, |layout| layout.digest());
+        let context = crate::log::hash((memory, layout, buffer.largest_message));
+        Self {
+            site,
+            span: buffer.span,
+            peer: buffer.peer,
+            how: (buffer.access, buffer.hold),
+            context,
+        }
+    }
+}
+
+impl Default for Transfers {
+    fn default() -> Self {
+        Self {
+            in_flight: InFlight::default(),
+            endings: Vec::new(),
+            repeats: Repeats::new(REPEATED_TRANSFERS),
+            layouts: FxHashMap::default(),
+            stored_runs: 0,
+        }
+    }
+}
+
+impl Transfers {
+    #[inline]
+    pub fn repeat(&self, log: &Log<impl Host>, key: &Key) -> Option<Kept> {
+        self.repeats.repeat(log, key)
+    }
+
+    pub fn remember(&mut self, log: &mut Log<impl Host>, key: Key, record: &Kept) {
+        self.repeats.remember(log, key, record);
+    }
+
+    pub fn write(
+        &mut self,
+        log: &mut Log<impl Host>,
+        site: Site,
+        buffer: &Buffer,
+        suspect: bool,
+    ) -> Kept {
+        let &Buffer { span, channel, access, hold, direct, peer, largest_message, .. } = buffer;
+        let layout = buffer.layout.as_ref().map_or(0, |layout| self.layout_id(log, layout));
+        let transfer =
+            Transfer { channel, access, direct, suspect, peer, largest_message, layout, hold };
+        // The clock costs too much for a small message.
+        let time = if buffer.may_be_pinned() { log.now() } else { 0 };
+        log.write_at(time, site, span, Event::Transfer(transfer))
+    }
+
+    /// Notes how much a receive got, unless the trace could not say where those bytes lie.
+    pub fn note_received(&self, log: &Log<impl Host>, flying: &Flying, bytes: u64) {
+        let layout = flying.buffer.layout.as_ref();
+        if layout.is_none_or(|layout| self.layouts.contains_key(&layout.digest())) {
+            let most = log.get(&flying.record, Transfer::RECEIVED).max(Some(bytes));
+            log.set(&flying.record, Transfer::RECEIVED, most);
+        }
+    }
+
+    /// Zero if there is no room for it.
+    fn layout_id(&mut self, log: &mut Log<impl Host>, layout: &Layout) -> u32 {
+        if let Some(&id) = self.layouts.get(&layout.digest()) {
+            return id;
+        }
+        if !log.has_room(&STORED_RUNS, self.stored_runs + layout.runs().len() - 1) {
+            return 0;
+        }
+        let id = self.layouts.len() as u32 + 1;
+        self.stored_runs += layout.runs().len();
+        self.layouts.insert(layout.digest(), id);
+        log.define(&Entry::Layout(id, layout.runs().to_vec()));
+        id
+    }
+}
+
+/// The program has asked for a transfer's completion, or has given up its chance to.
+#[inline]
+pub fn count_finished(log: &mut Log<impl Host>, record: &Kept) {
+    let seq = log.next_seq();
+    log.add(record, Transfer::FINISHED, 1);
+    log.set(record, Transfer::LATEST, Some(seq));
+}

@@ -1,0 +1,360 @@
+//! Ties transfers in flight to the handles through which they complete: requests, and the windows
+//! and files that own operations without a request.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use arrayvec::ArrayVec;
+use pinwatch_trace::{Access, Affects, Hold};
+use rustc_hash::FxHashMap;
+
+use super::{Buffers, Ending, Flying, Outcome, Ticket, Tickets, Transfers, count_finished};
+use crate::host::{Cap, Gap, Host};
+use crate::log::{BoundedQueue, Kept, Log};
+
+/// A program that leaks requests must not fill the ring with them.
+const PENDING: Cap = Cap::lossy(
+    100_000,
+    &Gap {
+        name: "requests",
+        affects: Affects::Verdicts,
+        text: "over 100,000 requests were pending at once, so the buffers of later ones were not \
+               followed to their completion",
+    },
+);
+
+/// For one owner. Lossless, since older ones go into a summary, which reports [`SUMMARIZED`].
+const OPERATIONS: Cap = Cap::lossless(4096, "operations");
+static SUMMARIZED: Gap = Gap {
+    name: "operations",
+    affects: Affects::Verdicts,
+    text: "a window or file had too many operations pending to follow each one, and memory within \
+           the bounds of the older ones was used or freed meanwhile",
+};
+
+/// A `cutoff` is the sequence number from before the call: by the time that a completion is
+/// reported, another thread may have got the same handle.
+pub enum RequestEvent<'a> {
+    Started {
+        handle: u64,
+        tickets: Tickets,
+    },
+    /// A one-sided operation, whose buffer a flush of its window frees too.
+    StartedInEpoch {
+        handle: u64,
+        tickets: Tickets,
+    },
+    Completed {
+        handle: u64,
+        cutoff: u64,
+        outcome: Outcome,
+    },
+    /// The program has learnt that the operation is over, but keeps its request for now.
+    Landed {
+        handle: u64,
+    },
+    Cancelled {
+        handle: u64,
+    },
+    /// An active request that is freed completes unseen, so it is taken to end here.
+    Freed {
+        handle: u64,
+    },
+    Renamed {
+        old: u64,
+        new: u64,
+    },
+    /// `name` is that of the call that made it, which says more than the call that starts it.
+    MadePersistent {
+        handle: u64,
+        name: &'static str,
+        buffers: Buffers,
+    },
+    /// An operation that its window or file will complete.
+    Owned {
+        owner: u64,
+        target: i32,
+        tickets: Tickets,
+    },
+    OwnerSynchronized {
+        owner: u64,
+        completes: &'a dyn Fn(i32) -> bool,
+    },
+}
+
+struct Pending {
+    since: u64,
+    state: State,
+    is_cancelled: bool,
+}
+
+enum State {
+    Flying(Tickets),
+    /// Its buffers are the program's again. These records count the completion when it comes.
+    Landed(ArrayVec<Kept, 3>),
+}
+
+struct Owner {
+    /// Memory that is exposed for as long as the window lives, or until it is detached.
+    exposed: Vec<(i32, Tickets)>,
+    operations: BoundedQueue<(i32, Tickets)>,
+    /// By target: the operations that there was no room for.
+    summaries: FxHashMap<i32, Option<Ticket>>,
+}
+
+#[derive(Default)]
+pub struct Requests {
+    /// The latest request that has each handle.
+    latest: FxHashMap<u64, Pending>,
+    /// The earlier ones, oldest first. Sends that finish at once all get the same handle.
+    earlier: FxHashMap<u64, VecDeque<Pending>>,
+    count: usize,
+    persistent: FxHashMap<u64, (&'static str, Box<[super::Buffer]>)>,
+    owners: FxHashMap<u64, Owner>,
+    /// The requests of one-sided operations, each with when it began.
+    in_epoch: FxHashMap<u64, u64>,
+}
+
+impl Pending {
+    fn tickets(&self) -> &[Ticket] {
+        if let State::Flying(tickets) = &self.state { tickets } else { &[] }
+    }
+
+    fn land(&mut self, transfers: &mut Transfers) {
+        if let State::Flying(tickets) = &self.state {
+            transfers.endings.extend(tickets.iter().map(|&ticket| Ending::Landed(ticket)));
+            let records = tickets.iter().map(|&ticket| transfers.in_flight[ticket].record.clone());
+            self.state = State::Landed(records.collect());
+        }
+    }
+
+    #[inline]
+    fn end(
+        self,
+        log: &mut Log<impl Host>,
+        transfers: &mut Transfers,
+        how: impl Fn(Ticket) -> Ending,
+    ) {
+        match self.state {
+            State::Flying(tickets) => transfers.endings.extend(tickets.into_iter().map(how)),
+            State::Landed(records) => records.iter().for_each(|record| count_finished(log, record)),
+        }
+    }
+}
+
+impl Requests {
+    #[inline]
+    pub fn apply(
+        &mut self,
+        log: &mut Log<impl Host>,
+        transfers: &mut Transfers,
+        event: RequestEvent,
+    ) {
+        match event {
+            RequestEvent::Started { handle, tickets } => {
+                _ = self.start(log, transfers, handle, tickets)
+            }
+            RequestEvent::StartedInEpoch { handle, tickets } => {
+                let since = self.start(log, transfers, handle, tickets);
+                self.in_epoch.insert(handle, since);
+            }
+            RequestEvent::Completed { handle, cutoff, outcome } => {
+                self.complete(log, transfers, handle, cutoff, outcome)
+            }
+            RequestEvent::Landed { handle } => self.land(transfers, handle),
+            RequestEvent::Cancelled { handle } => {
+                self.latest.entry(handle).and_modify(|pending| pending.is_cancelled = true);
+            }
+            RequestEvent::Freed { handle } => {
+                self.persistent.remove(&handle);
+                self.complete(log, transfers, handle, u64::MAX, Outcome::default());
+            }
+            RequestEvent::Renamed { old, new } => {
+                self.persistent.remove(&old).map(|buffers| self.persistent.insert(new, buffers));
+                if let Some(Pending { state: State::Flying(tickets), .. }) =
+                    self.take(transfers, old, u64::MAX)
+                {
+                    self.start(log, transfers, new, tickets);
+                }
+            }
+            RequestEvent::MadePersistent { handle, name, buffers } => {
+                self.persistent.insert(handle, (name, buffers.into_iter().collect()));
+            }
+            RequestEvent::Owned { owner, target, tickets } => {
+                self.own(log, transfers, owner, target, tickets)
+            }
+            RequestEvent::OwnerSynchronized { owner, completes } => {
+                self.synchronize(log, transfers, owner, completes)
+            }
+        }
+    }
+
+    /// The name of the call that made a persistent request, and its buffers.
+    pub fn persistent(&self, handle: u64) -> Option<(&'static str, Buffers)> {
+        self.persistent
+            .get(&handle)
+            .map(|(name, buffers)| (*name, buffers.iter().cloned().collect()))
+    }
+
+    /// The transfers of the request that a completion would end.
+    pub fn tickets(&self, handle: u64, cutoff: u64) -> &[Ticket] {
+        self.latest.get(&handle).filter(|it| it.since <= cutoff).map_or(&[], Pending::tickets)
+    }
+
+    /// The receive of a request that is active and was not cancelled.
+    pub fn active_receive(&self, transfers: &Transfers, handle: u64) -> Option<Ticket> {
+        let pending = self.latest.get(&handle).filter(|pending| !pending.is_cancelled)?;
+        pending.tickets().last().copied().filter(|&it| transfers.in_flight[it].buffer.has_status)
+    }
+
+    #[inline]
+    fn start(
+        &mut self,
+        log: &mut Log<impl Host>,
+        transfers: &mut Transfers,
+        handle: u64,
+        tickets: Tickets,
+    ) -> u64 {
+        let since = log.next_seq();
+        let pending = Pending { since, state: State::Flying(tickets), is_cancelled: false };
+        if !log.has_room(&PENDING, self.count) {
+            pending.end(log, transfers, Ending::Unseen);
+        } else {
+            self.count += 1;
+            if let Some(earlier) = self.latest.insert(handle, pending) {
+                self.share_handle(log, transfers, handle, earlier);
+            }
+        }
+        since
+    }
+
+    fn share_handle(
+        &mut self,
+        log: &mut Log<impl Host>,
+        transfers: &mut Transfers,
+        handle: u64,
+        earlier: Pending,
+    ) {
+        let is_send = |flying: &Flying| flying.buffer.access == Access::Read;
+        if earlier.tickets().iter().all(|&ticket| is_send(&transfers.in_flight[ticket])) {
+            self.earlier.entry(handle).or_default().push_back(earlier);
+        } else {
+            // The handle of a receive comes back only once that is complete, in another thread.
+            self.count -= 1;
+            earlier.end(log, transfers, Ending::Unseen);
+        }
+    }
+
+    #[inline]
+    fn complete(
+        &mut self,
+        log: &mut Log<impl Host>,
+        transfers: &mut Transfers,
+        handle: u64,
+        cutoff: u64,
+        outcome: Outcome,
+    ) {
+        if let Some(pending) = self.take(transfers, handle, cutoff) {
+            if !self.in_epoch.is_empty() && self.in_epoch.get(&handle) == Some(&pending.since) {
+                self.in_epoch.remove(&handle);
+            }
+            pending.end(log, transfers, |ticket| Ending::Completed(ticket, outcome));
+        }
+    }
+
+    /// Takes out a request that had this handle at `cutoff`.
+    #[inline]
+    fn take(&mut self, transfers: &mut Transfers, handle: u64, cutoff: u64) -> Option<Pending> {
+        let mut taken = match self.latest.entry(handle) {
+            Entry::Occupied(entry) if entry.get().since <= cutoff => Some(entry.remove()),
+            _ => None,
+        };
+        if !self.earlier.is_empty() {
+            taken = self.take_shared(transfers, handle, cutoff, taken);
+        }
+        taken.inspect(|_| self.count -= 1)
+    }
+
+    /// Nothing tells which of the sends with this handle was meant. So all their buffers are
+    /// taken to be free, but only one of them to have been waited for.
+    fn take_shared(
+        &mut self,
+        transfers: &mut Transfers,
+        handle: u64,
+        cutoff: u64,
+        latest: Option<Pending>,
+    ) -> Option<Pending> {
+        let Entry::Occupied(mut entry) = self.earlier.entry(handle) else { return latest };
+        let queue = entry.get_mut();
+        let started = queue.partition_point(|pending| pending.since <= cutoff);
+        let is_flying = |pending: &&mut Pending| matches!(pending.state, State::Flying(_));
+        queue.range_mut(..started).rev().take_while(is_flying).for_each(|it| it.land(transfers));
+        let taken = latest.or_else(|| queue.remove(started.checked_sub(1)?));
+        if let Entry::Vacant(place) = self.latest.entry(handle) {
+            queue.pop_back().map(|next| place.insert(next));
+        }
+        if queue.is_empty() {
+            entry.remove();
+        }
+        taken
+    }
+
+    fn land(&mut self, transfers: &mut Transfers, handle: u64) {
+        let earlier = self.earlier.get_mut(&handle).into_iter().flatten();
+        earlier.chain(self.latest.get_mut(&handle)).for_each(|pending| pending.land(transfers));
+    }
+
+    fn own(
+        &mut self,
+        log: &mut Log<impl Host>,
+        transfers: &mut Transfers,
+        owner: u64,
+        target: i32,
+        tickets: Tickets,
+    ) {
+        let owner = self.owners.entry(owner).or_insert_with(|| Owner {
+            exposed: Vec::new(),
+            operations: BoundedQueue::new(OPERATIONS),
+            summaries: FxHashMap::default(),
+        });
+        if tickets.iter().any(|&it| transfers.in_flight[it].buffer.hold == Hold::Exposure) {
+            return owner.exposed.push((target, tickets));
+        }
+        let Some((target, oldest)) = owner.operations.push(log, (target, tickets)) else { return };
+        for ticket in oldest {
+            let summary = owner.summaries.entry(target).or_default();
+            transfers.in_flight.summarize(log, ticket, summary, &SUMMARIZED);
+            transfers.endings.push(Ending::Unseen(ticket));
+        }
+    }
+
+    fn synchronize(
+        &mut self,
+        log: &Log<impl Host>,
+        transfers: &mut Transfers,
+        owner: u64,
+        completes: &dyn Fn(i32) -> bool,
+    ) {
+        for (handle, since) in std::mem::take(&mut self.in_epoch) {
+            // The handle may have passed to another request since.
+            if self.latest.get(&handle).is_some_and(|pending| pending.since == since) {
+                self.land(transfers, handle);
+            }
+        }
+        let Entry::Occupied(mut entry) = self.owners.entry(owner) else { return };
+        let Owner { exposed, operations, summaries } = entry.get_mut();
+        for (_, summary) in summaries.extract_if(|&target, _| completes(target)) {
+            summary.inspect(|&summary| transfers.in_flight.remove_summary(log, summary));
+        }
+        let mut goes_on = |(target, tickets): &mut (i32, Tickets)| {
+            let ended = tickets.iter().filter(|_| completes(*target));
+            transfers.endings.extend(ended.map(|&it| Ending::Completed(it, Outcome::default())));
+            !completes(*target)
+        };
+        operations.retain(&mut goes_on);
+        exposed.retain_mut(goes_on);
+        if exposed.is_empty() && operations.is_empty() && summaries.is_empty() {
+            entry.remove();
+        }
+    }
+}
