@@ -1,4 +1,4 @@
-"""The recipes of docs/ci.md, taken from the page. test_slurm.py runs the one for Slurm."""
+"""The recipes of docs/ci.md, taken from the page. launch/test_slurm.py runs the one for Slurm."""
 
 import shutil
 
