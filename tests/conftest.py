@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,9 @@ def pytest_addoption(parser, pluginmanager):
     pluginmanager.register(selection)
     parser.addoption(
         "--store-traces", type=Path, metavar="DIR", help="keep the GPU tests' traces in DIR"
+    )
+    parser.addoption(
+        "--renew-snapshots", action="store_true", help="write tests/snapshots from the reports"
     )
 
 
@@ -96,6 +100,12 @@ def resize(standin, openmpi):
 @pytest.fixture(scope="session")
 def resized(pinwatch, resize):
     return pinwatch.record(resize)
+
+
+@pytest.fixture(scope="session")
+def unpacked(pinwatch, tmp_path_factory):
+    """A function that gives the job of an entry of the corpus, which it unpacks only once."""
+    return cache(lambda entry: entry.unpack(pinwatch, tmp_path_factory.mktemp("corpus")))
 
 
 @pytest.fixture(scope="session")

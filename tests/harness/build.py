@@ -16,16 +16,18 @@ _COMPILERS = {"c": "gcc", "c++": "g++", "fortran": "gfortran"}
 
 
 class Builder:
-    def __init__(self, directory: Path):
+    def __init__(self, directory: Path, flags: Sequence[Word] = ()):
+        """`flags` go to every program and library."""
         self.directory = directory
+        self._flags = flags
         self._built: dict[str, Path] = {}
 
     def program(self, *sources: Path, mpi: Mpi | None = None, flags: Sequence[Word] = ()) -> Path:
         """An executable named after the first source, whose suffix gives the language."""
-        return self.compile(_command_line(sources, mpi, flags), sources[0].stem)
+        return self.compile(_command_line(sources, mpi, [*self._flags, *flags]), sources[0].stem)
 
     def library(self, *sources: Path, mpi: Mpi | None = None, flags: Sequence[Word] = ()) -> Path:
-        command = _command_line(sources, mpi, ["-shared", "-fPIC", *flags])
+        command = _command_line(sources, mpi, ["-shared", "-fPIC", *self._flags, *flags])
         return self.compile(command, f"{sources[0].stem}.so")
 
     def compile(self, command: Command, name: str) -> Path:
