@@ -5,16 +5,15 @@
  * `evict`, each registration ends a little after its release.
  */
 #define _GNU_SOURCE
+#include "mock_verbs.h"
+
 #include <cuda_runtime.h>
-#include <infiniband/verbs.h>
 #include <malloc.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-
-#undef ibv_reg_mr
 
 enum { LENGTH = 2 << 20, MOST = 64 };
 
@@ -62,10 +61,7 @@ static bool send(int number, void *buffer)
     while (place < number && !(cache[place] && cache[place]->addr == buffer))
         place++;
     struct ibv_mr *region = cache[place] = cache[place] ?: ibv_reg_mr(NULL, buffer, LENGTH, 0);
-    struct ibv_qp queue = {.context = region->context};
-    struct ibv_sge segment = {(uintptr_t)buffer, LENGTH, region->lkey};
-    struct ibv_send_wr work = {.sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_SEND}, *refused;
-    ibv_post_send(&queue, &work, &refused);
+    mock_send(region, buffer, LENGTH);
     return place < number;
 }
 

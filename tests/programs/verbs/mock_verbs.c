@@ -1,9 +1,8 @@
-/* Stands for an adapter that Soft-RoCE is not: one with on-demand paging, which refuses probes. */
-#include <errno.h>
-#include <infiniband/verbs.h>
-#include <stdlib.h>
+/* Stands for adapters that Soft-RoCE is not: they page on demand, and refuse probes. */
+#include "mock_verbs.h"
 
-#undef ibv_reg_mr
+#include <errno.h>
+#include <stdlib.h>
 
 static int post_send(struct ibv_qp *queue, struct ibv_send_wr *work, struct ibv_send_wr **refused)
 {
@@ -11,15 +10,18 @@ static int post_send(struct ibv_qp *queue, struct ibv_send_wr *work, struct ibv_
     return 0;
 }
 
-/* While it is set, registrations fail as at the locked-memory limit. */
 int mock_is_full;
 
-static struct ibv_device device = {.name = "mock0"};
-static struct ibv_context context = {.device = &device, .ops.post_send = post_send};
+static struct ibv_device devices[MOCK_ADAPTERS] = {{.name = "mock0"}, {.name = "mock1"}};
+static struct ibv_context contexts[MOCK_ADAPTERS] = {
+    {.device = &devices[0], .ops.post_send = post_send},
+    {.device = &devices[1], .ops.post_send = post_send},
+};
+struct ibv_pd mock_domains[MOCK_ADAPTERS] = {{.context = &contexts[0]}, {.context = &contexts[1]}};
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *address, size_t length, int access)
 {
-    static uint32_t key;
+    static uint32_t last_keys[MOCK_ADAPTERS];
     if (!address || access & IBV_ACCESS_REMOTE_ATOMIC) {
         errno = address ? EOPNOTSUPP : ENOMEM;
         return NULL;
@@ -28,9 +30,10 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *address, size_t length, i
         errno = ENOMEM;
         return NULL;
     }
+    domain = domain ?: &mock_domains[0];
+    uint32_t key = ++last_keys[domain - mock_domains];
     struct ibv_mr *region = malloc(sizeof *region);
-    key++;
-    *region = (struct ibv_mr){&context, domain, address, length, .lkey = key, .rkey = key};
+    *region = (struct ibv_mr){domain->context, domain, address, length, .lkey = key, .rkey = key};
     return region;
 }
 

@@ -2,13 +2,9 @@
 #define _GNU_SOURCE
 #include "../mpi/hazards/cases.h"
 #include "../mpi/pages.h"
+#include "mock_verbs.h"
 
-#include <infiniband/verbs.h>
 #include <sys/resource.h>
-
-#undef ibv_reg_mr
-
-extern int mock_is_full;
 
 static char *fresh_pages(void)
 {
@@ -18,10 +14,7 @@ static char *fresh_pages(void)
 
 static void post(struct ibv_mr *region, char *buffer)
 {
-    struct ibv_qp queue = {.context = region->context};
-    struct ibv_sge segment = {(uintptr_t)buffer, MIB, region->lkey};
-    struct ibv_send_wr work = {.sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_SEND}, *refused;
-    NEED(ibv_post_send(&queue, &work, &refused) == 0);
+    NEED(mock_send(region, buffer, MIB) == 0);
 }
 
 static void replace(char *pages)
