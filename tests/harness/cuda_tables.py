@@ -184,6 +184,12 @@ PER_THREAD_STREAM = Program(
     ],
 )
 
+LATE_COPY = Program(
+    "late_copy",
+    "unsynchronized-gpu-work",
+    [_sent_early("second-line", "second-line"), *correct("second-line-waited")],
+)
+
 SYNCHRONIZED = Program(
     "synchronized",
     "unsynchronized-gpu-work",
