@@ -1,5 +1,6 @@
 //! What `--guard` repaired in a process, and what it could not.
 
+use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, Record, Remedy, Stop, facts};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
@@ -33,7 +34,7 @@ impl Repairs {
         context.is_guarded().then_some(())?;
         let (mut repairs, used) =
             (Self { limits: limits(context), ..Self::default() }, keys_used_stale(context));
-        let is_told_of = |it: &&Repaired| it.record.tallies.weight > 0 && was_needed(context, it);
+        let is_told_of = |it: &&Repaired| it.record.get(WEIGHT) > 0 && was_needed(context, it);
         for repaired in context.history.repairs.iter().filter(is_told_of) {
             let has_failed = used.contains(&repaired.holder.record.seq);
             let latest = context.history.repair_of(repaired.holder.record);
@@ -54,7 +55,7 @@ impl Repairs {
             };
             let (release, count) = (
                 context.step("release", "released", repaired.cause()),
-                repaired.record.tallies.weight,
+                repaired.record.get(WEIGHT),
             );
             match list
                 .iter_mut()

@@ -1,6 +1,6 @@
 //! What a process that did not finish was doing, whether or not a rule fired.
 
-use pinwatch_trace::{Event, Record};
+use pinwatch_trace::{Event, Record, Transfer};
 
 use crate::finding::Step;
 use crate::rules::Context;
@@ -12,7 +12,7 @@ const IN_FLIGHT: usize = 8;
 fn latest(record: &Record) -> Option<(u64, &'static str)> {
     match record.event {
         Event::Transfer(it) => Some((
-            record.seq.max(record.tallies.last),
+            record.seq.max(record.get(Transfer::LATEST).unwrap_or(0)),
             if it.access.writes() { "wrote" } else { "read" },
         )),
         Event::Allocation(_) => Some((record.seq, "allocated")),
@@ -42,9 +42,7 @@ pub fn last_calls(context: &Context) -> Vec<Step> {
 }
 
 pub fn in_flight(context: &Context) -> Vec<Step> {
-    let is_in_flight = |it: &&Record| {
-        matches!(it.event, Event::Transfer(_)) && it.tallies.started > it.tallies.finished
-    };
+    let is_in_flight = |it: &&Record| matches!(it.event, Event::Transfer(_)) && it.unfinished() > 0;
     let transfers = newest(context.trace.records.iter().filter(is_in_flight), IN_FLIGHT);
     transfers
         .into_iter()

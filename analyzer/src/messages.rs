@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use pinwatch_trace::{Event, Site, Span, Trace};
+use pinwatch_trace::{Event, Site, Span, Trace, Traffic};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -81,9 +81,9 @@ impl Mail {
                 Event::Traffic(it) => mail.totals.push(Total {
                     is_sent: it.is_sent,
                     peer: it.peer as u32,
-                    count: record.tallies.started,
-                    readable: record.tallies.finished,
-                    sum: record.tallies.received,
+                    count: record.get(Traffic::MESSAGES),
+                    readable: record.get(Traffic::READABLE),
+                    sum: record.get(Traffic::SUM),
                 }),
                 _ => {}
             }

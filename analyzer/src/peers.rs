@@ -1,7 +1,7 @@
 //! A stale sender posts no work request: only its peer's read names the stale key. So part of a
 //! verdict has to wait until the other processes of the job have been heard.
 
-use pinwatch_trace::{Event, Gauge, Span, Trace};
+use pinwatch_trace::{Event, Gauge, Span, Trace, WorkRequest};
 use serde::{Deserialize, Serialize};
 
 use crate::messages::Message;
@@ -56,7 +56,8 @@ impl Testimony {
         let access = |record: &pinwatch_trace::Record| match record.event {
             Event::WorkRequest(request) if request.remote => {
                 let span = Span::new(request.remote_address, record.span.len());
-                let last = trace.identity.started.saturating_add(record.tallies.last * 1000);
+                let started = trace.identity.started;
+                let last = record.get(WorkRequest::LATEST).map_or(started, |it| it.after(started));
                 let times = (record.time, last.max(record.time));
                 Some(RemoteAccess {
                     key: request.remote_key,

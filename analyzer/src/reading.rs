@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use pinwatch_trace::{
-    ALWAYS_COPIED_BYTES, Channel, Event, MAX_TRACE_BYTES, ReadError, Record, Trace, facts,
+    ALWAYS_COPIED_BYTES, Channel, Event, MAX_TRACE_BYTES, ReadError, Record, Trace, Transfer, facts,
 };
 
 pub fn only(path: &Path, keep: impl FnMut(&Record) -> bool) -> Result<Trace> {
@@ -32,7 +32,7 @@ pub fn for_judging(path: &Path) -> Result<Trace> {
                 it.channel != Channel::Gpu
                     && !it.suspect
                     && record.span.len() <= ALWAYS_COPIED_BYTES
-                    && record.tallies.started == record.tallies.finished
+                    && record.get(Transfer::STARTED) == record.get(Transfer::FINISHED)
             }
             Event::Allocation(_)
             | Event::Free(_)

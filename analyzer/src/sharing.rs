@@ -1,6 +1,7 @@
 //! Joins the device blocks that one process exported with the mappings that others made of them.
 
-use pinwatch_trace::{Event, Record, Site, Span};
+use pinwatch_trace::tallies::Elapsed;
+use pinwatch_trace::{Event, Export, Import, ImportUse, Record, Site, Span};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -76,14 +77,12 @@ impl Sharing {
             });
             Call { step, time: record.time, address: record.span.start, length: record.span.len() }
         };
-        let last_time = |record: &Record| {
-            let since_start = Some(record.tallies.last).filter(|&time| time != 0)?;
-            Some(context.trace.identity.started.saturating_add(since_start * 1000))
-        };
-        for &record in &history.gpu_notes {
+        let absolute = |time: Elapsed| time.after(context.trace.identity.started);
+        for record in &context.trace.records {
             match record.event {
                 Event::Export(it) => {
-                    let ends = history.record(it.block).zip(history.record(record.tallies.last));
+                    let free = record.get(Export::FREE).and_then(|seq| history.record(seq));
+                    let ends = history.record(it.block).zip(free);
                     sharing.freed.extend(ends.map(|(allocation, free)| Freed {
                         token: it.token,
                         allocation: call(allocation),
@@ -98,13 +97,14 @@ impl Sharing {
                         open: call(record),
                         error: it.error,
                         is_by_mpi: it.mpi_call != 0,
-                        closed: last_time(record),
+                        closed: record.get(Import::CLOSED).map(absolute),
                         last_use: None,
                     });
                 }
                 Event::ImportUse(it) => {
                     let Some(&at) = by_seq.get(&{ it.import }) else { continue };
-                    let (time, last) = (last_time(record), &mut sharing.mappings[at].last_use);
+                    let time = record.get(ImportUse::LATEST).map(absolute);
+                    let last = &mut sharing.mappings[at].last_use;
                     if let Some(time) = time.filter(|&time| last.is_none_or(|it| it.0.time < time))
                     {
                         *last = Some((Call { time, ..call(record) }, it.access.writes()));

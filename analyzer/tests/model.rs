@@ -111,8 +111,8 @@ impl Naive {
         if !self.registered.is_empty() {
             let (seq, _) = self.registered.remove(which.index(self.registered.len()));
             let event = pinwatch_trace::Deregistration { registration: seq };
-            self.records[seq as usize - 1].tallies.last =
-                self.write(Event::Deregistration(event), &(0..0));
+            let end = self.write(Event::Deregistration(event), &(0..0));
+            self.records[seq as usize - 1].set(Registration::ENDED, Some(end));
         }
     }
 

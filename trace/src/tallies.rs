@@ -197,4 +197,9 @@ impl<E> Record<E> {
     pub fn occurrences(&self) -> u64 {
         self.get(WEIGHT) + self.get(REPEATS).saturating_sub(1)
     }
+
+    /// How many of a transfer's repeats were started and have not finished.
+    pub fn unfinished(&self) -> u64 {
+        self.get(Transfer::STARTED).saturating_sub(self.get(Transfer::FINISHED))
+    }
 }

@@ -1,6 +1,6 @@
 //! One measure of memory over time.
 
-use pinwatch_trace::{Event, Measure, Trace};
+use pinwatch_trace::{Event, Level, Measure, Trace};
 
 /// The bytes from each time on, in nanoseconds since the epoch. In order of time.
 pub type Course = Vec<(u64, u64)>;
@@ -12,9 +12,9 @@ pub fn of(trace: &Trace, measure: Measure) -> Course {
         .iter()
         .filter(|it| matches!(it.event, Event::Level(it) if it.measure == measure))
     {
-        let (most, latest) = (record.tallies.weight, record.tallies.received);
-        let changed =
-            trace.identity.started.saturating_add(record.tallies.last.saturating_mul(1000));
+        let (most, latest) = (record.get(Level::MOST_BYTES), record.get(Level::LATEST_BYTES));
+        let started = trace.identity.started;
+        let changed = record.get(Level::LATEST).map_or(started, |time| time.after(started));
         let start = record.time.max(course.last().map_or(0, |&(time, _)| time));
         course.push((start, most));
         course.extend((latest != most).then_some((changed.max(start), latest)));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pinwatch_trace::{Event, Growth, Measure, Record, Trace, facts};
+use pinwatch_trace::{Account, Event, Growth, Measure, Record, Trace, facts};
 use serde::Serialize;
 
 use super::amounts::{Amount, Amounts};
@@ -51,15 +51,18 @@ impl Ledger {
         let place = |site| Place::of(&trace.catalog, symbols, site);
         let unattributed = Amounts::new(is_measured, |_| Amount::default());
         let mut ledger = Self { unattributed, ..Self::default() };
-        for &Record { site, event, tallies, .. } in &trace.records {
+        for record @ &Record { site, event, .. } in &trace.records {
             match event {
                 Event::Account(account) => {
-                    let amount = Amount { peak: tallies.weight, at_exit: tallies.last };
+                    let amount = Amount {
+                        peak: record.get(Account::PEAK),
+                        at_exit: record.get(Account::AT_EXIT),
+                    };
                     let only_this = |it: Measure| {
                         if it == account.measure { amount } else { Amount::default() }
                     };
                     let (amounts, never_transferred) =
-                        (Amounts::new(is_measured, only_this), tallies.finished);
+                        (Amounts::new(is_measured, only_this), record.get(Account::UNTRANSFERRED));
                     match place(site) {
                         Some(place) => ledger.add_holding(Holding {
                             place,
@@ -80,7 +83,7 @@ impl Ledger {
                         ),
                         None => During::Unknown,
                     };
-                    let (bytes, times) = (tallies.received, tallies.started);
+                    let (bytes, times) = (record.get(Growth::BYTES), record.get(Growth::TIMES));
                     ledger.add_jump(Jump {
                         bytes,
                         times,

@@ -1,6 +1,6 @@
 //! The memory of a whole process, and of all the processes on a node.
 
-use pinwatch_trace::{Event, Measure, Trace, facts};
+use pinwatch_trace::{Account, Event, Measure, Trace, facts};
 use serde::Serialize;
 
 use super::amounts::{Amount, Amounts, ByMeasure};
@@ -32,7 +32,7 @@ impl Life {
         let amounts = Amounts::new(is_measured, |measure| {
             let course = courses.get(measure).map_or(&[][..], Vec::as_slice);
             let left = trace.records.iter().filter_map(|record| match record.event {
-                Event::Account(it) if it.measure == measure => Some(record.tallies.last),
+                Event::Account(it) if it.measure == measure => Some(record.get(Account::AT_EXIT)),
                 _ => None,
             });
             Amount { peak: course::peak(course), at_exit: left.fold(0, u64::saturating_add) }

@@ -1,7 +1,8 @@
 //! Uses that strayed from a GPU driver's block.
 
 use pinwatch_trace::{
-    Access, Channel, Event, Gauge, MemoryKind, Record, Straying, Trace, Transfer, facts,
+    Access, Channel, Event, Gauge, MemoryKind, Record, Stray, Straying, Trace, Transfer, Waits,
+    facts,
 };
 
 use super::History;
@@ -36,7 +37,7 @@ pub struct StrayUse<'t> {
 
 impl<'t> History<'t> {
     pub fn strays(&self) -> impl Iterator<Item = StrayUse<'t>> {
-        self.gpu_notes.iter().filter_map(|&record| {
+        self.records.iter().filter_map(|record| {
             let Event::Stray(stray) = record.event else { return None };
             let block = self.record(stray.block)?;
             let Event::Allocation(allocation) = block.event else { return None };
@@ -60,24 +61,25 @@ impl<'t> History<'t> {
 
     /// The sequence number of the last thing that the process did.
     pub fn end(&self) -> u64 {
-        let latest = |record: &Record| match record.event {
-            Event::Transfer(_) | Event::Waits(_) => record.seq.max(record.tallies.last),
-            _ => record.seq,
+        let latest_repeat = |record: &Record| match record.event {
+            Event::Transfer(_) => record.get(Transfer::LATEST),
+            Event::Waits(_) => record.get(Waits::LATEST),
+            _ => None,
         };
-        self.records.iter().map(latest).max().unwrap_or(0)
+        self.records.iter().map(|it| it.seq.max(latest_repeat(it).unwrap_or(0))).max().unwrap_or(0)
     }
 }
 
 impl StrayUse<'_> {
     /// What a GPU call returned.
     pub fn error(&self) -> Option<u64> {
-        self.record.tallies.received.checked_sub(1).filter(|_| self.transfer.is_none())
+        self.record.get(Stray::ERROR).filter(|_| self.transfer.is_none())
     }
 
     /// Whether the process died before this use was over.
     pub fn was_fatal(&self, trace: &Trace) -> bool {
         let is_over = match self.transfer {
-            Some(transfer) => transfer.tallies.finished > 0,
+            Some(transfer) => transfer.get(Transfer::FINISHED) > 0,
             None => self.error().is_some(),
         };
         !is_over

@@ -1,6 +1,6 @@
 //! Something that keeps hold of the pages that were at an address.
 
-use pinwatch_trace::{Event, Hooks, Record, Registration, Release, Span};
+use pinwatch_trace::{Allocation, Event, Hooks, Record, Registration, Release, Span};
 
 /// A registration; or a transferred buffer, which a cache on some stack would have registered.
 #[derive(Clone, Debug)]
@@ -55,5 +55,6 @@ impl<'t> Holder<'t> {
 
 /// When the block or registration of `record` ended, or `u64::MAX`.
 pub(super) fn end_of(record: &Record) -> u64 {
-    if record.tallies.last == 0 { u64::MAX } else { record.tallies.last }
+    let is_block = matches!(record.event, Event::Allocation(_));
+    record.get(if is_block { Allocation::ENDED } else { Registration::ENDED }).unwrap_or(u64::MAX)
 }

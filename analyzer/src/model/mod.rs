@@ -38,8 +38,6 @@ pub struct History<'t> {
     pub first_registration: Option<&'t Record>,
     /// The local keys that were seen in work requests.
     pub posted_keys: FxHashSet<u32>,
-    /// What the recorder noted of a GPU driver's memory: strays, rejections, holdings and sharing.
-    pub gpu_notes: Vec<&'t Record>,
     pub repairs: Vec<Repaired<'t>>,
     /// So many things overlapped that the replay was given up.
     pub is_cut_short: bool,

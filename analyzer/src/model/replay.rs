@@ -1,5 +1,6 @@
 //! Walks through a trace's records once, keeping only what is alive.
 
+use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{ALWAYS_COPIED_BYTES, Channel, Event, Pinner, Record, Span, Trace, Transfer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -133,19 +134,19 @@ impl<'t> Replay<'t> {
                     self.history.repairs.push(Repaired { record, repair, holder });
                 }
             }
-            Event::Stray(_)
-            | Event::Rejection(_)
-            | Event::Holdings(_)
-            | Event::Waits(_)
-            | Event::Export(_)
-            | Event::Import(_)
-            | Event::ImportUse(_) => self.history.gpu_notes.push(record),
             // A registration's own record says when it ended, and the others need no context.
             Event::Deregistration(_)
             | Event::Message(_)
             | Event::Traffic(_)
             | Event::Denial(_)
             | Event::Fork(_)
+            | Event::Stray(_)
+            | Event::Rejection(_)
+            | Event::Holdings(_)
+            | Event::Waits(_)
+            | Event::Export(_)
+            | Event::Import(_)
+            | Event::ImportUse(_)
             | Event::Account(_)
             | Event::Level(_)
             | Event::Growth(_) => {}
@@ -211,7 +212,7 @@ impl<'t> Replay<'t> {
 
     /// `None` if the use meets nothing that has ended, or another record stands for it.
     fn begin_use(&mut self, record: &'t Record, pinner: Option<Pinner>) -> Option<Use<'t>> {
-        let (span, pinner) = (record.span, pinner.filter(|_| record.tallies.weight > 0)?);
+        let (span, pinner) = (record.span, pinner.filter(|_| record.get(WEIGHT) > 0)?);
         let (mut stale, mut fresh) = (Vec::new(), Vec::new());
         for holder in self.holders.at(span) {
             if holder.registration().is_some_and(|it| it.pinner == pinner) {
@@ -241,8 +242,8 @@ impl<'t> Replay<'t> {
 
     /// Counts the transfer towards the buffer that holds it with today's pages, or begins one.
     fn note_buffer(&mut self, id: Id, record: &'t Record) {
-        let (span, tallies) = (record.span, record.tallies);
-        let last_use = if tallies.finished < tallies.started { u64::MAX } else { tallies.last };
+        let (span, latest) = (record.span, record.get(Transfer::LATEST).unwrap_or(0));
+        let last_use = if record.unfinished() > 0 { u64::MAX } else { latest };
         let mut others = self.buffers.ids(span);
         for &other in others.iter().rev() {
             let buffer = self.buffers.get_mut(other);

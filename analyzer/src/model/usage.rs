@@ -36,7 +36,7 @@ impl Use<'_> {
 
     /// How many bytes a receive really got.
     pub fn received(&self) -> Option<u64> {
-        self.record.tallies.received.checked_sub(1)
+        self.record.get(Transfer::RECEIVED)
     }
 
     /// The size by which a stack chooses between copying the message and moving it in place.
@@ -71,6 +71,6 @@ impl Use<'_> {
 
     /// How many times this happened.
     pub fn count(&self) -> u64 {
-        self.record.tallies.weight + self.record.tallies.started.saturating_sub(1)
+        self.record.occurrences()
     }
 }

@@ -1,5 +1,6 @@
 //! A transfer through registered pages that a forked child shares.
 
+use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, Record};
 
 use super::{Candidate, Context, Rule};
@@ -42,8 +43,7 @@ transfer is not noticed.
 fn check(context: &Context) -> Vec<Candidate> {
     let judge = |record: &Record| {
         let Event::Fork(fork) = record.event else { return None };
-        let transfer =
-            context.history.record(fork.transfer).filter(|_| record.tallies.weight > 0)?;
+        let transfer = context.history.record(fork.transfer).filter(|_| record.get(WEIGHT) > 0)?;
         let forked = context.step_at("fork", record.site, record.span);
         let steps = [
             context.history.record(fork.registration).map(|it| context.registration_step(it)),

@@ -1,5 +1,6 @@
 //! A network registration that failed because the rank may lock too little memory.
 
+use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{Event, Record, facts};
 
 use super::{Candidate, Context, Rule};
@@ -51,7 +52,7 @@ fn check(context: &Context) -> Vec<Candidate> {
         let step = context.step("registration", "could not register", record);
         let finding = Finding {
             level: if has_recovered { Level::Latent } else { Level::Confirmed },
-            count: record.tallies.started,
+            count: record.get(REPEATS),
             message: format!("a network registration failed at the locked-memory limit of {}", bytes(denial.limit)),
             evidence: format!(
                 "the rank had {} locked when its request for {} failed: {}",

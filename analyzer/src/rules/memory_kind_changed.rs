@@ -1,6 +1,6 @@
 //! A transfer that died on an address which had changed between host and device.
 
-use pinwatch_trace::{MemoryKind, Straying};
+use pinwatch_trace::{MemoryKind, Stray, Straying};
 
 use super::story::intent;
 use super::{Candidate, Context, Rule};
@@ -42,7 +42,7 @@ A change that the library survives is not reported. Nor is one from or to pageab
 
 fn check(context: &Context) -> Vec<Candidate> {
     let is_unasked =
-        |it: &StrayUse| it.how == Straying::OtherKind && it.record.tallies.received == 0;
+        |it: &StrayUse| it.how == Straying::OtherKind && !it.record.get(Stray::WAS_ASKED);
     let last = context.history.strays().filter(is_unasked).last();
     last.filter(|it| it.was_fatal(context.trace))
         .and_then(|it| judge(context, &it))

@@ -1,6 +1,6 @@
 //! A buffer that begins in a pinned, managed or device block and ends beyond it.
 
-use pinwatch_trace::{Event, Straying};
+use pinwatch_trace::{Event, Straying, Transfer};
 
 use super::{Candidate, Context, Rule};
 use crate::finding::{Finding, Level};
@@ -54,7 +54,7 @@ fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
     };
     let is_harmless = stray.transfer.is_some_and(|record| {
         let is_contiguous = matches!(record.event, Event::Transfer(it) if it.layout == 0);
-        let received = record.tallies.received.checked_sub(1).filter(|_| is_contiguous);
+        let received = record.get(Transfer::RECEIVED).filter(|_| is_contiguous);
         received.is_some_and(|bytes| span.start.saturating_add(bytes) <= block.end)
     });
     let (story, excess) = (context.stray_story(stray), span.end.saturating_sub(block.end));

@@ -55,7 +55,7 @@ fn with_another(context: &Context, clash: &Clash, intruder: (&Record, Transfer))
     let story = context.clash_story(clash, "use", "used");
     let (first, second, shared) = (story.api("transfer"), story.api("use"), clash.record.span);
     let stops_short = |(record, transfer): (&Record, Transfer)| {
-        let received = record.tallies.received.checked_sub(1).filter(|_| transfer.layout == 0);
+        let received = record.get(Transfer::RECEIVED).filter(|_| transfer.layout == 0);
         received.is_some_and(|bytes| record.span.start.saturating_add(bytes) <= shared.start)
     };
     let is_harmless = stops_short(clash.in_flight) || stops_short(intruder);

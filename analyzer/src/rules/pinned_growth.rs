@@ -1,6 +1,6 @@
 //! Pinned memory, events or streams that pile up for as long as the program runs.
 
-use pinwatch_trace::{Event, Record, Resource, Span};
+use pinwatch_trace::{Event, Holdings, Record, Resource, Span};
 
 use super::{Candidate, Context, Rule};
 use crate::finding::{Finding, Level, Step};
@@ -45,14 +45,18 @@ const FEWEST_STEPS: u64 = 64;
 
 fn check(context: &Context) -> Vec<Candidate> {
     let mut end = None;
-    let has_grown = |record: &&&Record| {
-        let tallies = record.tallies;
+    let has_grown = |record: &&Record| {
+        let peak = record.get(Holdings::LATEST_PEAK).unwrap_or(0);
         matches!(record.event, Event::Holdings(_))
-            && tallies.weight.min(tallies.started.saturating_sub(tallies.finished)) >= FEWEST_STEPS
-            && end.get_or_insert_with(|| context.history.end()).saturating_sub(tallies.last)
-                <= tallies.last.saturating_sub(record.seq) / 4
+            && record.get(Holdings::PEAKS).min(left_at_end(record)) >= FEWEST_STEPS
+            && end.get_or_insert_with(|| context.history.end()).saturating_sub(peak)
+                <= peak.saturating_sub(record.seq) / 4
     };
-    context.history.gpu_notes.iter().filter(has_grown).filter_map(|it| judge(context, it)).collect()
+    context.trace.records.iter().filter(has_grown).filter_map(|it| judge(context, it)).collect()
+}
+
+fn left_at_end(holdings: &Record) -> u64 {
+    holdings.get(Holdings::MADE).saturating_sub(holdings.get(Holdings::ENDED))
 }
 
 fn judge(context: &Context, record: &Record) -> Option<Candidate> {
@@ -63,8 +67,8 @@ fn judge(context: &Context, record: &Record) -> Option<Candidate> {
         Resource::Event => ("creation", "events", "cudaEventDestroy"),
         Resource::Queue => ("creation", "streams", "cudaStreamDestroy"),
     };
-    let (made, bytes) = (record.tallies.started, record.tallies.received);
-    let left = made.saturating_sub(record.tallies.finished);
+    let (made, bytes) = (record.get(Holdings::MADE), record.get(Holdings::BYTES_ALIVE));
+    let left = left_at_end(record);
     let size =
         if bytes > 0 { format!(", which hold {}", words::bytes(bytes)) } else { String::new() };
     let step = context.step_at(role, record.site, Span::new(0, bytes));

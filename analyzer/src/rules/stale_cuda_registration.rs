@@ -1,5 +1,6 @@
 //! Memory that was released while the GPU driver still had it registered.
 
+use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, Gauge, Pinner, Remedy, Span};
 
 use super::{Candidate, Context, Rule};
@@ -146,7 +147,7 @@ fn left_behind(context: &Context, holder: &Holder) -> Option<Candidate> {
 
 /// As [`left_behind`], where `--guard` has ended the registration.
 fn repaired(context: &Context, repaired: &Repaired) -> Option<Candidate> {
-    let (release, count) = (repaired.cause(), repaired.record.tallies.weight);
+    let (release, count) = (repaired.cause(), repaired.record.get(WEIGHT));
     (count > 0 && release.seq < context.trace.gauge(Gauge::LastGpuCopy)).then(|| {
         let story = context.stale_story(&repaired.holder, release, None);
         let finding = Finding {

@@ -1,5 +1,6 @@
 //! Turns records into the steps of a finding.
 
+use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{Access, Event, Record, Site, Span, Transfer, facts};
 
 use super::Context;
@@ -81,7 +82,7 @@ impl Context<'_> {
         };
         let allocation = clash.allocation.map(|block| self.step("allocation", "allocated", block));
         Finding {
-            count: clash.record.tallies.started,
+            count: clash.record.get(REPEATS),
             addresses: vec![Address(record.span.start)],
             events: allocation
                 .into_iter()
@@ -99,7 +100,7 @@ impl Context<'_> {
             Some(self.step("use", intent(stray.access), stray.record)),
         ];
         Finding {
-            count: stray.transfer.map_or(1, |transfer| transfer.tallies.started),
+            count: stray.transfer.map_or(1, |transfer| transfer.get(Transfer::STARTED)),
             addresses: vec![Address(stray.record.span.start)],
             events: steps.into_iter().flatten().collect(),
             ..Finding::default()

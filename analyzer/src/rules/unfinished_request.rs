@@ -1,6 +1,6 @@
 //! A transfer that nothing had completed when MPI was finalized.
 
-use pinwatch_trace::{Event, Gauge, Hold, Intrusion, Record, facts};
+use pinwatch_trace::{Event, Gauge, Hold, Intrusion, Record, Transfer, facts};
 
 use super::{Candidate, Context, Rule};
 use crate::finding::{Address, Finding, Level};
@@ -52,8 +52,7 @@ fn check(context: &Context) -> Vec<Candidate> {
     }
     let judge = |record: &Record| {
         let Event::Transfer(transfer) = record.event else { return None };
-        let open =
-            record.tallies.started.checked_sub(record.tallies.finished).filter(|&open| open > 0)?;
+        let open = Some(record.unfinished()).filter(|&open| open > 0)?;
         let cure = match transfer.hold {
             Hold::Request | Hold::Partitioned if transfer.access.writes() => {
                 "keep its request and complete it with MPI_Wait; if no message will come, call MPI_Cancel first"
@@ -73,8 +72,8 @@ fn check(context: &Context) -> Vec<Candidate> {
             message: format!("{} was never completed", step.api),
             evidence: format!(
                 "it was started {} and completed {} before MPI_Finalize",
-                counted(record.tallies.started, "time"),
-                counted(record.tallies.finished, "time")
+                counted(record.get(Transfer::STARTED), "time"),
+                counted(record.get(Transfer::FINISHED), "time")
             ),
             cause: "its request was overwritten, left out of a wait, or never waited for".into(),
             fault:
@@ -98,7 +97,7 @@ fn abandoned_receive(context: &Context) -> Option<Candidate> {
     let is_later = |it: &Record| {
         matches!(it.event, Event::Transfer(_))
             && it.seq != receive.seq
-            && it.tallies.last > receive.seq
+            && it.get(Transfer::LATEST).is_some_and(|latest| latest > receive.seq)
     };
     if context.trace.records.iter().any(is_later) {
         return None;

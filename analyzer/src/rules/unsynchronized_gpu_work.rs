@@ -1,6 +1,6 @@
 //! An MPI call on a buffer that queued GPU work had yet to use.
 
-use pinwatch_trace::{Access, Channel, Hold, Intrusion};
+use pinwatch_trace::{Access, Channel, Hold, Intrusion, Transfer};
 
 use super::{Candidate, Context, Rule};
 use crate::finding::{Finding, Level};
@@ -55,8 +55,8 @@ fn judge(context: &Context, clash: &Clash) -> Option<Candidate> {
     let is_kernel = work.hold == Hold::Kernel;
     let was_packed = usage.access == Access::Read
         && used.span.start == record.span.start
-        && record.tallies.received > 0;
-    let (shared, received) = (clash.record.span, used.tallies.received.checked_sub(1));
+        && record.get(Transfer::RECEIVED).is_some();
+    let (shared, received) = (clash.record.span, used.get(Transfer::RECEIVED));
     let stops_short = usage.layout == 0
         && received.is_some_and(|bytes| used.span.start.saturating_add(bytes) <= shared.start);
     if is_kernel && !was_packed {

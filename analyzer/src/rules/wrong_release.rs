@@ -1,5 +1,6 @@
 //! CUDA memory that was given to a call which cannot release it.
 
+use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, MemoryKind, Record};
 
 use super::{Candidate, Context, Rule};
@@ -39,12 +40,12 @@ free of one block.
 );
 
 fn check(context: &Context) -> Vec<Candidate> {
-    context.history.gpu_notes.iter().filter_map(|record| judge(context, record)).collect()
+    context.trace.records.iter().filter_map(|record| judge(context, record)).collect()
 }
 
 fn judge(context: &Context, record: &Record) -> Option<Candidate> {
     let Event::Rejection(rejection) = record.event else { return None };
-    let held = context.history.record(rejection.held).filter(|_| record.tallies.weight > 0)?;
+    let held = context.history.record(rejection.held).filter(|_| record.get(WEIGHT) > 0)?;
     let (first, memory, proper) = match held.event {
         Event::Allocation(it) => (
             context.step("allocation", "allocated", held),

@@ -1,8 +1,8 @@
 //! Turns records into shapes.
 
 use pinwatch_trace::{
-    ALWAYS_COPIED_BYTES, Access, Channel, Event, MemoryKind, Pinner, Record, Registration, Site,
-    Transfer,
+    ALWAYS_COPIED_BYTES, Access, Allocation, Channel, Event, Field, Import, MemoryKind, Pinner,
+    Record, Registration, Site, Transfer,
 };
 use rustc_hash::FxHashMap;
 
@@ -44,7 +44,8 @@ impl Sketch<'_> {
         let (span, now) = (record.span, self.clock.at(record.seq));
         match record.event {
             Event::Allocation(block) => {
-                let mut pages = self.lifetime(record, Kind::Pages, memory_name(block.kind));
+                let mut pages =
+                    self.lifetime(record, Allocation::ENDED, Kind::Pages, memory_name(block.kind));
                 // A block that is no driver's is written when it is first used.
                 let made = record.time.checked_sub(self.context.trace.identity.started);
                 pages.from = made.map_or(now, |made| made.min(now));
@@ -69,8 +70,8 @@ impl Sketch<'_> {
             }
             Event::Import(import) if import.error == 0 => {
                 let mapping = self.shape(record, Kind::Registration, "IPC mapping");
-                let closed = record.tallies.last.saturating_mul(1000).clamp(now, MAX_TIME);
-                let to = if record.tallies.last == 0 { OPEN } else { closed };
+                let closed = record.get(Import::CLOSED);
+                let to = closed.map_or(OPEN, |time| time.after(0).clamp(now, MAX_TIME));
                 self.shapes.push(Shape { to, ..mapping });
             }
             _ => remark(record).into_iter().for_each(|what| self.mark(record, Kind::Remark, what)),
@@ -83,7 +84,7 @@ impl Sketch<'_> {
             Pinner::Network => "network registration",
             Pinner::GpuDriver => "GPU registration",
         };
-        let shape = self.lifetime(record, Kind::Registration, what);
+        let shape = self.lifetime(record, Registration::ENDED, Kind::Registration, what);
         let stale = Shape { label: self.label(Kind::Stale, what, record.site), ..shape };
         if registration.mpi_call != 0 {
             let api = self.context.trace.catalog.call(registration.mpi_call);
@@ -107,11 +108,11 @@ impl Sketch<'_> {
             Access::Write => "write",
             Access::ReadWrite => "read and write",
         };
-        let (mut shape, tallies) = (self.shape(record, kind, what), record.tallies);
-        (shape.number, shape.is_suspect) = (tallies.started, transfer.suspect);
-        shape.to = match tallies.finished < tallies.started {
+        let mut shape = self.shape(record, kind, what);
+        (shape.number, shape.is_suspect) = (record.get(Transfer::STARTED), transfer.suspect);
+        shape.to = match record.unfinished() > 0 {
             true => OPEN,
-            false => self.clock.at(tallies.last.max(record.seq)),
+            false => self.clock.at(record.get(Transfer::LATEST).unwrap_or(0).max(record.seq)),
         };
         if record.span.len() > ALWAYS_COPIED_BYTES {
             self.imply_pages(shape, record.seq);
@@ -130,10 +131,14 @@ impl Sketch<'_> {
         self.shapes.push(Shape { is_suspect: kind == Kind::Remark, ..shape });
     }
 
-    /// For a record whose `last` tally says when it ended.
-    fn lifetime(&mut self, record: &Record, kind: Kind, what: &'static str) -> Shape {
-        let last = record.tallies.last;
-        let to = if last == 0 { OPEN } else { self.clock.at(last.max(record.seq)) };
+    fn lifetime(
+        &mut self,
+        record: &Record,
+        ended: Field<Option<u64>>,
+        kind: Kind,
+        what: &'static str,
+    ) -> Shape {
+        let to = record.get(ended).map_or(OPEN, |seq| self.clock.at(seq.max(record.seq)));
         Shape { to, ..self.shape(record, kind, what) }
     }
 

@@ -19,8 +19,16 @@ impl Script {
     fn write(&mut self, span: Span, event: Event, lasts: u64) -> &mut Self {
         self.1 += 1;
         let mut record = Record { time: 1000 * self.1, ..Record::new(self.1, event, span) };
-        record.tallies.finished = 1;
-        record.tallies.last = if lasts == 0 { 0 } else { self.1 + lasts };
+        let end = (lasts != 0).then_some(self.1 + lasts);
+        match event {
+            Event::Allocation(_) => record.set(Allocation::ENDED, end),
+            Event::Registration(_) => record.set(Registration::ENDED, end),
+            Event::Transfer(_) => {
+                record.set(Transfer::FINISHED, 1);
+                record.set(Transfer::LATEST, end);
+            }
+            _ => {}
+        }
         self.0.append(&record);
         self
     }
