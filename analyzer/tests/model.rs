@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use pinwatch::model::{History, Holder, PAGE, Use};
+use pinwatch::model::{History, Holder, Use};
 use pinwatch_trace::{
     Access, Channel, Comparison, Completion, Event, Hold, Identity, Pinner, Record, Registration,
     Release, Ring, Route, Site, Span, Trace, Transfer, VecMemory,
@@ -12,6 +12,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
+const PAGE: u64 = 4096;
 const PAGES: usize = 12;
 type Pages = Range<usize>;
 

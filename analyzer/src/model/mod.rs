@@ -21,8 +21,6 @@ pub use self::holder::Holder;
 pub use self::repair::Repaired;
 pub use self::usage::Use;
 
-pub const PAGE: u64 = 4096;
-
 /// All that the rules may ask about one process.
 #[derive(Default)]
 pub struct History<'t> {

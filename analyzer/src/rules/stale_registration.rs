@@ -5,7 +5,7 @@ use pinwatch_trace::{Comparison, Event, Record, Release, Remedy, Route, Span, fa
 use super::{Candidate, Context, Rule};
 use crate::caches::{Cache, Family};
 use crate::finding::{Finding, Level};
-use crate::model::{Holder, PAGE, Use};
+use crate::model::{Holder, Use};
 use crate::peers::{Question, RemoteAccess};
 use crate::report::CacheState;
 use crate::{cures, guard, setup, words};
@@ -129,7 +129,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         None => false,
     };
     let is_in_place = transfer.direct && usage.message_bytes() > cache.copy_threshold();
-    let mut is_likely = is_in_place && !is_heard && !is_superseded(usage, holder);
+    let mut is_likely = is_in_place && !is_heard && !is_superseded(context, usage, holder);
     match usage.outcome() {
         Some(outcome) if transfer.access.writes() => {
             let missed_buffer =
@@ -204,13 +204,13 @@ fn repaired(context: &Context, usage: &Use) -> Option<Candidate> {
 }
 
 /// Whether newer registrations with the same adapter cover the buffer.
-fn is_superseded(usage: &Use, holder: &Holder) -> bool {
+fn is_superseded(context: &Context, usage: &Use, holder: &Holder) -> bool {
     let domain = |record: &Record| match record.event {
         Event::Registration(registration) => Some((registration.pinner, registration.domain)),
         _ => None,
     };
     let newer = usage.fresh.iter().filter(|fresh| domain(fresh) == domain(holder.record));
-    usage.span().inner_pages(PAGE).is_covered_by(newer.map(|fresh| fresh.span))
+    usage.span().inner_pages(context.trace.page_size()).is_covered_by(newer.map(|fresh| fresh.span))
 }
 
 /// The release under an earlier buffer, if both that and this use are `larger` than a size.
@@ -232,7 +232,7 @@ fn on_another_stack(context: &Context, usage: &Use, cache: &Cache) -> Option<Can
         let (record, release) = reuse(usage, buffer, cache.copy_threshold())?;
         let is_heard = buffer.release_events().any(|(_, release)| cache.hears_release(release));
         // A buffer that outgrows the registration gets a new one.
-        if is_heard || !buffer.record.span.outer_pages(PAGE).contains(usage.span()) {
+        if is_heard || !buffer.record.span.outer_pages(context.trace.page_size()).contains(usage.span()) {
             return None;
         }
         let story = blame_cache(context.stale_story(buffer, record, Some(usage)), release, cache, None);

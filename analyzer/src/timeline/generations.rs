@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use pinwatch_trace::Span;
 
 use super::Shape;
-use crate::model::PAGE;
 
 const MAX_PARTS: usize = 64;
 
@@ -16,13 +15,17 @@ enum Tenant {
     Gone { generation: u64, time: u64 },
 }
 
-#[derive(Default)]
 pub struct Generations {
+    page_size: u64,
     /// Disjoint spans, as their end and tenant by their start.
     latest: BTreeMap<u64, (u64, Tenant)>,
 }
 
 impl Generations {
+    pub fn new(page_size: u64) -> Self {
+        Self { page_size, latest: Default::default() }
+    }
+
     pub fn allocate(&mut self, shapes: &mut Vec<Shape>, block: Shape, seq: u64) {
         self.begin(shapes, block, seq, false);
     }
@@ -58,14 +61,14 @@ impl Generations {
             }
             *tenant = Tenant::Gone { generation: old.number, time };
             // A free comes first, and may leave the pages for a later call to release.
-            let is_whole = span.contains(old.span().inner_pages(PAGE));
+            let is_whole = span.contains(old.span().inner_pages(self.page_size));
             if !(old.to > time || is_implied || is_whole) {
                 continue;
             }
             shapes[shape].to = time.max(old.from);
             for side in [old.start..span.start, span.end..old.end].map(Span::from) {
                 let mut heir = Tenant::Gone { generation: old.number - 1, time };
-                if old.to > time && side.len() >= PAGE {
+                if old.to > time && side.len() >= self.page_size {
                     heir = Tenant::Pages { shape: shapes.len(), seq, is_implied };
                     shapes.push(Shape { from: time, is_remainder: true, ..old.over(side) });
                 }

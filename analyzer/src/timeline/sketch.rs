@@ -26,7 +26,8 @@ struct Sketch<'a> {
 
 /// Also says what it left out.
 pub fn draw(context: &Context, clock: &Clock) -> (Vec<Shape>, Vec<Label>, Option<String>) {
-    let (shapes, labels, label_ids, generations, network_holds, gpu_holds) = Default::default();
+    let (shapes, labels, label_ids, network_holds, gpu_holds) = Default::default();
+    let generations = Generations::new(context.trace.page_size());
     let mut sketch =
         Sketch { context, clock, shapes, labels, label_ids, generations, network_holds, gpu_holds };
     for record in context.trace.records.iter().filter(|record| !record.span.is_empty()) {

@@ -26,7 +26,7 @@ pub fn network(directory: &Path) -> Result<Network> {
         .records
         .iter()
         .filter(is_buffer)
-        .map(|it| it.span.inner_pages(crate::model::PAGE))
+        .map(|it| it.span.inner_pages(trace.page_size()))
         .collect();
     let on_buffers =
         || trace.records.iter().filter(|it| buffers.iter().any(|&buffer| it.span.overlaps(buffer)));

@@ -23,7 +23,6 @@ const SLOT_BYTES: usize = 16 << 20;
 const ABOVE_MMAP_THRESHOLD: usize = 64 << 20;
 const HEAP_BLOCK: usize = 16 << 20;
 const GLIBC_MMAP_MAX: c_int = 65536;
-const PAGE: usize = 4096;
 const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 const ELSEWHERE: &str = "the address did not come back";
@@ -52,7 +51,8 @@ impl Buffer {
                 }
                 Way::RawTrim => {
                     open_heap_hole();
-                    libc::sbrk(((libc::sbrk(0) as usize).wrapping_neg() % PAGE) as isize);
+                    let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+                    libc::sbrk(((libc::sbrk(0) as usize).wrapping_neg() % page) as isize);
                     libc::sbrk(SIZE as isize)
                 }
                 Way::Shmdt => attach(at)?,
