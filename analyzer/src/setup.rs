@@ -1,8 +1,7 @@
 //! What one process ran on: its MPI library, its transport and its registration cache.
 
-use std::path::Path;
-
-use pinwatch_trace::{Catalog, Event, Hooks, Record, facts};
+use pinwatch_trace::libraries::{self, CacheOwner};
+use pinwatch_trace::{Catalog, Event, Hooks, Module, Record, facts};
 
 use crate::caches::{Cache, Family};
 use crate::cures;
@@ -31,10 +30,7 @@ pub fn title_of_library(text: &str) -> String {
 /// The cache that made a network registration; `None` if the program or another library did.
 pub fn cache_behind(catalog: &Catalog, registration: &Record) -> Option<Cache> {
     let frames = catalog.stacks.get(&{ registration.site.stack }).map_or(&[][..], Vec::as_slice);
-    let family = frames.iter().find_map(|frame| {
-        let path = String::from_utf8_lossy(&catalog.modules.get(&frame.module())?.path);
-        family_of_module(&Path::new(&*path).file_name()?.to_string_lossy())
-    });
+    let family = frames.iter().find_map(|it| family_of_module(catalog.modules.get(&it.module())?));
     let is_in_mpi = matches!(registration.event, Event::Registration(it) if it.mpi_call != 0);
     let family = family.or_else(|| is_in_mpi.then(|| own_family(catalog))?)?;
     Some(cache_of(catalog, family))
@@ -50,14 +46,12 @@ pub fn cache_of(catalog: &Catalog, family: Family) -> Cache {
     Cache::of(family, version.unwrap_or_default())
 }
 
-fn family_of_module(name: &str) -> Option<Family> {
-    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-    if starts(&["libucp", "libuct", "libucs"]) {
-        Some(Family::Ucx)
-    } else if starts(&["libfabric"]) || name.contains("-fi.so") {
-        Some(Family::Libfabric)
-    } else {
-        starts(&["mca_btl_", "mca_rcache_", "mca_mpool_"]).then_some(Family::OpenMpi)
+fn family_of_module(module: &Module) -> Option<Family> {
+    match libraries::find(&module.path)?.cache? {
+        CacheOwner::OpenMpi => Some(Family::OpenMpi),
+        CacheOwner::Ucx => Some(Family::Ucx),
+        CacheOwner::Libfabric => Some(Family::Libfabric),
+        _ => None,
     }
 }
 

@@ -21,6 +21,7 @@ mod event;
 pub mod facts;
 mod header;
 pub mod job;
+pub mod libraries;
 mod note;
 mod payload;
 mod reader;

@@ -2,23 +2,10 @@
 
 use pinwatch_trace::{
     Access, Channel, Event, Gauge, MemoryKind, Record, Stray, Straying, Trace, Transfer, Waits,
-    facts,
+    facts, libraries,
 };
 
 use super::History;
-
-/// How the names of the libraries begin that copy buffers on behalf of a transfer.
-const COMMUNICATION_LIBRARIES: [&str; 9] = [
-    "libmpi.",
-    "libmpich",
-    "libmpi_",
-    "libopen-pal",
-    "mca_",
-    "libuc",
-    "libfabric",
-    "libpsm",
-    "libnccl",
-];
 
 #[derive(Debug)]
 pub struct StrayUse<'t> {
@@ -104,8 +91,6 @@ pub fn memory_name(kind: MemoryKind) -> &'static str {
 pub(super) fn is_library_work(trace: &Trace, (record, transfer): (&Record, Transfer)) -> bool {
     let frames = trace.catalog.stacks.get(&{ record.site.stack }).into_iter().flatten();
     let modules = frames.filter_map(|frame| trace.catalog.modules.get(&frame.module()));
-    let mut names = modules.filter_map(|module| module.path.rsplit(|&byte| byte == b'/').next());
-    transfer.channel == Channel::Gpu
-        && names
-            .any(|name| COMMUNICATION_LIBRARIES.iter().any(|it| name.starts_with(it.as_bytes())))
+    let mut libraries = modules.filter_map(|module| libraries::find(&module.path));
+    transfer.channel == Channel::Gpu && libraries.any(|library| library.copies_buffers)
 }

@@ -1,5 +1,7 @@
 //! Tells the user's code from the libraries under it.
 
+use pinwatch_trace::libraries;
+
 use super::api::starts_with_word;
 use super::location::{Location, file_name};
 
@@ -13,18 +15,13 @@ pub enum Origin {
     Own,
 }
 
-/// File names, up to `.so` or a version. A star stands for any ending.
+/// File names up to `.so` or a version, apart from the communication [`libraries`].
+/// A star stands for any ending.
 const RUNTIME_LIBRARIES: &str = "\
     ld ld-linux* linux-vdso libc libm libdl librt libpthread libgcc_s libstdc++ libc++ libc++abi \
     libgfortran libgomp libomp libiomp5 libifcore* libflang* libnvf libnvomp libnvc libffi libnuma \
     libasan libtsan libjemalloc libtcmalloc* libmimalloc libtbbmalloc* libhugetlbfs libpinwatch \
-    libmpi libmpi_* libmpich* libmpifort* libmpicxx libmpigf libmpl libopen-pal libopen-rte \
-    libopen-orte libmca_* mca_* libpmix libpmi libpmi2 libhwloc libevent* libhcoll libucc* \
-    libucp libucs libuct libucm libuct_* libucm_* libucs_* libucx_* libfabric libpsm* libcxi \
-    libibverbs librdmacm libmlx4 libmlx5 libefa librxe libxpmem libgdrapi \
-    libcuda libcudart libnvidia-* libnccl";
-/// Verbs and libfabric providers.
-const RUNTIME_PLUGINS: [&str; 2] = ["-rdmav", "-fi.so"];
+    libhwloc libevent* libcuda libcudart libnvidia-*";
 const RUNTIME_SOURCES: [&str; 8] = [
     "/optix_stubs.h",
     "/usr/include/",
@@ -134,7 +131,7 @@ fn is_runtime_library(name: &str) -> bool {
     };
     // Old glibc has `libc-2.17.so`, and wheels carry copies such as `libcudart-d0da41ae.so.11`.
     let unversioned = stem.split_once('-').map_or(stem, |(start, _)| start);
-    contains_any(name, &RUNTIME_PLUGINS)
+    libraries::find(name.as_bytes()).is_some()
         || RUNTIME_LIBRARIES.split(' ').any(|known| match known.strip_suffix('*') {
             Some(start) => stem.starts_with(start),
             None => stem == known || unversioned == known,
