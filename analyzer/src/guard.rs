@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::finding::Step;
 use crate::model::Repaired;
-use crate::output::event_fields;
 use crate::rules::Context;
 use crate::{setup, words};
 
@@ -46,11 +45,9 @@ impl Repairs {
                     "ignored".to_owned(),
                     "the registration's owner went on using it, whatever the guard did".to_owned(),
                 ),
-                Ok(done) => {
-                    (&mut repairs.repaired, event_fields::name(repaired.repair.remedy), done)
-                }
+                Ok(done) => (&mut repairs.repaired, words::name_of(repaired.repair.remedy), done),
                 Err(why) => {
-                    (&mut repairs.not_repaired, event_fields::name(repaired.repair.remedy), why)
+                    (&mut repairs.not_repaired, words::name_of(repaired.repair.remedy), why)
                 }
             };
             let (release, count) = (

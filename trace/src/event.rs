@@ -21,6 +21,7 @@ use crate::payload::{payloads, stored_enums};
     Immutable,
     KnownLayout,
 )]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[repr(C, packed)]
 pub struct Site {
     pub call: u16,

@@ -26,6 +26,8 @@ mod note;
 mod payload;
 mod reader;
 mod ring;
+#[cfg(feature = "serde")]
+mod serialize;
 mod slot;
 mod span;
 mod span_index;

@@ -15,6 +15,7 @@ macro_rules! stored_enums {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[derive(TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "kebab-case"))]
         #[repr(u8)]
         pub enum $name { $($(#[$variant_doc])* $variant = $code,)* }
     )*};
@@ -28,6 +29,7 @@ macro_rules! payloads {
         $(
             $(#[$doc])*
             #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+            #[cfg_attr(feature = "serde", derive(serde::Serialize))]
             #[repr(C, packed)]
             pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
             const _: () = assert!(size_of::<$name>() <= $crate::DETAIL_BYTES);
@@ -35,6 +37,7 @@ macro_rules! payloads {
 
         $(#[$family_doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(tag = "event", rename_all = "kebab-case"))]
         pub enum $family { $($name($name),)* }
 
         impl $family {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pinwatch_trace::{Record, Trace};
+use pinwatch_trace::{Record, Span, Trace};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
@@ -12,7 +12,8 @@ use super::Format;
 use super::analyze::Traces;
 use crate::finding::Address;
 use crate::jobs::{self, Member};
-use crate::output::{self, event_fields};
+use crate::output;
+use crate::output::event_fields::{self, Fields};
 use crate::reading;
 use crate::report::Status;
 use crate::symbols::Symbols;
@@ -93,42 +94,66 @@ impl Dump {
                 printable(&format!("job {job}, rank {rank}, pid {pid} on {host}"))
             )?;
         }
-        let is_wanted =
-            |record: &&Record| self.address.is_none_or(|it| record.span.range().contains(&it.0));
-        for record in trace.records.iter().filter(is_wanted) {
-            let (kind, mut fields) = event_fields::of(&trace.catalog, record);
-            let (call, stack) = (
-                trace.catalog.call(record.site.call),
-                symbols.stack(&trace.catalog, record.site.stack),
-            );
-            let (seq, address, length) = (record.seq, record.span.start, record.span.len());
-            if self.format == Format::Json {
-                let common = json!({
-                    "job": job, "rank": rank, "pid": pid, "thread": record.thread, "seq": seq,
-                    "time": Some(record.time).filter(|&time| time != 0), "event": kind, "call": call,
-                    "api": stack.api.as_deref().unwrap_or(call), "address": Address(address),
-                    "length": length, "site": stack.site, "stack": stack.frames,
-                });
-                fields.extend(common.as_object().cloned().unwrap_or_default());
-                output::json::write_on_one_line(out, &fields)?;
-                continue;
+        let printer = Printer { format: self.format, job, member, trace, symbols };
+        let is_wanted = |span: Span| self.address.is_none_or(|it| span.range().contains(&it.0));
+        let mut notes = trace.notes.iter().filter(|it| is_wanted(it.span)).peekable();
+        for record in trace.records.iter().filter(|it| is_wanted(it.span)) {
+            while let Some(note) = notes.next_if(|note| note.seq < record.seq) {
+                printer.print(out, note, event_fields::of_note(note))?;
             }
-            let details: String = fields
-                .iter()
-                .filter_map(|(name, value)| match value {
-                    Value::Null | Value::Bool(false) => None,
-                    Value::Bool(true) => Some(format!(" {name}")),
-                    Value::String(text) => Some(format!(" {name}={text}")),
-                    Value::Array(items) => Some(format!(" {name}=[{}]", items.len())),
-                    other => Some(format!(" {name}={other}")),
-                })
-                .collect();
-            let site = stack.site.map_or(String::new(), |site| format!("  in {site}"));
-            let call = stack.api.as_deref().unwrap_or(call);
-            let line =
-                format!("{seq:>8}  {kind:<14} {address:#014x} {length:>10}  {call}{details}{site}");
-            writeln!(out, "{}", printable(&line))?;
+            printer.print(out, record, event_fields::of_event(&trace.catalog, record))?;
         }
-        Ok(())
+        notes.try_for_each(|note| printer.print(out, note, event_fields::of_note(note)))
+    }
+}
+
+/// Prints the events and notes of one process, a line each.
+struct Printer<'a> {
+    format: Format,
+    job: &'a str,
+    member: &'a Member,
+    trace: &'a Trace,
+    symbols: &'a Symbols,
+}
+
+impl Printer<'_> {
+    fn print<E>(
+        &self,
+        out: &mut dyn Write,
+        record: &Record<E>,
+        mut fields: Fields,
+    ) -> io::Result<()> {
+        let (catalog, Member { rank, pid, .. }) = (&self.trace.catalog, self.member);
+        let (call, stack) =
+            (catalog.call(record.site.call), self.symbols.stack(catalog, record.site.stack));
+        let api = stack.api.as_deref().unwrap_or(call);
+        let (seq, address, length) = (record.seq, record.span.start, record.span.len());
+        if self.format == Format::Json {
+            let common = json!({
+                "job": self.job, "rank": rank, "pid": pid, "thread": record.thread, "seq": seq,
+                "time": Some(record.time).filter(|&time| time != 0), "call": call, "api": api,
+                "address": Address(address), "length": length, "site": stack.site, "stack": stack.frames,
+            });
+            fields.extend(common.as_object().cloned().unwrap_or_default());
+            return output::json::write_on_one_line(out, &fields);
+        }
+        let kind = fields.remove(event_fields::KIND).unwrap_or_default();
+        let kind = kind.as_str().unwrap_or_default();
+        let details: String =
+            fields.iter().filter_map(|(name, value)| detail(name, value)).collect();
+        let site = stack.site.map_or(String::new(), |site| format!("  in {site}"));
+        let line =
+            format!("{seq:>8}  {kind:<14} {address:#014x} {length:>10}  {api}{details}{site}");
+        writeln!(out, "{}", printable(&line))
+    }
+}
+
+fn detail(name: &str, value: &Value) -> Option<String> {
+    match value {
+        Value::Null | Value::Bool(false) => None,
+        Value::Bool(true) => Some(format!(" {name}")),
+        Value::String(text) => Some(format!(" {name}={text}")),
+        Value::Array(items) => Some(format!(" {name}=[{}]", items.len())),
+        other => Some(format!(" {name}={other}")),
     }
 }

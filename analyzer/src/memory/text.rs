@@ -9,7 +9,6 @@ use super::amounts::{Amount, Amounts};
 use super::ledger::{Holding, Jump};
 use super::totals::COLUMNS;
 use super::{Node, Report};
-use crate::output::event_fields;
 use crate::words::{self, counted, printable};
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -66,7 +65,7 @@ impl Page<'_> {
 
     fn heading(&mut self, title: &str) -> io::Result<()> {
         self.line(title)?;
-        self.line(&Measure::ALL.map(|it| format!("{:>12}", event_fields::name(it))).concat())
+        self.line(&Measure::ALL.map(|it| format!("{:>12}", words::name_of(it))).concat())
     }
 
     fn row(&mut self, amounts: &Amounts, pick: Pick, label: &str) -> io::Result<()> {
@@ -188,7 +187,7 @@ impl Page<'_> {
             let bar =
                 |&bytes: &u64| BARS[(u128::from(bytes) * 8).div_ceil(peak.into()).min(8) as usize];
             let bars: String = columns.iter().map(bar).collect();
-            self.line(&format!("{:>12} |{bars}| {}", event_fields::name(measure), size(peak)))?;
+            self.line(&format!("{:>12} |{bars}| {}", words::name_of(measure), size(peak)))?;
         }
         Ok(())
     }

@@ -1,156 +1,124 @@
-//! The names under which `dump` shows each kind of event and its own fields.
+//! The fields that `dump` shows of a record.
+//!
+//! They come from the trace crate's `Serialize`, so a new kind of note needs no code here.
 
-use std::fmt::Debug;
-
-use pinwatch_trace::{Catalog, Event, Record};
+use pinwatch_trace::tallies::{REPEATS, WEIGHT};
+use pinwatch_trace::{
+    Account, Allocation, Catalog, Event, Growth, Holdings, Import, Level, Note, Record,
+    Registration, Run, Tallies, Traffic, Transfer,
+};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::finding::Address;
 
-/// A variant's name in lower case, with hyphens.
-pub fn name(variant: impl Debug) -> String {
-    let mut name = String::new();
-    for letter in format!("{variant:?}").chars() {
-        if letter.is_ascii_uppercase() && !name.is_empty() {
-            name.push('-');
-        }
-        name.push(letter.to_ascii_lowercase());
-    }
-    name
+/// The key under which `Serialize` gives the kind of an event or a note.
+pub const KIND: &str = "event";
+
+pub type Fields = Map<String, Value>;
+
+/// Its own fields, and those of its tallies that are not zero.
+pub fn of_note(note: &Record<Note>) -> Fields {
+    let Tallies { started, finished, last, received, weight } = note.tallies;
+    let mut fields = fields_of(json!({
+        "started": started, "finished": finished, "last": last, "received": received, "weight": weight,
+    }));
+    fields.retain(|_, tally| *tally != 0);
+    fields.extend(fields_of(note.event));
+    fields
 }
 
-pub fn of(catalog: &Catalog, record: &Record) -> (&'static str, Map<String, Value>) {
-    let tallies = record.tallies;
-    let ended = Some(tallies.last).filter(|&seq| seq != 0);
-    let (kind, fields) = match record.event {
-        Event::Allocation(it) => ("allocation", json!({"kind": name(it.kind), "ended": ended})),
-        Event::Free(it) => ("free", json!({"kind": name(it.kind)})),
+pub fn of_event(catalog: &Catalog, record: &Record) -> Fields {
+    let (mut fields, (hidden, added)) = (fields_of(record.event), adjustments(catalog, record));
+    fields.retain(|name, _| !hidden.contains(&name.as_str()));
+    fields.extend(fields_of(added));
+    fields
+}
+
+fn fields_of(value: impl Serialize) -> Fields {
+    if let Value::Object(fields) = json!(value) { fields } else { Fields::new() }
+}
+
+/// Where the released output differs from an event's declaration: the fields to hide, and those
+/// to add or replace.
+fn adjustments(catalog: &Catalog, record: &Record) -> (&'static [&'static str], Value) {
+    let key = |key: u32| (key != 0).then(|| format!("{key:#x}"));
+    let seq = |seq: u64| (seq != 0).then_some(seq);
+    let digest = |digest: u64| format!("{digest:016x}");
+    let repeats = record.get(REPEATS);
+    match record.event {
+        Event::Allocation(_) => (&[], json!({"ended": record.get(Allocation::ENDED)})),
+        Event::Free(_) | Event::Release(_) => (&["cutoff", "after", "before"], json!({})),
         Event::Registration(it) => (
-            "registration",
+            &["pinner", "mpi_call", "domain"],
             json!({
-                "with": name(it.pinner), "on_demand": it.on_demand, "ended": ended,
+                "with": it.pinner, "ended": record.get(Registration::ENDED),
                 "inside": (it.mpi_call != 0).then(|| catalog.call(it.mpi_call)),
                 "local_key": key(it.local_key), "remote_key": key(it.remote_key),
             }),
         ),
-        Event::Deregistration(it) => {
-            ("deregistration", json!({"registration": ({ it.registration })}))
-        }
-        Event::Release(it) => (
-            "release",
-            json!({"route": name(it.route), "by_driver": it.by_driver, "witnessed": it.witnessed}),
-        ),
-        Event::Heard(it) => ("heard", json!({"hooks": name(it.hooks)})),
-        Event::Transfer(it) => {
-            let layout = catalog.layouts.get(&{ it.layout }).map(|runs| {
-                let runs = runs.iter().map(|run| {
-                    json!({"offset": run.offset, "length": run.length, "count": run.count, "stride": run.stride})
-                });
-                runs.collect::<Vec<_>>()
-            });
-            let fields = json!({
-                "channel": name(it.channel), "access": name(it.access), "suspect": it.suspect,
-                "hold": name(it.hold),
-                "peer": (it.peer >= 0).then_some(it.peer), "layout": layout,
-                "started": tallies.started, "finished": tallies.finished, "last": tallies.last,
-                "received": tallies.received.checked_sub(1),
-            });
-            ("transfer", fields)
-        }
-        Event::Completion(it) => (
-            "completion",
+        Event::Transfer(it) => (
+            &["direct", "largest_message"],
             json!({
-                "transfer": ({ it.transfer }), "error": ({ it.error }), "witness": name(it.comparison),
-                "wrote_old_pages": it.wrote_old_pages, "wrote_new_pages": it.wrote_new_pages,
+                "peer": (it.peer >= 0).then_some(it.peer),
+                "layout": catalog.layouts.get(&{ it.layout }).map(|runs| layout(runs)),
+                "started": repeats, "finished": record.get(Transfer::FINISHED),
+                "last": record.get(Transfer::LATEST).unwrap_or(0),
+                "received": record.get(Transfer::RECEIVED),
             }),
         ),
+        Event::Completion(it) => (&["comparison"], json!({"witness": it.comparison})),
         Event::WorkRequest(it) => (
-            "work-request",
+            &["remote"],
             json!({
-                "local_key": key(it.local_key), "remote_key": key(it.remote_key), "started": tallies.started,
+                "local_key": key(it.local_key), "remote_key": key(it.remote_key), "started": repeats,
                 "remote_address": it.remote.then_some(Address(it.remote_address)),
             }),
         ),
-        Event::Interference(it) => (
-            "interference",
-            json!({
-                "transfer": ({ it.transfer }), "other": (it.other != 0).then_some(it.other),
-                "how": name(it.how), "started": tallies.started,
-            }),
-        ),
+        Event::Interference(it) => (&[], json!({"other": seq(it.other), "started": repeats})),
         Event::Message(it) => (
-            "message",
-            json!({
-                "sent": it.is_sent, "peer": ({ it.peer }), "tag": ({ it.tag }), "bytes": ({ it.bytes }),
-                "checksum": it.is_readable.then(|| format!("{:016x}", { it.checksum })),
-            }),
+            &["is_sent", "is_readable", "posted"],
+            json!({"sent": it.is_sent, "checksum": it.is_readable.then(|| digest(it.checksum))}),
         ),
-        Event::Traffic(it) => (
-            "traffic",
-            json!({"sent": it.is_sent, "peer": ({ it.peer }), "messages": tallies.started}),
-        ),
-        Event::Denial(it) => (
-            "denial",
-            json!({"error": ({ it.error }), "limit": ({ it.limit }), "pinned": ({ it.pinned })}),
-        ),
-        Event::Fork(it) => {
-            ("fork", json!({"child": ({ it.child }), "transfer": ({ it.transfer })}))
+        Event::Traffic(it) => {
+            (&["is_sent"], json!({"sent": it.is_sent, "messages": record.get(Traffic::MESSAGES)}))
         }
-        Event::Stray(it) => (
-            "stray",
+        Event::Fork(_) => (&["registration"], json!({})),
+        Event::Stray(it) => (&["free", "earlier"], json!({"transfer": seq(it.transfer)})),
+        Event::Rejection(_) => (&[], json!({"released": record.get(WEIGHT) == 0})),
+        Event::Holdings(_) => (
+            &[],
             json!({
-                "how": name(it.how), "access": name(it.access), "block": ({ it.block }),
-                "transfer": (it.transfer != 0).then_some(it.transfer),
+                "made": record.get(Holdings::MADE), "ended": record.get(Holdings::ENDED),
+                "bytes": record.get(Holdings::BYTES_ALIVE),
             }),
         ),
-        Event::Rejection(it) => (
-            "rejection",
-            json!({"error": ({ it.error }), "held": ({ it.held }), "released": tallies.weight == 0}),
-        ),
-        Event::Holdings(it) => (
-            "holdings",
-            json!({
-                "resource": name(it.resource), "made": tallies.started, "ended": tallies.finished,
-                "bytes": tallies.received,
-            }),
-        ),
-        Event::Waits(_) => ("waits", json!({"count": tallies.started})),
-        Event::Export(it) => ("export", json!({"token": format!("{:016x}", { it.token })})),
+        Event::Waits(_) => (&[], json!({"count": repeats})),
+        Event::Export(it) => (&["block"], json!({"token": digest(it.token)})),
         Event::Import(it) => (
-            "import",
-            json!({
-                "token": format!("{:016x}", { it.token }), "error": ({ it.error }),
-                "closed": ended.is_some(),
-            }),
+            &["mpi_call"],
+            json!({"token": digest(it.token), "closed": record.get(Import::CLOSED).is_some()}),
         ),
-        Event::ImportUse(it) => (
-            "import-use",
-            json!({"import": ({ it.import }), "access": name(it.access), "started": tallies.started}),
-        ),
-        Event::Repair(it) => (
-            "repair",
-            json!({
-                "remedy": name(it.remedy), "registration": ({ it.registration }), "error": ({ it.error }),
-                "reached_open_mpi": it.reached_open_mpi, "reached_ucx": it.reached_ucx,
-            }),
-        ),
-        Event::Account(it) => (
-            "account",
-            json!({"measure": name(it.measure), "bytes": tallies.received, "peak": tallies.weight}),
-        ),
-        Event::Level(it) => (
-            "level",
-            json!({"measure": name(it.measure), "bytes": tallies.received, "peak": tallies.weight}),
+        Event::ImportUse(_) => (&[], json!({"started": repeats})),
+        Event::Account(_) => {
+            (&[], json!({"bytes": record.get(Account::NOW), "peak": record.get(Account::PEAK)}))
+        }
+        Event::Level(_) => (
+            &[],
+            json!({"bytes": record.get(Level::LATEST_BYTES), "peak": record.get(Level::MOST_BYTES)}),
         ),
         Event::Growth(it) => (
-            "growth",
-            json!({"bytes": tallies.received, "times": tallies.started, "inside": it.is_inside}),
+            &["owner", "is_inside", "after"],
+            json!({
+                "bytes": record.get(Growth::BYTES), "times": record.get(Growth::TIMES),
+                "inside": it.is_inside,
+            }),
         ),
-        Event::Refusal(it) => ("refusal", json!({"error": ({ it.error })})),
-    };
-    (kind, if let Value::Object(fields) = fields { fields } else { Map::new() })
+        _ => (&[], json!({})),
+    }
 }
 
-fn key(key: u32) -> Option<String> {
-    (key != 0).then(|| format!("{key:#x}"))
+fn layout(runs: &[Run]) -> Value {
+    let run = |it: &Run| json!({"offset": it.offset, "length": it.length, "count": it.count, "stride": it.stride});
+    runs.iter().map(run).collect()
 }
