@@ -1,136 +1,139 @@
 //! Cuts blocks into generations of pages, wherever a release was seen.
 
-use std::collections::BTreeMap;
-
 use pinwatch_trace::Span;
+use rangemap::RangeMap;
 
 use super::Shape;
 
+/// More parts than this under one release are merged, or each later release could visit them all.
 const MAX_PARTS: usize = 64;
 
-/// The latest pages at some addresses.
-#[derive(Clone, Copy)]
-enum Tenant {
-    Pages { shape: usize, seq: u64, is_implied: bool },
-    Gone { generation: u64, time: u64 },
+/// The latest generation of pages at some addresses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pages {
+    /// `shape` is a position among the shapes, and `seq` is the record that began it.
+    Live {
+        shape: usize,
+        seq: u64,
+        is_implied: bool,
+    },
+    Released {
+        generation: u64,
+        time: u64,
+    },
 }
 
 pub struct Generations {
     page_size: u64,
-    /// Disjoint spans, as their end and tenant by their start.
-    latest: BTreeMap<u64, (u64, Tenant)>,
+    latest: RangeMap<u64, Pages>,
 }
 
 impl Generations {
     pub fn new(page_size: u64) -> Self {
-        Self { page_size, latest: Default::default() }
+        Self { page_size, latest: RangeMap::new() }
     }
 
     pub fn allocate(&mut self, shapes: &mut Vec<Shape>, block: Shape, seq: u64) {
         self.begin(shapes, block, seq, false);
     }
 
-    /// Makes sure that `pages`, which something used, lie on a generation.
-    pub fn imply(&mut self, shapes: &mut Vec<Shape>, pages: Shape, seq: u64) {
-        // The ends of a registration may be rounded to pages.
-        let middle = pages.start + pages.span().len() / 2;
-        let around = self.latest.range(..=middle).next_back().filter(|(_, (end, _))| middle < *end);
-        match around.map(|(_, &(_, tenant))| tenant) {
-            Some(Tenant::Pages { shape, is_implied: true, .. }) => {
-                shapes[shape].to = shapes[shape].to.max(pages.to);
+    /// Begins a generation under `used` if there is none: memory that was used must have had pages.
+    pub fn imply(&mut self, shapes: &mut Vec<Shape>, used: Shape, seq: u64) {
+        // The middle is looked up, since the ends of a registration may be rounded to pages.
+        match self.latest.get(&(used.start + used.span().len() / 2)).copied() {
+            Some(Pages::Live { shape, is_implied: true, .. }) => {
+                shapes[shape].to = shapes[shape].to.max(used.to);
             }
-            Some(Tenant::Pages { shape, .. }) if shapes[shape].to >= pages.from => {}
-            Some(Tenant::Gone { time, .. }) => {
-                self.begin(shapes, Shape { from: time, ..pages }, seq, true);
+            Some(Pages::Live { shape, .. }) if shapes[shape].to >= used.from => {}
+            Some(Pages::Released { time, .. }) => {
+                self.begin(shapes, Shape { from: time, ..used }, seq, true);
             }
-            _ => self.begin(shapes, pages, seq, true),
+            _ => self.begin(shapes, used, seq, true),
         }
     }
 
-    /// Pages that came after `cutoff` are not the ones released.
+    /// Ends the generations in `span` that began by the sequence number `cutoff`.
     pub fn release(&mut self, shapes: &mut Vec<Shape>, span: Span, time: u64, cutoff: u64) {
-        let mut parts = self.vacate(span);
+        let mut parts = self.parts(span);
         let mut highest = 0;
-        for (_, tenant) in &mut parts {
-            let Tenant::Pages { shape, seq, is_implied } = *tenant else { continue };
+        for (_, pages) in &mut parts {
+            let Pages::Live { shape, seq, is_implied } = *pages else { continue };
             let old = shapes[shape];
             highest = highest.max(old.number);
             if seq > cutoff {
                 shapes[shape].number = old.number.max(2);
                 continue;
             }
-            *tenant = Tenant::Gone { generation: old.number, time };
-            // A free comes first, and may leave the pages for a later call to release.
+            *pages = Pages::Released { generation: old.number, time };
+            // The shape of a freed block is extended to a later release of all its pages.
             let is_whole = span.contains(old.span().inner_pages(self.page_size));
             if !(old.to > time || is_implied || is_whole) {
                 continue;
             }
             shapes[shape].to = time.max(old.from);
             for side in [old.start..span.start, span.end..old.end].map(Span::from) {
-                let mut heir = Tenant::Gone { generation: old.number - 1, time };
+                let mut remainder = Pages::Released { generation: old.number - 1, time };
                 if old.to > time && side.len() >= self.page_size {
-                    heir = Tenant::Pages { shape: shapes.len(), seq, is_implied };
+                    remainder = Pages::Live { shape: shapes.len(), seq, is_implied };
                     shapes.push(Shape { from: time, is_remainder: true, ..old.over(side) });
                 }
-                self.hand_over(side, shape, heir);
+                self.replace_shape(side, shape, remainder);
             }
         }
-        self.resettle(span, parts, Tenant::Gone { generation: highest, time });
+        self.set_parts(span, parts, Pages::Released { generation: highest, time });
     }
 
-    /// Gives `heir` what a shape still has of `span`.
-    fn hand_over(&mut self, span: Span, from: usize, heir: Tenant) {
-        let mut parts = self.vacate(span);
-        for (_, tenant) in &mut parts {
-            if matches!(*tenant, Tenant::Pages { shape, .. } if shape == from) {
-                *tenant = heir;
+    /// Puts `new` wherever in `span` the shape `old` is still the latest.
+    fn replace_shape(&mut self, span: Span, old: usize, new: Pages) {
+        let mut parts = self.parts(span);
+        for (_, pages) in &mut parts {
+            if matches!(*pages, Pages::Live { shape, .. } if shape == old) {
+                *pages = new;
             }
         }
-        self.resettle(span, parts, heir);
+        self.set_parts(span, parts, new);
     }
 
-    /// Very many parts give way to one tenant, or else each release could meet them all again.
-    fn resettle(&mut self, span: Span, parts: Vec<(Span, Tenant)>, sole: Tenant) {
-        let parts = if parts.len() > MAX_PARTS { vec![(span, sole)] } else { parts };
-        parts.into_iter().for_each(|(part, tenant)| self.settle(part, tenant));
-    }
-
-    fn begin(&mut self, shapes: &mut Vec<Shape>, mut pages: Shape, seq: u64, is_implied: bool) {
-        pages.number = 1;
-        for (_, tenant) in self.vacate(pages.span()) {
-            let generation = match tenant {
+    fn begin(&mut self, shapes: &mut Vec<Shape>, mut new: Shape, seq: u64, is_implied: bool) {
+        new.number = 1;
+        for (_, earlier) in self.parts(new.span()) {
+            let generation = match earlier {
                 // A free that keeps the pages begins no generation.
-                Tenant::Pages { shape, .. } => shapes[shape].number,
-                Tenant::Gone { generation, time } => {
+                Pages::Live { shape, .. } => shapes[shape].number,
+                Pages::Released { generation, time } => {
                     // A witness notices a release only after the address has come back.
-                    pages.from = pages.from.max(time + 1);
+                    new.from = new.from.max(time + 1);
                     generation + 1
                 }
             };
-            pages.number = pages.number.max(generation);
+            new.number = new.number.max(generation);
         }
-        self.settle(pages.span(), Tenant::Pages { shape: shapes.len(), seq, is_implied });
-        shapes.push(Shape { to: pages.to.max(pages.from), ..pages });
+        self.set(new.span(), Pages::Live { shape: shapes.len(), seq, is_implied });
+        shapes.push(Shape { to: new.to.max(new.from), ..new });
     }
 
-    fn settle(&mut self, span: Span, tenant: Tenant) {
+    /// The known parts of `span`, from the highest address down.
+    fn parts(&self, span: Span) -> Vec<(Span, Pages)> {
+        if span.is_empty() {
+            return Vec::new();
+        }
+        let found = self.latest.overlapping(span.range());
+        let mut parts: Vec<_> =
+            found.map(|(at, &pages)| (span.intersection(at.clone().into()), pages)).collect();
+        parts.reverse();
+        parts
+    }
+
+    /// If there are too many `parts`, all of `span` becomes `merged`.
+    fn set_parts(&mut self, span: Span, parts: Vec<(Span, Pages)>, merged: Pages) {
+        let parts = if parts.len() > MAX_PARTS { vec![(span, merged)] } else { parts };
+        parts.into_iter().for_each(|(part, pages)| self.set(part, pages));
+    }
+
+    fn set(&mut self, span: Span, pages: Pages) {
+        // The map panics on an empty range.
         if !span.is_empty() {
-            self.latest.insert(span.start, (span.end, tenant));
+            self.latest.insert(span.range(), pages);
         }
-    }
-
-    /// Takes out the tenants of `span`, each with its part of it.
-    fn vacate(&mut self, span: Span) -> Vec<(Span, Tenant)> {
-        let overlapping = self.latest.range(..span.end).rev();
-        let found: Vec<(Span, Tenant)> = overlapping
-            .map(|(&start, &(end, tenant))| (Span { start, end }, tenant))
-            .take_while(|(held, _)| held.overlaps(span))
-            .collect();
-        for &(held, tenant) in &found {
-            self.latest.remove(&held.start);
-            self.settle((held.start..span.start).into(), tenant);
-            self.settle((span.end..held.end).into(), tenant);
-        }
-        found.into_iter().map(|(held, tenant)| (held.intersection(span), tenant)).collect()
     }
 }
