@@ -71,7 +71,7 @@ pub enum Novelty {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
-    pub role: String,
+    pub role: Role,
     /// The call that pinwatch saw.
     pub call: String,
     /// The name under which the user made it.
@@ -88,6 +88,43 @@ pub struct Step {
     /// For a release that only a witness saw: the calls before and after it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub between: Vec<Step>,
+}
+
+/// The part that a step plays in a finding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Allocation,
+    Registration,
+    /// The first transfer of a buffer, where a cache would have registered it.
+    FirstUse,
+    Release,
+    /// A new block got the released address.
+    Reallocation,
+    /// The call that put a buffer in flight.
+    Transfer,
+    Use,
+    Completion,
+    /// A request was freed without being completed.
+    Abandonment,
+    Fork,
+    /// A GPU event or stream was made.
+    Creation,
+    Export,
+    Mapping,
+    Send,
+    Receive,
+    /// The last call before a release that only a page witness saw.
+    After,
+    /// The call at which the witness noticed that release.
+    Before,
+    /// The line of the configuration that sets the budget.
+    Budget,
+    /// A transfer that was open when its process stopped.
+    InFlight,
+    /// Any other call, such as one of a process's last.
+    #[default]
+    Call,
 }
 
 /// Written in hexadecimal, since JSON's numbers are too short for it.
@@ -130,6 +167,12 @@ impl AsRef<Self> for Finding {
 }
 
 impl Finding {
+    /// The name under which the user made the call of the step with that role.
+    pub fn api(&self, role: Role) -> &str {
+        let step = self.events.iter().find(|step| step.role == role && step.call != "unknown");
+        step.map_or("an unseen call", |step| &step.api)
+    }
+
     /// Adds another occurrence of the same cause. The best proven one tells the story.
     pub fn absorb(&mut self, mut other: Self) {
         if other.level > self.level {

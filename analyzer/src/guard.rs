@@ -5,7 +5,7 @@ use pinwatch_trace::{Event, Record, Remedy, Stop, facts};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::finding::Step;
+use crate::finding::{Role, Step};
 use crate::model::Repaired;
 use crate::rules::Context;
 use crate::{setup, words};
@@ -51,7 +51,7 @@ impl Repairs {
                 }
             };
             let (release, count) = (
-                context.step("release", "released", repaired.cause()),
+                context.step(Role::Release, "released", repaired.cause()),
                 repaired.record.get(WEIGHT),
             );
             match list

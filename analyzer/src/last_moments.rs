@@ -2,7 +2,7 @@
 
 use pinwatch_trace::{Event, Record, Transfer};
 
-use crate::finding::Step;
+use crate::finding::{Role, Step};
 use crate::rules::Context;
 
 const LAST_CALLS: usize = 5;
@@ -38,7 +38,7 @@ fn newest<'t>(
 
 pub fn last_calls(context: &Context) -> Vec<Step> {
     let calls = newest(context.trace.records.iter(), LAST_CALLS);
-    calls.into_iter().map(|(record, verb)| context.step("call", verb, record)).collect()
+    calls.into_iter().map(|(record, verb)| context.step(Role::Call, verb, record)).collect()
 }
 
 pub fn in_flight(context: &Context) -> Vec<Step> {
@@ -46,6 +46,6 @@ pub fn in_flight(context: &Context) -> Vec<Step> {
     let transfers = newest(context.trace.records.iter().filter(is_in_flight), IN_FLIGHT);
     transfers
         .into_iter()
-        .map(|(record, _)| context.step("in-flight", "had begun on", record))
+        .map(|(record, _)| context.step(Role::InFlight, "had begun on", record))
         .collect()
 }

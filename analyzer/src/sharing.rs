@@ -5,7 +5,7 @@ use pinwatch_trace::{Event, Export, Import, ImportUse, Record, Site, Span};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::finding::{Address, Step};
+use crate::finding::{Address, Role, Step};
 use crate::rules::Context;
 use crate::summary::Summary;
 use crate::words;
@@ -72,7 +72,7 @@ impl Sharing {
         let (mut steps, mut by_seq) = (FxHashMap::<Site, usize>::default(), FxHashMap::default());
         let mut call = |record: &Record| {
             let step = *steps.entry(record.site).or_insert_with(|| {
-                sharing.steps.push(context.step_at("", record.site, Span::default()));
+                sharing.steps.push(context.step_at(Role::Call, record.site, Span::default()));
                 sharing.steps.len() - 1
             });
             Call { step, time: record.time, address: record.span.start, length: record.span.len() }
@@ -162,10 +162,10 @@ impl Share<'_> {
     /// Allocated, exported, mapped and freed, in the order in which they happened.
     pub fn story(&self) -> Vec<Step> {
         let mut steps = vec![
-            step(self.owner, "allocation", "allocated", self.block.allocation),
-            step(self.owner, "export", "exported", self.block.export),
-            step(self.peer, "mapping", "mapped", self.mapping.open),
-            step(self.owner, "release", "freed", self.block.free),
+            step(self.owner, Role::Allocation, "allocated", self.block.allocation),
+            step(self.owner, Role::Export, "exported", self.block.export),
+            step(self.peer, Role::Mapping, "mapped", self.mapping.open),
+            step(self.owner, Role::Release, "freed", self.block.free),
         ];
         if self.mapping.error != 0 {
             steps[2].label = format!("in rank {}, {} failed", self.peer.member.rank, steps[2].api);
@@ -175,11 +175,11 @@ impl Share<'_> {
     }
 }
 
-pub fn step(process: &Summary, role: &str, verb: &str, call: Call) -> Step {
+pub fn step(process: &Summary, role: Role, verb: &str, call: Call) -> Step {
     let step = process.sharing.steps.get(call.step).cloned().unwrap_or_default();
     let (rank, size) = (process.member.rank, words::bytes(call.length));
     Step {
-        role: role.into(),
+        role,
         label: format!("in rank {rank}, {} {verb} {size} at {:#x}", step.api, call.address),
         address: Address(call.address),
         length: call.length,

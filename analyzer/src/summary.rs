@@ -4,6 +4,7 @@ use pinwatch_trace::{Event, Gauge, Span, Trace, facts};
 use serde::{Deserialize, Serialize};
 
 use crate::caches::Cache;
+use crate::finding::Role;
 use crate::guard::Repairs;
 use crate::jobs::Member;
 use crate::messages::Mail;
@@ -49,7 +50,7 @@ impl Summary {
                     || catalog.fact(facts::FINALIZED).is_some()
             }
         };
-        let mail = Mail::of(trace, |site| context.step_at("", site, Span::default()));
+        let mail = Mail::of(trace, |site| context.step_at(Role::Call, site, Span::default()));
         let process = Process {
             job: String::new(),
             rank: member.rank,

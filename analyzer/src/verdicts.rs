@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::finding::Finding;
 use crate::peers::{Answer, Question, Testimony};
 use crate::report::{Process, Report};
-use crate::rules::{Candidate, JobContext, RULES};
+use crate::rules::{self, Candidate, JobContext, RULES};
 use crate::summary::Summary;
 use crate::timeline::Story;
 use crate::{coverage, messages, words};
@@ -18,7 +18,6 @@ use crate::{coverage, messages, words};
 pub type Testify<'a> = &'a (dyn Fn(usize) -> Option<Testimony> + Sync);
 
 struct Occurrence {
-    identity: String,
     finding: Finding,
     /// Empty unless a picture is to be drawn.
     stories: Vec<Story>,
@@ -72,20 +71,16 @@ pub fn add_job(
         }
         let finding = Finding { ranks: vec![rank], ..candidate.settle(answer)? };
         let stories = summary.timeline.iter().map(|it| it.story(process, position, &finding));
-        Some(Occurrence {
-            identity: candidate.identity.clone(),
-            stories: stories.collect(),
-            finding,
-        })
+        Some(Occurrence { stories: stories.collect(), finding })
     });
 
     let context = JobContext { members, matching: &matching };
     let across_ranks = RULES.iter().flat_map(|rule| rule.apply_to_job(&context)).map(|candidate| {
-        let Candidate { identity, finding, .. } = candidate;
+        let finding = candidate.finding;
         let stories = processes().filter_map(|(process, summary)| {
             summary.timeline.as_ref()?.share_of(process, summary.member.rank, &finding)
         });
-        Occurrence { identity, stories: stories.collect(), finding }
+        Occurrence { stories: stories.collect(), finding }
     });
     add_findings(report, job, within_ranks.chain(across_ranks));
 }
@@ -104,9 +99,9 @@ fn add_processes(report: &mut Report, job: &str, members: &[&Summary]) {
 /// One for each cause, however many ranks and iterations met it.
 fn add_findings(report: &mut Report, job: &str, occurrences: impl Iterator<Item = Occurrence>) {
     let mut by_cause: BTreeMap<(String, String), (usize, Vec<Story>)> = BTreeMap::new();
-    for Occurrence { identity, finding, stories } in occurrences {
+    for Occurrence { finding, stories } in occurrences {
         let finding = Finding { job: job.to_owned(), ..finding };
-        match by_cause.entry((finding.rule.clone(), identity)) {
+        match by_cause.entry((finding.rule.clone(), rules::identity(&finding))) {
             Entry::Occupied(known) => {
                 let (position, told) = known.into_mut();
                 report.findings[*position].absorb(finding);

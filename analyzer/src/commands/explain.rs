@@ -29,7 +29,7 @@ impl Explain {
                         .and_then(|()| page(out, rule))
                 })
             })?,
-            Some(name) => match RULES.iter().find(|rule| rule.name == name) {
+            Some(name) => match Rule::named(name) {
                 Some(rule) => super::print(|out| page(out, rule))?,
                 None => {
                     let names: Vec<_> = RULES.iter().map(|rule| rule.name).collect();

@@ -8,7 +8,7 @@ use std::{fmt, io};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::cause::Place;
+use super::cause::{self, Place};
 use crate::finding::{Finding, Level, Novelty};
 use crate::output::{json, overview};
 use crate::report::Report;
@@ -146,7 +146,7 @@ fn entries<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Entry> {
         rule: worst.rule.clone(),
         level: worst.level,
         fingerprint: worst.fingerprint.clone(),
-        places: worst.places(),
+        places: cause::places(worst),
     };
     overview::by_cause(findings).into_iter().map(|group| entry(group[0])).collect()
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::cause;
 use super::toml_entries::Entry;
-use crate::finding::{Finding, Level, Step};
+use crate::finding::{Finding, Level, Role, Step};
 use crate::report::{Process, Report};
 use crate::symbols::Location;
 use crate::words::bytes;
@@ -28,7 +28,7 @@ impl Budget {
         let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
         let file = Some(file.to_string_lossy().into_owned());
         let step = Step {
-            role: "budget".into(),
+            role: Role::Budget,
             label: format!("the budget is {} for each process", bytes(limit)),
             site: Some(Location { file, line: Some(entry.line), ..Location::default() }),
             source: Some(line.to_owned()),

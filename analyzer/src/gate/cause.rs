@@ -8,28 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::finding::{Finding, Step};
-
-/// For each rule: the roles of the steps at which the fault lies, and the role at which it is shown.
-/// The other steps belong to whichever occurrence tells the story.
-const ROLES: &[(&str, &[&str], &str)] = &[
-    ("stale-registration", &["release"], "release"),
-    ("stale-cuda-registration", &["release"], "release"),
-    ("stale-ipc-handle", &["mapping", "release"], "mapping"),
-    ("memory-kind-changed", &["release", "reallocation"], "reallocation"),
-    ("freed-in-flight", &["transfer", "release"], "release"),
-    ("use-after-release", &["release"], "use"),
-    ("out-of-bounds", &["allocation"], "use"),
-    ("overlapping-buffers", &["transfer", "use"], "use"),
-    ("unsynchronized-gpu-work", &["transfer", "use"], "use"),
-    ("wrong-release", &["allocation", "registration", "release"], "release"),
-    ("unfinished-request", &["transfer"], "transfer"),
-    ("pinned-growth", &["allocation", "registration", "creation"], "allocation"),
-    ("retained-by-peer", &["mapping"], "mapping"),
-    ("memlock-limit", &[], "registration"),
-    ("fork-with-registrations", &["fork"], "fork"),
-    ("modified-in-flight", &["transfer"], "transfer"),
-    ("corrupt-message", &["send", "receive"], "receive"),
-];
+use crate::rules;
 
 /// A call, with no address, line number or directory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -76,43 +55,26 @@ fn bare(line: &str, file: &str) -> String {
     code.unwrap_or(line).split_whitespace().collect()
 }
 
-impl Finding {
-    fn cause_steps(&self) -> impl Iterator<Item = &Step> {
-        let roles = ROLES.iter().find(|(rule, ..)| *rule == self.rule).map(|(_, roles, _)| *roles);
-        let is_cause = move |step: &&Step| roles.is_none_or(|it| it.contains(&step.role.as_str()));
-        self.events.iter().filter(is_cause).flat_map(|step| match &step.between[..] {
-            [] => std::slice::from_ref(step),
-            bounds => bounds,
-        })
-    }
+/// The steps of the cause. A release that no hook saw is replaced by the calls around it.
+fn located_steps(finding: &Finding) -> impl Iterator<Item = &Step> {
+    rules::cause_steps(finding).flat_map(|step| match &step.between[..] {
+        [] => std::slice::from_ref(step),
+        bounds => bounds,
+    })
+}
 
-    pub(super) fn places(&self) -> Vec<Place> {
-        self.cause_steps().map(Place::of).collect()
-    }
-
-    /// The step at which a format with room for one place shows the finding.
-    pub fn main_step(&self) -> Option<&Step> {
-        let role = ROLES.iter().find(|(rule, ..)| *rule == self.rule).map(|(.., role)| *role);
-        let step = self.events.iter().find(|step| Some(step.role.as_str()) == role);
-        step.or(self.events.last()).map(|step| step.between.last().unwrap_or(step))
-    }
-
-    pub fn headline(&self) -> String {
-        match self.main_step().and_then(|step| step.site.as_ref()) {
-            Some(site) => format!("{} in {site}", self.rule),
-            None => self.rule.clone(),
-        }
-    }
+pub fn places(finding: &Finding) -> Vec<Place> {
+    located_steps(finding).map(Place::of).collect()
 }
 
 /// Causes that differ only in their line numbers are numbered from the top of the file.
 pub fn set_fingerprints(findings: &mut [Finding]) {
     let position = |finding: &Finding| -> Vec<_> {
         let line = |step: &Step| step.site.as_ref().and_then(|site| site.line);
-        finding.cause_steps().map(|step| (line(step), step.identity())).collect()
+        located_steps(finding).map(|step| (line(step), step.identity())).collect()
     };
     let causes: Vec<_> =
-        findings.iter().map(|it| (digest(&it.rule, &it.places()), position(it))).collect();
+        findings.iter().map(|it| (digest(&it.rule, &places(it)), position(it))).collect();
     let mut positions: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for (digest, position) in &causes {
         positions.entry(digest).or_default().insert(position);
@@ -137,13 +99,6 @@ pub fn digest(rule: &str, places: &[Place]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::RULES;
-
-    #[test]
-    fn every_rule_has_its_roles() {
-        let listed: BTreeSet<_> = ROLES.iter().map(|(rule, ..)| *rule).collect();
-        assert_eq!(listed, RULES.iter().map(|rule| rule.name).collect());
-    }
 
     #[test]
     fn spaces_and_comments_are_no_part_of_a_line() {

@@ -9,6 +9,7 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use super::{overview, text};
 use crate::finding::{Finding, Novelty};
 use crate::report::Report;
+use crate::rules;
 use crate::words::printable;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
@@ -70,7 +71,7 @@ fn finding_case(group: &[&Finding], excuse: &str, report: &Report) -> TestCase {
         .set_description(stories.join("\n\n"));
 
     // Readers follow a case from run to run by its name, so that has no line number.
-    let site = finding.main_step().and_then(|step| step.site.as_ref());
+    let site = rules::main_step(finding).and_then(|step| step.site.as_ref());
     let function = site.and_then(|site| site.function.as_ref());
     let place = function.map_or(String::new(), |function| format!(" in {function}"));
     let name = format!("{}{place} ({})", finding.rule, finding.fingerprint);

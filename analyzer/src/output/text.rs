@@ -11,6 +11,7 @@ use super::wrapping::{self, WIDTH, wrapping};
 use crate::finding::{Finding, Level, Novelty, Step};
 use crate::gate::Suppressed;
 use crate::report::Report;
+use crate::rules;
 use crate::symbols::Location;
 use crate::words::{self, printable};
 
@@ -31,11 +32,11 @@ pub fn write(out: &mut dyn Write, report: &Report, colour: bool) -> io::Result<(
         lines.iter().try_for_each(|line| paragraph(out, "  ", line))?;
     }
     for group in overview::by_cause(known) {
-        paragraph(out, "known: ", &format!("{} {}", group[0].level.name(), group[0].headline()))?;
+        paragraph(out, "known: ", &format!("{} {}", group[0].level.name(), headline(group[0])))?;
     }
     for group in overview::by_cause(&report.suppressed) {
         let Suppressed { finding, suppression } = group[0];
-        paragraph(out, "suppressed: ", &format!("{}: {}", finding.headline(), suppression.reason))?;
+        paragraph(out, "suppressed: ", &format!("{}: {}", headline(finding), suppression.reason))?;
     }
     report.notes.iter().try_for_each(|note| paragraph(out, "note: ", note))?;
     report.incomplete.iter().try_for_each(|gap| paragraph(out, "incomplete: ", gap))?;
@@ -46,6 +47,13 @@ pub fn write(out: &mut dyn Write, report: &Report, colour: bool) -> io::Result<(
 /// One finding, with no colours, for the formats that quote it.
 pub fn story(finding: &Finding) -> String {
     Renderer::plain().render(&groups(finding, true))
+}
+
+fn headline(finding: &Finding) -> String {
+    match rules::main_step(finding).and_then(|step| step.site.as_ref()) {
+        Some(site) => format!("{} in {site}", finding.rule),
+        None => finding.rule.clone(),
+    }
 }
 
 fn paragraph(out: &mut dyn Write, lead: &str, text: &str) -> io::Result<()> {

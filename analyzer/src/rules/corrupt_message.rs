@@ -1,14 +1,17 @@
 //! A message that arrived with other bytes than it left with.
 
-use super::{Candidate, JobContext, Rule};
-use crate::finding::{Address, Finding, Level, Step};
+use super::{Check, JobContext, Rule};
+use crate::finding::{Address, Finding, Level, Role, Step};
 use crate::messages::{Corruption, Message};
 use crate::words;
 
-pub static RULE: Rule = Rule::across_ranks(
-    "corrupt-message",
-    "What a rank received is not what was sent to it. Needs --verify.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "corrupt-message",
+    summary: "What a rank received is not what was sent to it. Needs --verify.",
+    cause: &[Role::Send, Role::Receive],
+    shown_at: Role::Receive,
+    check: Check::Job(check),
+    explanation: "\
 With `record --verify`, each rank takes the checksum of every point-to-point message as it is sent
 and as it is received, and the analysis matches the two. That needs no knowledge of the network, so
 it works on closed stacks too. It proves the damage; another finding usually names the cause, and
@@ -37,16 +40,15 @@ at most a quarter of the trace). After those, a running sum still proves corrupt
 ranks, but cannot name the message. If the sums cannot be compared, as in a job that was killed,
 the report says that it is incomplete.
 ",
-    check,
-);
+};
 
-fn check(job: &JobContext) -> Vec<Candidate> {
+fn check(job: &JobContext) -> Vec<Finding> {
     job.matching.corruptions.iter().map(|corruption| judge(job, corruption)).collect()
 }
 
-fn judge(job: &JobContext, corruption: &Corruption) -> Candidate {
+fn judge(job: &JobContext, corruption: &Corruption) -> Finding {
     let &Corruption { sender, receiver, message } = corruption;
-    let step = |role: &str, verb: &str, rank: u32, message: Message| {
+    let step = |role: Role, verb: &str, rank: u32, message: Message| {
         let step = job
             .rank(rank)
             .and_then(|it| it.mail.steps.get(message.step))
@@ -59,18 +61,12 @@ fn judge(job: &JobContext, corruption: &Corruption) -> Candidate {
             message.address,
             message.tag
         );
-        Step {
-            role: role.into(),
-            label,
-            address: Address(message.address),
-            length: message.bytes,
-            ..step
-        }
+        Step { role, label, address: Address(message.address), length: message.bytes, ..step }
     };
     let events: Vec<Step> = message
         .iter()
         .flat_map(|&(sent, got)| {
-            [step("send", "sent", sender, sent), step("receive", "received", receiver, got)]
+            [step(Role::Send, "sent", sender, sent), step(Role::Receive, "received", receiver, got)]
         })
         .collect();
     let mut finding = Finding {
@@ -85,8 +81,11 @@ fn judge(job: &JobContext, corruption: &Corruption) -> Candidate {
         ..Finding::default()
     };
     if message.is_some() {
-        finding.message =
-            format!("{} got other bytes than {} sent", finding.api("receive"), finding.api("send"));
+        finding.message = format!(
+            "{} got other bytes than {} sent",
+            finding.api(Role::Receive),
+            finding.api(Role::Send)
+        );
         finding.evidence = format!(
             "no message of this tag and size left rank {sender} with the checksum that arrived"
         );
@@ -100,5 +99,5 @@ fn judge(job: &JobContext, corruption: &Corruption) -> Candidate {
             "raise PINWATCH_VERIFY_MIB and PINWATCH_MAX_MIB to learn which message it was".into(),
         );
     }
-    Candidate::new(finding, &["send", "receive"])
+    finding
 }

@@ -3,13 +3,16 @@
 use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, Record};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Address, Finding, Level, Step};
+use super::{Check, Context, Rule};
+use crate::finding::{Address, Finding, Level, Role, Step};
 
-pub static RULE: Rule = Rule::new(
-    "fork-with-registrations",
-    "A process forked while memory was registered, and nothing protected those pages.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "fork-with-registrations",
+    summary: "A process forked while memory was registered, and nothing protected those pages.",
+    cause: &[Role::Fork],
+    shown_at: Role::Fork,
+    check: Check::Process(check),
+    explanation: "\
 After fork, parent and child share their pages until one writes. Before Linux 5.9 that holds for
 registered pages too, so the parent's next write moves it to a copy while the adapter keeps the
 original, and the registration is stale. Newer kernels copy pinned pages at the fork, and there
@@ -37,27 +40,26 @@ start method). With no rebuild, set RDMAV_FORK_SAFE=1; a child then cannot touch
 Whether the parent wrote to the pages is not seen. A child that has exited before the next large
 transfer is not noticed.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     let judge = |record: &Record| {
         let Event::Fork(fork) = record.event else { return None };
         let transfer = context.history.record(fork.transfer).filter(|_| record.get(WEIGHT) > 0)?;
-        let forked = context.step_at("fork", record.site, record.span);
+        let forked = context.step_at(Role::Fork, record.site, record.span);
         let steps = [
             context.history.record(fork.registration).map(|it| context.registration_step(it)),
             Some(Step {
                 label: format!("fork made process {}, which shares those pages", { fork.child }),
                 ..forked
             }),
-            Some(context.step("use", "transferred", transfer)),
+            Some(context.step(Role::Use, "transferred", transfer)),
         ];
         let story = Finding { events: steps.into_iter().flatten().collect(), ..Finding::default() };
-        let finding = Finding {
+        Some(Finding {
             level: Level::Likely,
             count: 1,
-            message: format!("{} used a registration whose pages a forked child shares", story.api("use")),
+            message: format!("{} used a registration whose pages a forked child shares", story.api(Role::Use)),
             evidence: "the child was alive and had not called exec, and neither this kernel nor libibverbs protects registered pages".into(),
             missing_link: Some("a write to the buffer since the fork, which would have moved this process to other pages".into()),
             cause: "before Linux 5.9, a write after fork leaves the registered page to the child".into(),
@@ -69,8 +71,7 @@ fn check(context: &Context) -> Vec<Candidate> {
             settings: vec!["RDMAV_FORK_SAFE=1".into()],
             addresses: vec![Address(record.span.start)],
             ..story
-        };
-        Some(Candidate::new(finding, &["fork"]))
+        })
     };
     context.trace.records.iter().filter_map(judge).collect()
 }

@@ -2,14 +2,17 @@
 
 use pinwatch_trace::{Hold, Intrusion};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level};
+use super::{Check, Context, Rule};
+use crate::finding::{Finding, Level, Role};
 use crate::model::Clash;
 
-pub static RULE: Rule = Rule::new(
-    "freed-in-flight",
-    "A buffer was freed before its transfer had completed.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "freed-in-flight",
+    summary: "A buffer was freed before its transfer had completed.",
+    cause: &[Role::Transfer, Role::Release],
+    shown_at: Role::Release,
+    check: Check::Process(check),
+    explanation: "\
 A nonblocking call only starts a transfer. If its buffer is freed before the completion, a send
 delivers whatever the memory holds next, and a receive overwrites someone else's data. Small sends
 are usually copied at once, which hides the bug until the messages grow.
@@ -40,23 +43,24 @@ A buffer on the stack whose function has returned is not noticed, and a small Fo
 lie there. Nor is a block that goes back to the program's own pool. After MPI_Request_free, a
 transfer is taken to be over.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     let is_free = |clash: &&Clash| matches!(clash.how, Intrusion::Free | Intrusion::Release);
     context.history.clashes.iter().filter(is_free).map(|clash| judge(context, clash)).collect()
 }
 
-fn judge(context: &Context, clash: &Clash) -> Candidate {
+fn judge(context: &Context, clash: &Clash) -> Finding {
     let verb = if clash.how == Intrusion::Free { "gave back" } else { "released" };
-    let (mut story, transfer) = (context.clash_story(clash, "release", verb), clash.in_flight.1);
+    let (mut story, transfer) =
+        (context.clash_story(clash, Role::Release, verb), clash.in_flight.1);
     let is_exposure = transfer.hold == Hold::Exposure;
-    if is_exposure && let Some(step) = story.events.iter_mut().find(|step| step.role == "transfer")
+    if is_exposure
+        && let Some(step) = story.events.iter_mut().find(|step| step.role == Role::Transfer)
     {
-        *step = context.step("transfer", "handed MPI", clash.in_flight.0);
+        *step = context.step(Role::Transfer, "handed MPI", clash.in_flight.0);
     }
-    let (began, free) = (story.api("transfer"), story.api("release"));
+    let (began, free) = (story.api(Role::Transfer), story.api(Role::Release));
     // C++'s delete, and a compiler's own clean-up, reach the trace as `free` too.
     let by = if free == "free" { String::new() } else { format!(", by {free}") };
     let ending = match transfer.hold {
@@ -79,7 +83,7 @@ fn judge(context: &Context, clash: &Clash) -> Candidate {
     {
         fixes.push("if this is the compiler's temporary copy of an array section, pass a contiguous array or a derived datatype".into());
     }
-    let finding = Finding {
+    Finding {
         level: if is_exposure { Level::Latent } else { Level::Confirmed },
         message: match is_exposure {
             true => format!("memory that {began} had handed to MPI was freed too early{by}"),
@@ -99,6 +103,5 @@ fn judge(context: &Context, clash: &Clash) -> Candidate {
         fault: "the program's: a buffer must outlive its use by MPI or the GPU".into(),
         fixes,
         ..story
-    };
-    Candidate::new(finding, &["transfer", "release"])
+    }
 }

@@ -3,14 +3,18 @@
 use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{Event, Record, facts};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Address, Finding, Level};
+use super::{Check, Context, Rule};
+use crate::finding::{Address, Finding, Level, Role};
 use crate::words::bytes;
 
-pub static RULE: Rule = Rule::new(
-    "memlock-limit",
-    "A network registration failed because the rank's locked-memory limit is too low.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "memlock-limit",
+    summary: "A network registration failed because the rank's locked-memory limit is too low.",
+    // One limit causes every failure, whichever line met it.
+    cause: &[],
+    shown_at: Role::Registration,
+    check: Check::Process(check),
+    explanation: "\
 Registered memory counts against RLIMIT_MEMLOCK, which is 64 KiB or 8 MiB unless a site raises it.
 A rank inherits the limit from the daemon that starts it, so `ulimit -l` in your shell may say
 `unlimited` while the rank's does not. pinwatch reads the limit inside the rank, when a
@@ -37,10 +41,9 @@ LimitMEMLOCK=infinity for slurmd or sshd, or `--ulimit memlock=-1` for a contain
 An adapter's queues count against the limit too, and a failure to create one is not seen. CUDA's
 pinned memory does not count.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     let (records, is_finalized) =
         (&context.trace.records, context.trace.catalog.fact(facts::FINALIZED).is_some());
     let judge = |(index, record): (usize, &Record)| {
@@ -49,8 +52,8 @@ fn check(context: &Context) -> Vec<Candidate> {
             matches!(later.event, Event::Registration(_)) && later.span.contains(record.span)
         };
         let has_recovered = is_finalized && records[index..].iter().take(4096).any(is_retry);
-        let step = context.step("registration", "could not register", record);
-        let finding = Finding {
+        let step = context.step(Role::Registration, "could not register", record);
+        Some(Finding {
             level: if has_recovered { Level::Latent } else { Level::Confirmed },
             count: record.get(REPEATS),
             message: format!("a network registration failed at the locked-memory limit of {}", bytes(denial.limit)),
@@ -69,9 +72,7 @@ fn check(context: &Context) -> Vec<Candidate> {
             addresses: vec![Address(record.span.start)],
             events: vec![step],
             ..Finding::default()
-        };
-        // One limit is the cause of them all.
-        Some(Candidate::new(finding, &[]))
+        })
     };
     records.iter().enumerate().filter_map(judge).collect()
 }

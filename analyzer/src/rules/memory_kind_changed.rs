@@ -3,14 +3,17 @@
 use pinwatch_trace::{MemoryKind, Stray, Straying};
 
 use super::story::intent;
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level};
+use super::{Check, Context, Rule};
+use crate::finding::{Finding, Level, Role};
 use crate::model::StrayUse;
 
-pub static RULE: Rule = Rule::new(
-    "memory-kind-changed",
-    "A process died in a transfer whose address had changed between host and device memory.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "memory-kind-changed",
+    summary: "A process died in a transfer whose address had changed between host and device memory.",
+    cause: &[Role::Release, Role::Reallocation],
+    shown_at: Role::Reallocation,
+    check: Check::Process(check),
+    explanation: "\
 CUDA hands out one range of addresses for pinned host memory and for device memory. A library that
 remembers which of the two an address is, as UCX does, must hear of every free. If it misses one,
 it reads device memory with the CPU, or asks the driver to share host memory, and crashes.
@@ -37,10 +40,9 @@ time; pinwatch's tests do not cover that setting.
 
 A change that the library survives is not reported. Nor is one from or to pageable memory.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     let is_unasked =
         |it: &StrayUse| it.how == Straying::OtherKind && !it.record.get(Stray::WAS_ASKED);
     let last = context.history.strays().filter(is_unasked).last();
@@ -50,32 +52,32 @@ fn check(context: &Context) -> Vec<Candidate> {
         .collect()
 }
 
-fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
+fn judge(context: &Context, stray: &StrayUse) -> Option<Finding> {
     let new = context.history.block_before(stray.record.seq, stray.record.span.start)?;
     let story = Finding {
         events: vec![
-            context.step("allocation", "allocated", stray.block),
-            context.step("first-use", "transferred", stray.earlier?),
-            context.step("release", "freed", stray.free?),
-            context.step("reallocation", "allocated", new),
-            context.step("use", intent(stray.access), stray.record),
+            context.step(Role::Allocation, "allocated", stray.block),
+            context.step(Role::FirstUse, "transferred", stray.earlier?),
+            context.step(Role::Release, "freed", stray.free?),
+            context.step(Role::Reallocation, "allocated", new),
+            context.step(Role::Use, intent(stray.access), stray.record),
         ],
         ..context.stray_story(stray)
     };
     let (was, is) =
         if stray.kind == MemoryKind::Device { ("device", "host") } else { ("host", "device") };
-    let finding = Finding {
+    Some(Finding {
         level: Level::Likely,
         message: format!(
             "the process died in {}, on {is} memory whose address had been {was} memory",
-            story.api("use")
+            story.api(Role::Use)
         ),
         evidence: "the transfer never ended, and nothing asked the driver what the address now was"
             .into(),
         missing_link: Some("what the library took the address for cannot be seen".into()),
         cause: format!(
             "a library that misses {} still treats the address as {was} memory",
-            story.api("release")
+            story.api(Role::Release)
         ),
         fault: "the MPI library's, provided that it supports device memory at all".into(),
         fixes: vec![
@@ -83,6 +85,5 @@ fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
             "with UCX, set UCX_MEMTYPE_CACHE=n (untested)".into(),
         ],
         ..story
-    };
-    Some(Candidate::new(finding, &["release", "reallocation"]))
+    })
 }

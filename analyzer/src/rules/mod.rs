@@ -1,5 +1,6 @@
 //! The rules. Each is one file, which holds its check, its wording and its reference page.
 
+mod cause;
 mod corrupt_message;
 mod fork_with_registrations;
 mod freed_in_flight;
@@ -22,8 +23,9 @@ mod wrong_release;
 use pinwatch_trace::Trace;
 use serde::{Deserialize, Serialize};
 
+pub use self::cause::{cause_steps, identity, main_step};
 use crate::caches::Cache;
-use crate::finding::{Finding, Level};
+use crate::finding::{Finding, Level, Role};
 use crate::messages::Matching;
 use crate::model::History;
 use crate::peers::{Answer, Question};
@@ -55,10 +57,23 @@ pub struct Rule {
     pub name: &'static str,
     /// One sentence.
     pub summary: &'static str,
+    /// The roles of the steps at which the fault lies. Findings that agree in these steps are
+    /// merged. Fingerprints are made from them, so a change invalidates stored baselines.
+    cause: &'static [Role],
+    /// The step that a format with room for one location shows.
+    shown_at: Role,
+    check: Check,
     /// Markdown that also reads well in a terminal: a faulty example, the cure and the blind spots.
     pub explanation: &'static str,
-    check: fn(&Context) -> Vec<Candidate>,
-    check_job: fn(&JobContext) -> Vec<Candidate>,
+}
+
+enum Check {
+    /// Judges one process.
+    Process(fn(&Context) -> Vec<Finding>),
+    /// Judges one process, and may leave a question for its peers.
+    WithPeers(fn(&Context) -> Vec<Candidate>),
+    /// Judges a whole job. Each finding names its ranks itself.
+    Job(fn(&JobContext) -> Vec<Finding>),
 }
 
 /// What a rule that joins ranks may look at.
@@ -89,46 +104,37 @@ pub struct Context<'a> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Candidate {
     pub finding: Finding,
-    /// Findings of one rule with the same identity have one cause, and are merged.
-    pub identity: String,
     pub question: Option<Question>,
 }
 
 impl Rule {
-    const fn new(
-        name: &'static str,
-        summary: &'static str,
-        explanation: &'static str,
-        check: fn(&Context) -> Vec<Candidate>,
-    ) -> Self {
-        Self { name, summary, explanation, check, check_job: |_| Vec::new() }
-    }
-
-    /// Its findings name their ranks themselves.
-    const fn across_ranks(
-        name: &'static str,
-        summary: &'static str,
-        explanation: &'static str,
-        check_job: fn(&JobContext) -> Vec<Candidate>,
-    ) -> Self {
-        Self { name, summary, explanation, check: |_| Vec::new(), check_job }
-    }
-
-    pub fn apply_to_job(&self, job: &JobContext) -> Vec<Candidate> {
-        self.merged((self.check_job)(job))
+    pub fn named(name: &str) -> Option<&'static Self> {
+        RULES.iter().copied().find(|rule| rule.name == name)
     }
 
     pub fn apply(&self, context: &Context) -> Vec<Candidate> {
-        self.merged((self.check)(context))
+        match self.check {
+            Check::Process(check) => self.merged(check(context)),
+            Check::WithPeers(check) => self.merged(check(context)),
+            Check::Job(_) => Vec::new(),
+        }
     }
 
-    fn merged(&self, candidates: Vec<Candidate>) -> Vec<Candidate> {
+    pub fn apply_to_job(&self, job: &JobContext) -> Vec<Candidate> {
+        match self.check {
+            Check::Job(check) => self.merged(check(job)),
+            Check::Process(_) | Check::WithPeers(_) => Vec::new(),
+        }
+    }
+
+    /// One candidate for each cause. Those with a question stay apart, since answers may differ.
+    fn merged(&self, found: impl IntoIterator<Item = impl Into<Candidate>>) -> Vec<Candidate> {
         let mut merged: Vec<Candidate> = Vec::new();
-        let mut settled = rustc_hash::FxHashMap::<String, usize>::default();
-        for mut candidate in candidates {
+        let mut positions = rustc_hash::FxHashMap::<String, usize>::default();
+        for mut candidate in found.into_iter().map(Into::into) {
             candidate.finding.rule = self.name.to_owned();
             if candidate.question.is_none() {
-                let first = *settled.entry(candidate.identity.clone()).or_insert(merged.len());
+                let first = *positions.entry(identity(&candidate.finding)).or_insert(merged.len());
                 if let Some(first) = merged.get_mut(first) {
                     first.finding.absorb(candidate.finding);
                     continue;
@@ -140,13 +146,13 @@ impl Rule {
     }
 }
 
-impl Candidate {
-    /// `cause` has the roles of the steps at which the fault lies.
-    fn new(finding: Finding, cause: &[&str]) -> Self {
-        let steps = finding.events.iter().filter(|step| cause.contains(&step.role.as_str()));
-        Self { identity: steps.map(|step| step.identity()).collect(), finding, question: None }
+impl From<Finding> for Candidate {
+    fn from(finding: Finding) -> Self {
+        Self { finding, question: None }
     }
+}
 
+impl Candidate {
     pub fn settle(&self, answer: Answer) -> Option<Finding> {
         let Some(question) = &self.question else { return Some(self.finding.clone()) };
         let key = question.access.key;

@@ -2,14 +2,17 @@
 
 use pinwatch_trace::{Hold, Intrusion};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level};
+use super::{Check, Context, Rule};
+use crate::finding::{Finding, Level, Role};
 use crate::model::Clash;
 
-pub static RULE: Rule = Rule::new(
-    "modified-in-flight",
-    "The buffer of a pending transfer or a queued upload was changed. Needs --verify.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "modified-in-flight",
+    summary: "The buffer of a pending transfer or a queued upload was changed. Needs --verify.",
+    cause: &[Role::Transfer],
+    shown_at: Role::Transfer,
+    check: Check::Process(check),
+    explanation: "\
 A pending send, or an asynchronous upload from pinned memory, may read its source at any time
 until it completes. Small messages are usually copied at once, so a program that refills the buffer
 too early works until they grow. With `record --verify`, pinwatch compares the source's checksum at
@@ -38,13 +41,12 @@ completion is missed, and so is one in device or managed memory. A store into th
 pending receive is found only within its first 512 bytes, for 32 receives at a time, and if the
 message changes the same byte.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     let judge = |clash: &Clash| {
-        let story = context.clash_story(clash, "completion", "found other bytes in");
-        let (began, ended) = (story.api("transfer"), story.api("completion"));
+        let story = context.clash_story(clash, Role::Completion, "found other bytes in");
+        let (began, ended) = (story.api(Role::Transfer), story.api(Role::Completion));
         let wait = if clash.in_flight.1.hold == Hold::Queue {
             "wait for its stream"
         } else {
@@ -62,7 +64,7 @@ fn check(context: &Context) -> Vec<Candidate> {
                 "a source may be read at any time until its transfer completes",
             ),
         };
-        let finding = Finding {
+        Finding {
             level: Level::Confirmed,
             message: format!("the {buffer} of {began} was changed before {ended} completed it"),
             evidence: evidence.into(),
@@ -72,8 +74,7 @@ fn check(context: &Context) -> Vec<Candidate> {
                 "give each pending {began} a buffer of its own, or {wait} before the buffer is written"
             )],
             ..story
-        };
-        Candidate::new(finding, &["transfer"])
+        }
     };
     context
         .history

@@ -2,15 +2,19 @@
 
 use pinwatch_trace::{Event, Straying, Transfer};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level};
+use super::{Check, Context, Rule};
+use crate::finding::{Finding, Level, Role};
 use crate::model::StrayUse;
 use crate::words;
 
-pub static RULE: Rule = Rule::new(
-    "out-of-bounds",
-    "An MPI call, a copy or a memset ran past the end of a CUDA block.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "out-of-bounds",
+    summary: "An MPI call, a copy or a memset ran past the end of a CUDA block.",
+    // A library passes an oversized buffer on, so only the block identifies the cause.
+    cause: &[Role::Allocation],
+    shown_at: Role::Use,
+    check: Check::Process(check),
+    explanation: "\
 CUDA packs small blocks side by side, so an MPI call that runs past one reads or overwrites the
 next, and past a large one it crashes. CUDA refuses such a copy or memset with an error that is
 easily ignored.
@@ -35,15 +39,14 @@ Heap blocks, registered memory, cuMemMap mappings and the blocks inside a progra
 checked, nor are kernels. A buffer that begins before its block is missed, and so is a datatype
 whose parts could lie in several blocks.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     let overruns = context.history.strays().filter(|stray| stray.how == Straying::PastEnd);
     overruns.filter_map(|stray| judge(context, &stray)).collect()
 }
 
-fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
+fn judge(context: &Context, stray: &StrayUse) -> Option<Finding> {
     let (span, block) = (stray.record.span, stray.block.span);
     let ending = match stray.error() {
         // The driver knows better.
@@ -58,11 +61,11 @@ fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
         received.is_some_and(|bytes| span.start.saturating_add(bytes) <= block.end)
     });
     let (story, excess) = (context.stray_story(stray), span.end.saturating_sub(block.end));
-    let finding = Finding {
+    Some(Finding {
         level: if is_harmless { Level::Latent } else { Level::Confirmed },
         message: format!(
             "{} was given {} more than its {} block has",
-            story.api("use"),
+            story.api(Role::Use),
             words::bytes(excess),
             stray.memory()
         ),
@@ -77,11 +80,9 @@ fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
         fault: "the program's: a buffer must lie within its block".into(),
         fixes: vec![format!(
             "correct the size or the offset, or ask {} for at least {} bytes",
-            story.api("allocation"),
+            story.api(Role::Allocation),
             span.end.saturating_sub(block.start)
         )],
         ..story
-    };
-    // A library that is given too much passes it on, so the block alone tells the cause.
-    Some(Candidate::new(finding, &["allocation"]))
+    })
 }

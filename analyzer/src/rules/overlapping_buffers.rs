@@ -2,15 +2,18 @@
 
 use pinwatch_trace::{Channel, Hold, Intrusion, Record, Transfer};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level};
+use super::{Check, Context, Rule};
+use crate::finding::{Finding, Level, Role};
 use crate::model::Clash;
 use crate::words;
 
-pub static RULE: Rule = Rule::new(
-    "overlapping-buffers",
-    "Bytes that one transfer writes were in use by another at the same time.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "overlapping-buffers",
+    summary: "Bytes that one transfer writes were in use by another at the same time.",
+    cause: &[Role::Transfer, Role::Use],
+    shown_at: Role::Use,
+    check: Check::Process(check),
+    explanation: "\
 From the start of a receive until its completion, its buffer is the library's, and the buffer of a
 send may be read at any time until then. If two transfers share bytes and one writes them, the
 result depends on timing. Bytes are compared, so interleaved datatypes are fine, and so are several
@@ -37,10 +40,9 @@ call, use MPI_IN_PLACE or MPI_Sendrecv_replace.
 The program's own loads and stores are not seen; `--verify` catches stores to a pending send. Nor
 are accesses to a window's memory, and datatypes too scattered to be followed byte by byte.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     let judge = |clash: &Clash| match (clash.how, clash.intruder) {
         (Intrusion::Itself, _) => Some(with_itself(context, clash)),
         (Intrusion::Transfer, Some(intruder)) if clash.in_flight.1.channel != Channel::Gpu => {
@@ -51,9 +53,10 @@ fn check(context: &Context) -> Vec<Candidate> {
     context.history.clashes.iter().filter_map(judge).collect()
 }
 
-fn with_another(context: &Context, clash: &Clash, intruder: (&Record, Transfer)) -> Candidate {
-    let story = context.clash_story(clash, "use", "used");
-    let (first, second, shared) = (story.api("transfer"), story.api("use"), clash.record.span);
+fn with_another(context: &Context, clash: &Clash, intruder: (&Record, Transfer)) -> Finding {
+    let story = context.clash_story(clash, Role::Use, "used");
+    let (first, second, shared) =
+        (story.api(Role::Transfer), story.api(Role::Use), clash.record.span);
     let stops_short = |(record, transfer): (&Record, Transfer)| {
         let received = record.get(Transfer::RECEIVED).filter(|_| transfer.layout == 0);
         received.is_some_and(|bytes| record.span.start.saturating_add(bytes) <= shared.start)
@@ -61,7 +64,7 @@ fn with_another(context: &Context, clash: &Clash, intruder: (&Record, Transfer))
     let is_harmless = stops_short(clash.in_flight) || stops_short(intruder);
     let is_one_call =
         clash.in_flight.0.site == intruder.0.site && clash.in_flight.1.access != intruder.1.access;
-    let finding = Finding {
+    Finding {
         level: if is_harmless { Level::Latent } else { Level::Confirmed },
         message: match is_one_call {
             true => format!("{second} was given the same bytes to read and to write"),
@@ -95,16 +98,15 @@ fn with_another(context: &Context, clash: &Clash, intruder: (&Record, Transfer))
             _ => format!("use a separate buffer, or complete the earlier {first} first"),
         }],
         ..story
-    };
-    Candidate::new(finding, &["transfer", "use"])
+    }
 }
 
-fn with_itself(context: &Context, clash: &Clash) -> Candidate {
-    let mut story = context.clash_story(clash, "use", "used");
+fn with_itself(context: &Context, clash: &Clash) -> Finding {
+    let mut story = context.clash_story(clash, Role::Use, "used");
     story.events.pop();
-    let finding = Finding {
+    Finding {
         level: Level::Confirmed,
-        message: format!("{} was to write some bytes twice", story.api("transfer")),
+        message: format!("{} was to write some bytes twice", story.api(Role::Transfer)),
         evidence: "its elements add up to more bytes than they cover".into(),
         cause: "the blocks of its datatype, or its counts and displacements, overlap".into(),
         fault: "the program's: only a buffer that is sent may name a byte twice".into(),
@@ -112,6 +114,5 @@ fn with_itself(context: &Context, clash: &Clash) -> Candidate {
             "make each stride or displacement at least as large as the block before it".into(),
         ],
         ..story
-    };
-    Candidate::new(finding, &["transfer"])
+    }
 }

@@ -2,14 +2,17 @@
 
 use pinwatch_trace::{Event, Holdings, Record, Resource, Span};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level, Step};
+use super::{Check, Context, Rule};
+use crate::finding::{Finding, Level, Role, Step};
 use crate::words;
 
-pub static RULE: Rule = Rule::new(
-    "pinned-growth",
-    "One line kept making pinned memory, events or streams, and they were never released.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "pinned-growth",
+    summary: "One line kept making pinned memory, events or streams, and they were never released.",
+    cause: &[Role::Allocation, Role::Registration, Role::Creation],
+    shown_at: Role::Allocation,
+    check: Check::Process(check),
+    explanation: "\
 Pinned memory cannot be swapped, and neither VmPin nor VmLck counts what CUDA pins. A block that is
 left behind at each output step takes the node down after hours. Events and streams hold driver
 memory on the host in the same way.
@@ -38,12 +41,11 @@ A pool that is still filling when the run ends looks the same. What the program 
 exits is not reported, nor is growth in a loop that never waits for the GPU, or growth of device
 memory or of network registrations.
 ",
-    check,
-);
+};
 
 const FEWEST_STEPS: u64 = 64;
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     let mut end = None;
     let has_grown = |record: &&Record| {
         let peak = record.get(Holdings::LATEST_PEAK).unwrap_or(0);
@@ -59,13 +61,13 @@ fn left_at_end(holdings: &Record) -> u64 {
     holdings.get(Holdings::MADE).saturating_sub(holdings.get(Holdings::ENDED))
 }
 
-fn judge(context: &Context, record: &Record) -> Option<Candidate> {
+fn judge(context: &Context, record: &Record) -> Option<Finding> {
     let Event::Holdings(holdings) = record.event else { return None };
     let (role, things, release) = match holdings.resource {
-        Resource::Block => ("allocation", "pinned blocks", "cudaFreeHost"),
-        Resource::Registration => ("registration", "registrations", "cudaHostUnregister"),
-        Resource::Event => ("creation", "events", "cudaEventDestroy"),
-        Resource::Queue => ("creation", "streams", "cudaStreamDestroy"),
+        Resource::Block => (Role::Allocation, "pinned blocks", "cudaFreeHost"),
+        Resource::Registration => (Role::Registration, "registrations", "cudaHostUnregister"),
+        Resource::Event => (Role::Creation, "events", "cudaEventDestroy"),
+        Resource::Queue => (Role::Creation, "streams", "cudaStreamDestroy"),
     };
     let (made, bytes) = (record.get(Holdings::MADE), record.get(Holdings::BYTES_ALIVE));
     let left = left_at_end(record);
@@ -73,7 +75,7 @@ fn judge(context: &Context, record: &Record) -> Option<Candidate> {
         if bytes > 0 { format!(", which hold {}", words::bytes(bytes)) } else { String::new() };
     let step = context.step_at(role, record.site, Span::new(0, bytes));
     let api = step.api.clone();
-    let finding = Finding {
+    Some(Finding {
         level: Level::Latent,
         count: left,
         message: format!("the {things} of {api} kept piling up"),
@@ -88,6 +90,5 @@ fn judge(context: &Context, record: &Record) -> Option<Candidate> {
         )],
         events: vec![Step { label: format!("{api} made {made} {things}"), ..step }],
         ..Finding::default()
-    };
-    Some(Candidate::new(finding, &[role]))
+    })
 }

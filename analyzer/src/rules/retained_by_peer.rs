@@ -1,14 +1,17 @@
 //! Freed device memory that piles up behind a peer's IPC mappings.
 
-use super::{Candidate, JobContext, Rule};
-use crate::finding::{Finding, Level};
+use super::{Check, JobContext, Rule};
+use crate::finding::{Finding, Level, Role};
 use crate::sharing::{self, Share};
 use crate::words;
 
-pub static RULE: Rule = Rule::across_ranks(
-    "retained-by-peer",
-    "Device memory was freed again and again while a peer kept it mapped.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "retained-by-peer",
+    summary: "Device memory was freed again and again while a peer kept it mapped.",
+    cause: &[Role::Mapping],
+    shown_at: Role::Mapping,
+    check: Check::Job(check),
+    explanation: "\
 cudaFree gives no memory back while another process has the block mapped. If a peer opens a handle
 at each step and never closes it, the GPU runs out of memory although everything was freed.
 
@@ -34,12 +37,11 @@ Call cudaIpcCloseMemHandle for each mapping. If the MPI library made them, reuse
 A cache that is still filling when the run ends looks the same. Memory that is shared through a file
 descriptor or a pool is not followed.
 ",
-    check,
-);
+};
 
 const FEWEST_RETAINED: usize = 16;
 
-fn check(job: &JobContext) -> Vec<Candidate> {
+fn check(job: &JobContext) -> Vec<Finding> {
     let mut shares = sharing::join(job.members);
     shares.retain(|share| share.mapping.error == 0);
     let site = |it: &Share| (it.peer.member.rank, it.peer.member.pid, it.mapping.open.step);
@@ -48,7 +50,7 @@ fn check(job: &JobContext) -> Vec<Candidate> {
 }
 
 /// `shares` were all mapped by one line of one process.
-fn judge(shares: &[Share]) -> Option<Candidate> {
+fn judge(shares: &[Share]) -> Option<Finding> {
     let (opened, last) = shares[0].peer.sharing.mappings_like(shares[0].mapping.open);
     let is_retained = |share: &&Share| {
         share.block.free.time < last && share.mapping.closed.is_none_or(|closed| closed > last)
@@ -70,13 +72,13 @@ fn judge(shares: &[Share]) -> Option<Candidate> {
             "call cudaIpcCloseMemHandle for each mapping, before the owner frees the block",
         ),
     };
-    let finding = Finding {
+    Some(Finding {
         level: Level::Latent,
         ranks: first.ranks(),
         count: retained.len() as u64,
         message: format!(
             "{} gave no memory back, because a peer kept the blocks mapped",
-            story.api("release")
+            story.api(Role::Release)
         ),
         evidence: format!(
             "{} of {opened} mappings from this line held freed blocks, {} in all",
@@ -89,6 +91,5 @@ fn judge(shares: &[Share]) -> Option<Candidate> {
         fixes: vec![fix.into()],
         addresses: vec![story.events[0].address],
         ..story
-    };
-    Some(Candidate::new(finding, &["mapping"]))
+    })
 }

@@ -3,14 +3,17 @@
 use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, Gauge, Pinner, Remedy, Span};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level};
+use super::{Check, Context, Rule};
+use crate::finding::{Finding, Level, Role};
 use crate::model::{Holder, Repaired, Use};
 
-pub static RULE: Rule = Rule::new(
-    "stale-cuda-registration",
-    "Memory was released while it was still registered with CUDA.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "stale-cuda-registration",
+    summary: "Memory was released while it was still registered with CUDA.",
+    cause: &[Role::Release],
+    shown_at: Role::Release,
+    check: Check::Process(check),
+    explanation: "\
 cudaHostRegister pins the pages that are at an address now. The driver does not hear of free or
 munmap, so when new memory gets that address, a copy still goes to the old pages and reports
 success. Registering the new memory fails with error 712.
@@ -40,13 +43,12 @@ With no rebuild, `pinwatch record --guard` does that for the program.
 A kernel that reads the memory in place is not seen. Neither is a registration that was never
 used again and whose pages were released around libc.
 ",
-    check,
-);
+};
 
 /// On an idle stream, the driver copies a plain upload of up to this size through the CPU.
 const INLINE_UPLOAD_BYTES: u64 = 24 << 10;
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     let used = context
         .history
         .uses
@@ -74,7 +76,7 @@ fn check(context: &Context) -> Vec<Candidate> {
         .collect()
 }
 
-fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate> {
+fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Finding> {
     holder.registration().filter(|registration| registration.pinner == Pinner::GpuDriver)?;
     let span = usage.record.span;
     let released = holder.release_of(span);
@@ -85,7 +87,7 @@ fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate> {
             level: Level::Confirmed,
             message: format!(
                 "{} failed, because the memory that had this address is still registered",
-                story.api("use")
+                story.api(Role::Use)
             ),
             evidence: format!("the driver returned error {}", { refusal.error }),
             ..story
@@ -108,7 +110,7 @@ fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate> {
         level: if may_be_inline { Level::Likely } else { Level::Confirmed },
         message: format!(
             "{} went through a stale CUDA registration, to pages that had been released",
-            story.api("use")
+            story.api(Role::Use)
         ),
         evidence: match error {
             0 => {
@@ -127,7 +129,7 @@ fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate> {
 }
 
 /// Frees during teardown are harmless, so the program must have gone on copying.
-fn left_behind(context: &Context, holder: &Holder) -> Option<Candidate> {
+fn left_behind(context: &Context, holder: &Holder) -> Option<Finding> {
     let release = holder.releases.first().copied().or(holder.free)?;
     (release.seq..holder.ended()).contains(&context.trace.gauge(Gauge::LastGpuCopy)).then(|| {
         let story = context.stale_story(holder, release, None);
@@ -135,7 +137,7 @@ fn left_behind(context: &Context, holder: &Holder) -> Option<Candidate> {
             level: Level::Latent,
             message: format!(
                 "{} released memory that is still registered with CUDA",
-                story.api("release")
+                story.api(Role::Release)
             ),
             evidence: "the registration was never ended, and the program went on copying".into(),
             missing_link: Some("no copy used this address again, so this run was unharmed".into()),
@@ -146,7 +148,7 @@ fn left_behind(context: &Context, holder: &Holder) -> Option<Candidate> {
 }
 
 /// As [`left_behind`], where `--guard` has ended the registration.
-fn repaired(context: &Context, repaired: &Repaired) -> Option<Candidate> {
+fn repaired(context: &Context, repaired: &Repaired) -> Option<Finding> {
     let (release, count) = (repaired.cause(), repaired.record.get(WEIGHT));
     (count > 0 && release.seq < context.trace.gauge(Gauge::LastGpuCopy)).then(|| {
         let story = context.stale_story(&repaired.holder, release, None);
@@ -154,7 +156,7 @@ fn repaired(context: &Context, repaired: &Repaired) -> Option<Candidate> {
             count,
             message: format!(
                 "repaired: {} released memory that was still registered with CUDA",
-                story.api("release")
+                story.api(Role::Release)
             ),
             evidence: "the program went on copying, and --guard ended the registration before that"
                 .into(),
@@ -164,8 +166,8 @@ fn repaired(context: &Context, repaired: &Repaired) -> Option<Candidate> {
     })
 }
 
-fn blame(finding: Finding, holder: &Holder) -> Candidate {
-    let (release, registration) = (finding.api("release"), finding.api("registration"));
+fn blame(finding: Finding, holder: &Holder) -> Finding {
+    let (release, registration) = (finding.api(Role::Release), finding.api(Role::Registration));
     let cause = format!(
         "the driver does not hear of {release}, so it kept the pages that {registration} had pinned"
     );
@@ -182,5 +184,5 @@ fn blame(finding: Finding, holder: &Holder) -> Candidate {
             "call cudaHostUnregister, with the address that was registered, before releasing the memory",
         )
     };
-    Candidate::new(Finding { cause, fault, fixes: vec![fix.into()], ..finding }, &["release"])
+    Finding { cause, fault, fixes: vec![fix.into()], ..finding }
 }

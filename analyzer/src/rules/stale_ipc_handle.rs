@@ -1,13 +1,16 @@
 //! An IPC mapping or handle that was used after its owner had freed the block.
 
-use super::{Candidate, JobContext, Rule};
-use crate::finding::{Finding, Level};
+use super::{Check, JobContext, Rule};
+use crate::finding::{Finding, Level, Role};
 use crate::sharing::{self, Share};
 
-pub static RULE: Rule = Rule::across_ranks(
-    "stale-ipc-handle",
-    "A rank used an IPC mapping of device memory that its owner had freed.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "stale-ipc-handle",
+    summary: "A rank used an IPC mapping of device memory that its owner had freed.",
+    cause: &[Role::Mapping, Role::Release],
+    shown_at: Role::Mapping,
+    check: Check::Job(check),
+    explanation: "\
 An IPC mapping holds the memory that was exported, not its address. When the owner frees the block
 and gets the same address again, the mapping still reaches the old memory: reads get old bytes,
 writes are lost, and no call fails. CUDA-aware MPI libraries cache such mappings within a node.
@@ -35,23 +38,22 @@ Kernels and MPI calls that use a mapping are not seen, only the copies that they
 memory that is shared through a file descriptor or a pool. Of the blocks and mappings that have
 ended, the first 512 and the last 1,024 of a process are kept.
 ",
-    check,
-);
+};
 
-fn check(job: &JobContext) -> Vec<Candidate> {
+fn check(job: &JobContext) -> Vec<Finding> {
     sharing::join(job.members).iter().filter_map(judge).collect()
 }
 
-fn judge(share: &Share) -> Option<Candidate> {
+fn judge(share: &Share) -> Option<Finding> {
     let (mapping, freed, owner) = (share.mapping, share.block.free.time, share.owner.member.rank);
     let (role, evidence, usage) = if mapping.error != 0 {
         (mapping.open.time > freed).then_some(())?;
-        ("mapping", format!("the driver returned error {}", mapping.error), None)
+        (Role::Mapping, format!("the driver returned error {}", mapping.error), None)
     } else {
         let (call, writes) = mapping.last_use.filter(|(call, _)| call.time > freed)?;
         let verb = if writes { "wrote" } else { "read" };
         let evidence = format!("the mapping was used after the free in rank {owner} had returned");
-        ("use", evidence, Some(sharing::step(share.peer, "use", verb, call)))
+        (Role::Use, evidence, Some(sharing::step(share.peer, Role::Use, verb, call)))
     };
     let story =
         Finding { events: share.story().into_iter().chain(usage).collect(), ..Finding::default() };
@@ -65,7 +67,7 @@ fn judge(share: &Share) -> Option<Candidate> {
             "call cudaIpcCloseMemHandle before the owner frees the block, and send a new handle for each new block",
         ),
     };
-    let finding = Finding {
+    Some(Finding {
         level: Level::Confirmed,
         ranks: share.ranks(),
         count: 1,
@@ -81,6 +83,5 @@ fn judge(share: &Share) -> Option<Candidate> {
         fixes: vec![fix.into()],
         addresses: vec![story.events[0].address],
         ..story
-    };
-    Some(Candidate::new(finding, &["mapping", "release"]))
+    })
 }

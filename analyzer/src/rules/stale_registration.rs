@@ -2,18 +2,21 @@
 
 use pinwatch_trace::{Comparison, Event, Record, Release, Remedy, Route, Span, facts};
 
-use super::{Candidate, Context, Rule};
+use super::{Candidate, Check, Context, Rule};
 use crate::caches::{Cache, Family};
-use crate::finding::{Finding, Level};
+use crate::finding::{Finding, Level, Role};
 use crate::model::{Holder, Use};
 use crate::peers::{Question, RemoteAccess};
 use crate::report::CacheState;
 use crate::{cures, guard, setup, words};
 
-pub static RULE: Rule = Rule::new(
-    "stale-registration",
-    "A transfer went through a network registration whose pages had been released.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "stale-registration",
+    summary: "A transfer went through a network registration whose pages had been released.",
+    cause: &[Role::Release],
+    shown_at: Role::Release,
+    check: Check::WithPeers(check),
+    explanation: "\
 An RDMA adapter moves bytes to and from pages that were registered with it. That is slow to set
 up, so MPI libraries cache registrations by address, and rely on hooks to hear when memory is
 released. If a release escapes the hooks and the address comes back, the next transfer moves the
@@ -52,8 +55,7 @@ A release that bypasses libc is noticed by sampling the first and last page of a
 that spares both, or after which they hold the same bytes, is missed. Where no cache is running, a
 release from a library opened with RTLD_DEEPBIND looks like a raw system call.
 ",
-    check,
-);
+};
 
 /// Below this, no stack is taken to be at risk.
 const LATENT_BYTES: u64 = 12 << 10;
@@ -94,11 +96,11 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         };
         let message = format!(
             "{} went through a stale registration, to pages that had been released",
-            blamed.api("use")
+            blamed.api(Role::Use)
         );
         let missing_link = missing_link.map(String::from);
         let finding = Finding { level, message, evidence, missing_link, ..blamed };
-        Candidate::new(context.despite_guard(finding, holder), &["release"])
+        Candidate::from(context.despite_guard(finding, holder))
     };
     let has_key = |work: &Record| matches!(work.event, Event::WorkRequest(it) if it.local_key == registration.local_key);
     if usage
@@ -193,13 +195,13 @@ fn repaired(context: &Context, usage: &Use) -> Option<Candidate> {
         let finding = Finding {
             message: format!(
                 "repaired: {} reused an address whose registration had gone stale",
-                story.api("use")
+                story.api(Role::Use)
             ),
             evidence: "the cache missed the release, and --guard told it before this transfer"
                 .into(),
             ..story
         };
-        Some(Candidate::new(Context::thanks_to_guard(finding), &["release"]))
+        Some(Candidate::from(Context::thanks_to_guard(finding)))
     })
 }
 
@@ -238,12 +240,12 @@ fn on_another_stack(context: &Context, usage: &Use, cache: &Cache) -> Option<Can
         let story = blame_cache(context.stale_story(buffer, record, Some(usage)), release, cache, None);
         let finding = Finding {
             level: Level::Likely,
-            message: format!("on {}, {} would go through a stale registration", cache.title, story.api("use")),
+            message: format!("on {}, {} would go through a stale registration", cache.title, story.api(Role::Use)),
             evidence: "the buffer fits inside an earlier one whose pages were released, and neither is small enough to be copied".into(),
             missing_link: Some(format!("no registration by {} was observed: this rests on {}", cache.title, cache.grounds(release))),
             ..story
         };
-        Some(Candidate::new(finding, &["release"]))
+        Some(Candidate::from(finding))
     })
 }
 
@@ -269,8 +271,8 @@ fn latent(context: &Context, usage: &Use) -> Option<Candidate> {
             level: Level::Latent,
             message: format!(
                 "{} reused an address whose pages {} had released; `--as STACK` tells whether a stack would move the old ones",
-                story.api("use"),
-                story.api("release")
+                story.api(Role::Use),
+                story.api(Role::Release)
             ),
             evidence: "the address was transferred before and after its pages were released".into(),
             missing_link: Some("no registration cache held this buffer, so this run was unharmed".into()),
@@ -279,7 +281,7 @@ fn latent(context: &Context, usage: &Use) -> Option<Candidate> {
             fixes: [code_cures(release), vec![format!("judge this trace for your cluster: pinwatch analyze DIR --as {}", deaf.first().unwrap_or(&"ucx"))]].concat(),
             ..story
         };
-        Some(Candidate::new(finding, &["release"]))
+        Some(Candidate::from(finding))
     })
 }
 
@@ -296,7 +298,7 @@ fn how_released(story: &Finding, release: Release) -> String {
         Route::File => "by cutting them out of their file, which unmaps nothing",
         Route::Unseen => "by a route that bypasses libc, such as a raw system call",
     };
-    format!("{} released the pages {how}", story.api("release"))
+    format!("{} released the pages {how}", story.api(Role::Release))
 }
 
 /// `observed` is the process, if it really ran with that cache.
@@ -331,7 +333,7 @@ fn blame_cache(
 /// For a registration that no cache made.
 fn blame_owner(story: Finding) -> Finding {
     Finding {
-        cause: format!("{} released the pages while they were still registered", story.api("release")),
+        cause: format!("{} released the pages while they were still registered", story.api(Role::Release)),
         fault: "the program's, or that of the library that registered the memory: no cache of MPI's was involved".into(),
         fixes: vec!["deregister the memory (ibv_dereg_mr, ncclCommDeregister) before releasing it".into()],
         ..story

@@ -4,13 +4,13 @@ use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{Access, Event, Record, Site, Span, Transfer, facts};
 
 use super::Context;
-use crate::finding::{Address, Finding, Level, Step};
+use crate::finding::{Address, Finding, Level, Role, Step};
 use crate::model::{Clash, Holder, StrayUse, Use};
 use crate::{guard, words};
 
 impl Context<'_> {
     /// Labelled as "CALL `verb` SIZE at ADDRESS".
-    pub fn step(&self, role: &str, verb: &str, record: &Record) -> Step {
+    pub fn step(&self, role: Role, verb: &str, record: &Record) -> Step {
         let (span, mut step) = (record.span, self.step_at(role, record.site, record.span));
         let what = format!("{} at {:#x}", words::bytes(span.len()), span.start);
         step.label = format!("{} {verb} {what}", step.api);
@@ -19,21 +19,21 @@ impl Context<'_> {
             && step.stack.is_empty()
         {
             step.label = format!("something {verb} {what} without passing through libc");
-            step.between = [("after", release.after), ("before", release.before)]
+            step.between = [(Role::After, release.after), (Role::Before, release.before)]
                 .map(|(role, site)| {
                     let step = self.step_at(role, site, span);
-                    Step { label: format!("{role} this {}", step.api), ..step }
+                    Step { label: format!("{} this {}", words::name_of(role), step.api), ..step }
                 })
                 .into();
         }
         step
     }
 
-    pub fn step_at(&self, role: &str, site: Site, span: Span) -> Step {
+    pub fn step_at(&self, role: Role, site: Site, span: Span) -> Step {
         let stack = self.symbols.stack(&self.trace.catalog, site.stack);
         let call = self.trace.catalog.call(site.call).to_owned();
         Step {
-            role: role.to_owned(),
+            role,
             api: stack.api.unwrap_or_else(|| call.clone()),
             call,
             address: Address(span.start),
@@ -47,7 +47,7 @@ impl Context<'_> {
 
     /// Named after the MPI call, if the library registered the memory for one.
     pub(super) fn registration_step(&self, record: &Record) -> Step {
-        let mut step = self.step("registration", "registered", record);
+        let mut step = self.step(Role::Registration, "registered", record);
         if let Event::Registration(registration) = record.event
             && registration.mpi_call != 0
         {
@@ -64,12 +64,12 @@ impl Context<'_> {
     fn holder_step(&self, holder: &Holder) -> Step {
         match holder.registration() {
             Some(_) => self.registration_step(holder.record),
-            None => self.step("first-use", "transferred", holder.record),
+            None => self.step(Role::FirstUse, "transferred", holder.record),
         }
     }
 
     /// Allocated, put in flight, and then what the intruder did, under `role`.
-    pub(super) fn clash_story(&self, clash: &Clash, role: &str, verb: &str) -> Finding {
+    pub(super) fn clash_story(&self, clash: &Clash, role: Role, verb: &str) -> Finding {
         let doing = |transfer: Transfer| {
             if transfer.access.writes() { "began to write" } else { "began to read" }
         };
@@ -80,13 +80,14 @@ impl Context<'_> {
             }
             None => self.step(role, verb, clash.record),
         };
-        let allocation = clash.allocation.map(|block| self.step("allocation", "allocated", block));
+        let allocation =
+            clash.allocation.map(|block| self.step(Role::Allocation, "allocated", block));
         Finding {
             count: clash.record.get(REPEATS),
             addresses: vec![Address(record.span.start)],
             events: allocation
                 .into_iter()
-                .chain([self.step("transfer", doing(transfer), record), intrusion])
+                .chain([self.step(Role::Transfer, doing(transfer), record), intrusion])
                 .collect(),
             ..Finding::default()
         }
@@ -95,9 +96,9 @@ impl Context<'_> {
     /// Allocated, freed if it was, and used.
     pub(super) fn stray_story(&self, stray: &StrayUse) -> Finding {
         let steps = [
-            Some(self.step("allocation", "allocated", stray.block)),
-            stray.free.map(|free| self.step("release", "freed", free)),
-            Some(self.step("use", intent(stray.access), stray.record)),
+            Some(self.step(Role::Allocation, "allocated", stray.block)),
+            stray.free.map(|free| self.step(Role::Release, "freed", free)),
+            Some(self.step(Role::Use, intent(stray.access), stray.record)),
         ];
         Finding {
             count: stray.transfer.map_or(1, |transfer| transfer.get(Transfer::STARTED)),
@@ -143,14 +144,14 @@ impl Context<'_> {
         let verb = if matches!(release.event, Event::Free(_)) { "freed" } else { "released" };
         let is_new = |block: &&Record| holder.allocation.is_none_or(|old| old.seq != block.seq);
         let steps = [
-            holder.allocation.map(|block| self.step("allocation", "allocated", block)),
+            holder.allocation.map(|block| self.step(Role::Allocation, "allocated", block)),
             Some(self.holder_step(holder)),
-            Some(self.step("release", verb, release)),
+            Some(self.step(Role::Release, verb, release)),
             usage.and_then(|usage| usage.allocation).filter(is_new).map(|block| {
-                let step = self.step("reallocation", "allocated", block);
+                let step = self.step(Role::Reallocation, "allocated", block);
                 Step { label: format!("{}: the address came back", step.label), ..step }
             }),
-            usage.map(|usage| self.step("use", verb_of(usage), usage.record)),
+            usage.map(|usage| self.step(Role::Use, verb_of(usage), usage.record)),
         ];
         Finding {
             count: usage.map_or(1, Use::count),
@@ -170,13 +171,5 @@ fn verb_of(usage: &Use) -> &'static str {
         Event::Transfer(transfer) => intent(transfer.access),
         Event::Refusal(_) => "was refused for",
         _ => "gave the adapter",
-    }
-}
-
-impl Finding {
-    /// The name under which the user made the call of a step.
-    pub(super) fn api(&self, role: &str) -> &str {
-        let step = self.events.iter().find(|step| step.role == role && step.call != "unknown");
-        step.map_or("an unseen call", |step| &step.api)
     }
 }

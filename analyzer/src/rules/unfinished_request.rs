@@ -2,15 +2,18 @@
 
 use pinwatch_trace::{Event, Gauge, Hold, Intrusion, Record, Transfer, facts};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Address, Finding, Level};
+use super::{Check, Context, Rule};
+use crate::finding::{Address, Finding, Level, Role};
 use crate::model::Clash;
 use crate::words::counted;
 
-pub static RULE: Rule = Rule::new(
-    "unfinished-request",
-    "A nonblocking transfer was never completed.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "unfinished-request",
+    summary: "A nonblocking transfer was never completed.",
+    cause: &[Role::Transfer],
+    shown_at: Role::Transfer,
+    check: Check::Process(check),
+    explanation: "\
 Every request must be completed or freed before MPI_Finalize. Until then nothing says that a
 receive's data has arrived, or that a send's buffer may be used again. The usual cause is a request
 variable that is overwritten, or a count in MPI_Waitall that is too small.
@@ -37,10 +40,9 @@ needs MPI_Cancel and then MPI_Wait.
 Requests without a buffer, such as MPI_Ibarrier's, are not followed. Libraries give all sends that
 finish at once the same handle, so among those the oldest is named, which may not be the one.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     let (trace, catalog) = (context.trace, &context.trace.catalog);
     let is_every_completion_seen = trace.stopped().is_none()
         && catalog.facts_under(facts::BLIND_SPOT).all(|(name, _)| name != "requests");
@@ -65,8 +67,8 @@ fn check(context: &Context) -> Vec<Candidate> {
             }
             Hold::Call | Hold::Exposure | Hold::Queue | Hold::Kernel => return None,
         };
-        let step = context.step("transfer", "began a transfer of", record);
-        let finding = Finding {
+        let step = context.step(Role::Transfer, "began a transfer of", record);
+        Some(Finding {
             level: Level::Confirmed,
             count: open,
             message: format!("{} was never completed", step.api),
@@ -83,14 +85,13 @@ fn check(context: &Context) -> Vec<Candidate> {
             addresses: vec![Address(record.span.start)],
             events: vec![step],
             ..Finding::default()
-        };
-        Some(Candidate::new(finding, &["transfer"]))
+        })
     };
     trace.records.iter().filter_map(judge).chain(abandoned_receive(context)).collect()
 }
 
 /// Only the last transfer of a process can be one: after any other, a reply may have come.
-fn abandoned_receive(context: &Context) -> Option<Candidate> {
+fn abandoned_receive(context: &Context) -> Option<Finding> {
     let is_abandonment = |clash: &&Clash| clash.how == Intrusion::Abandonment;
     let clash = context.history.clashes.iter().rfind(is_abandonment)?;
     let receive = clash.in_flight.0;
@@ -102,10 +103,13 @@ fn abandoned_receive(context: &Context) -> Option<Candidate> {
     if context.trace.records.iter().any(is_later) {
         return None;
     }
-    let story = context.clash_story(clash, "abandonment", "gave up the request for");
-    let finding = Finding {
+    let story = context.clash_story(clash, Role::Abandonment, "gave up the request for");
+    Some(Finding {
         level: Level::Latent,
-        message: format!("the request of {} was freed instead of completed", story.api("transfer")),
+        message: format!(
+            "the request of {} was freed instead of completed",
+            story.api(Role::Transfer)
+        ),
         evidence: "the receive was active and not cancelled, and no later transfer ended".into(),
         missing_link: Some("a read of the buffer before the message had arrived".into()),
         cause: "without its request, nothing tells when the data of a receive has arrived".into(),
@@ -114,6 +118,5 @@ fn abandoned_receive(context: &Context) -> Option<Candidate> {
             "complete it with MPI_Wait; if no message will come, call MPI_Cancel first".into(),
         ],
         ..story
-    };
-    Some(Candidate::new(finding, &["transfer"]))
+    })
 }

@@ -2,15 +2,18 @@
 
 use pinwatch_trace::{Access, Channel, Hold, Intrusion, Transfer};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level};
+use super::{Check, Context, Rule};
+use crate::finding::{Finding, Level, Role};
 use crate::model::Clash;
 use crate::words;
 
-pub static RULE: Rule = Rule::new(
-    "unsynchronized-gpu-work",
-    "MPI used a buffer while a copy, memset or kernel on it was still queued.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "unsynchronized-gpu-work",
+    summary: "MPI used a buffer while a copy, memset or kernel on it was still queued.",
+    cause: &[Role::Transfer, Role::Use],
+    shown_at: Role::Use,
+    check: Check::Process(check),
+    explanation: "\
 MPI knows nothing of streams. An asynchronous copy returns before it has run, and so do a launch and
 a plain cudaMemset or cudaMemcpy within the device. Unless something waits for that work, a send may
 take the old bytes, and a receive may overwrite what is yet to be uploaded. An idle GPU is usually
@@ -40,14 +43,13 @@ signal each other: around a host function, a stream memory operation, an event o
 kernel that can reach host memory or whose arguments are unknown, a download of up to 8 bytes, or a
 graph that was not captured whole. A stream is followed for up to 256 buffers between two waits.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     context.history.clashes.iter().filter_map(|clash| judge(context, clash)).collect()
 }
 
-fn judge(context: &Context, clash: &Clash) -> Option<Candidate> {
+fn judge(context: &Context, clash: &Clash) -> Option<Finding> {
     let ((record, work), (used, usage)) = (clash.in_flight, clash.intruder?);
     if clash.how != Intrusion::Transfer || work.channel != Channel::Gpu {
         return None;
@@ -62,20 +64,20 @@ fn judge(context: &Context, clash: &Clash) -> Option<Candidate> {
     if is_kernel && !was_packed {
         return None;
     }
-    let mut story = context.clash_story(clash, "use", "used");
-    if let Some(step) = story.events.iter_mut().find(|step| step.role == "transfer") {
+    let mut story = context.clash_story(clash, Role::Use, "used");
+    if let Some(step) = story.events.iter_mut().find(|step| step.role == Role::Transfer) {
         step.label = match is_kernel {
             true => format!("{} queued a kernel with the argument {:#x}", step.api, step.address.0),
             false => step.label.replace("began to", "was queued to"),
         };
     }
-    let (queued, call) = (story.api("transfer"), story.api("use"));
+    let (queued, call) = (story.api(Role::Transfer), story.api(Role::Use));
     let missing_link = match (is_kernel, stops_short) {
         (true, _) => Some("which bytes the kernel writes, and when, cannot be seen"),
         (_, true) => Some("the messages were too short to reach the shared bytes"),
         _ => None,
     };
-    let finding = Finding {
+    Some(Finding {
         level: if missing_link.is_some() { Level::Latent } else { Level::Confirmed },
         message: format!("{call} used a buffer before the work of {queued} had been waited for"),
         evidence: match is_kernel {
@@ -93,6 +95,5 @@ fn judge(context: &Context, clash: &Clash) -> Option<Candidate> {
             "before {call}, call cudaStreamSynchronize on the stream of {queued}, or wait for an event recorded after it"
         )],
         ..story
-    };
-    Some(Candidate::new(finding, &["transfer", "use"]))
+    })
 }

@@ -2,14 +2,17 @@
 
 use pinwatch_trace::Straying;
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level};
+use super::{Check, Context, Rule};
+use crate::finding::{Finding, Level, Role};
 use crate::model::StrayUse;
 
-pub static RULE: Rule = Rule::new(
-    "use-after-release",
-    "An MPI call, a copy or a memset was given a CUDA block that had been freed.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "use-after-release",
+    summary: "An MPI call, a copy or a memset was given a CUDA block that had been freed.",
+    cause: &[Role::Release],
+    shown_at: Role::Use,
+    check: Check::Process(check),
+    explanation: "\
 After cudaFreeHost or cudaFree, the address leads nowhere until CUDA hands it out again. MPI
 crashes on it, and CUDA returns an error that is easily ignored. A small pinned block shares its
 pages with its neighbours, so using it goes unnoticed until they are freed too.
@@ -34,14 +37,13 @@ including those in persistent requests.
 Once a new block has the address, a use is taken to mean that block. The program's own loads and
 stores, and its kernels, are not seen. The last 1,024 freed blocks are remembered.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     context.history.strays().filter_map(|stray| judge(context, &stray)).collect()
 }
 
-fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
+fn judge(context: &Context, stray: &StrayUse) -> Option<Finding> {
     // Device memory is unreadable too, and can come to the address by a route that is not hooked.
     let evidence = match (stray.how, stray.error()) {
         (Straying::Kept, _) => {
@@ -57,8 +59,8 @@ fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
         _ => return None,
     };
     let story = context.stray_story(stray);
-    let (usage, release) = (story.api("use"), story.api("release"));
-    let finding = Finding {
+    let (usage, release) = (story.api(Role::Use), story.api(Role::Release));
+    Some(Finding {
         level: Level::Confirmed,
         message: format!("{usage} was given {} memory that {release} had freed", stray.memory()),
         evidence,
@@ -68,6 +70,5 @@ fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
             "call {release} after the last use, or give {usage} the pointer to the block that replaced it"
         )],
         ..story
-    };
-    Some(Candidate::new(finding, &["release"]))
+    })
 }

@@ -3,14 +3,17 @@
 use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, MemoryKind, Record};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Address, Finding, Level};
+use super::{Check, Context, Rule};
+use crate::finding::{Address, Finding, Level, Role};
 use crate::model::memory_name;
 
-pub static RULE: Rule = Rule::new(
-    "wrong-release",
-    "CUDA memory was released with the wrong call or the wrong address, and so stayed.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "wrong-release",
+    summary: "CUDA memory was released with the wrong call or the wrong address, and so stayed.",
+    cause: &[Role::Allocation, Role::Registration, Role::Release],
+    shown_at: Role::Release,
+    check: Check::Process(check),
+    explanation: "\
 Each way to get CUDA memory has its own way to give it back. Any other CUDA call returns an error
 and releases nothing, which shows much later as growth. free crashes, or corrupts the heap.
 
@@ -36,19 +39,18 @@ Pass the address that was returned, and check the result:
 A failed cudaHostUnregister is not reported, because libraries use it as a probe. Nor is a second
 free of one block.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     context.trace.records.iter().filter_map(|record| judge(context, record)).collect()
 }
 
-fn judge(context: &Context, record: &Record) -> Option<Candidate> {
+fn judge(context: &Context, record: &Record) -> Option<Finding> {
     let Event::Rejection(rejection) = record.event else { return None };
     let held = context.history.record(rejection.held).filter(|_| record.get(WEIGHT) > 0)?;
     let (first, memory, proper) = match held.event {
         Event::Allocation(it) => (
-            context.step("allocation", "allocated", held),
+            context.step(Role::Allocation, "allocated", held),
             memory_name(it.kind),
             if it.kind == MemoryKind::Pinned { "cudaFreeHost" } else { "cudaFree" },
         ),
@@ -59,9 +61,10 @@ fn judge(context: &Context, record: &Record) -> Option<Candidate> {
         call if call.ends_with("Async") => "cudaFreeAsync",
         _ => proper,
     };
-    let (made, release) = (first.api.clone(), context.step("release", "was to release", record));
+    let (made, release) =
+        (first.api.clone(), context.step(Role::Release, "was to release", record));
     let offset = record.span.start.saturating_sub(held.span.start);
-    let finding = Finding {
+    Some(Finding {
         level: Level::Confirmed,
         count: 1,
         message: match offset {
@@ -87,6 +90,5 @@ fn judge(context: &Context, record: &Record) -> Option<Candidate> {
         addresses: vec![Address(held.span.start)],
         events: vec![first, release],
         ..Finding::default()
-    };
-    Some(Candidate::new(finding, &["allocation", "registration", "release"]))
+    })
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::{Kind, Label, Shape, Timeline};
-use crate::finding::{Address, Finding, Level, Step};
+use crate::finding::{Address, Finding, Level, Role, Step};
 
 /// How many like shapes are tried as the last step of a story.
 const MAX_ENDINGS: usize = 64;
@@ -25,7 +25,7 @@ pub struct Story {
 /// A step without its stack, which every rank would repeat.
 #[derive(Clone, Debug, Serialize)]
 pub struct Beat {
-    pub role: String,
+    pub role: Role,
     pub api: String,
     pub label: String,
     pub place: String,
@@ -61,7 +61,7 @@ impl Timeline {
 impl Story {
     fn new(process: usize, finding: &Finding, times: impl Iterator<Item = Option<u64>>) -> Self {
         let beat = |(step, time): (&Step, _)| Beat {
-            role: step.role.clone(),
+            role: step.role,
             api: step.api.clone(),
             label: step.label.clone(),
             place: place(step),

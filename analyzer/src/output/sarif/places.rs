@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::message;
 use crate::finding::{Finding, Step};
 use crate::report::Report;
+use crate::rules;
 use crate::symbols::Location;
 use crate::words::printable;
 
@@ -32,7 +33,7 @@ impl<'a> Places<'a> {
     /// A code host shows only the repository's files, so a frame there is preferred to one outside.
     /// It also rejects a result with no file, so the last resort is the program itself.
     pub fn main(&self, finding: &Finding) -> Value {
-        let steps = finding.main_step().into_iter().chain(finding.events.iter().rev());
+        let steps = rules::main_step(finding).into_iter().chain(finding.events.iter().rev());
         let steps = steps.flat_map(|step| [step].into_iter().chain(&step.between));
         let frames: Vec<&Location> = steps.flat_map(own_frames).collect();
         let is_inside = |frame: &&&Location| {

@@ -1,0 +1,22 @@
+//! Picks a finding's steps by the roles that its rule declares.
+
+use super::Rule;
+use crate::finding::{Finding, Step};
+
+/// The steps at which the fault lies. The others may differ between occurrences of one cause.
+pub fn cause_steps(finding: &Finding) -> impl Iterator<Item = &Step> {
+    let roles = Rule::named(&finding.rule).map(|rule| rule.cause);
+    finding.events.iter().filter(move |step| roles.is_none_or(|it| it.contains(&step.role)))
+}
+
+/// Findings of one rule with the same identity have one cause, and are merged.
+pub fn identity(finding: &Finding) -> String {
+    cause_steps(finding).map(Step::identity).collect()
+}
+
+/// The step that a format with room for one location shows.
+pub fn main_step(finding: &Finding) -> Option<&Step> {
+    let role = Rule::named(&finding.rule).map(|rule| rule.shown_at);
+    let step = finding.events.iter().find(|step| Some(step.role) == role);
+    step.or(finding.events.last()).map(|step| step.between.last().unwrap_or(step))
+}
