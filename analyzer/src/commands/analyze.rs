@@ -6,9 +6,10 @@ use anyhow::Result;
 
 use super::judging::Judging;
 use super::reporting::{Reporting, Stream};
+use crate::analysis::{self, distributed};
+use crate::input::Selection;
+use crate::launch;
 use crate::report::Status;
-use crate::runs::Selection;
-use crate::{analysis, parts};
 
 #[derive(clap::Args)]
 pub struct Analyze {
@@ -49,7 +50,8 @@ impl Analyze {
         if let Some(parts) = &self.parts {
             // This host may have had no rank. If it had, `merge` will miss that.
             let selection = self.traces.find().inspect_err(|error| tracing::warn!("{error:#}"));
-            parts::write(&selection.unwrap_or_default(), &options, parts)?;
+            let directory = launch::shared_directory(parts)?;
+            distributed::write(&selection.unwrap_or_default(), &options, &directory)?;
             return Ok(Status::Passed);
         }
         self.reporting.check()?;

@@ -10,8 +10,7 @@ use crate::doctor::Report;
 use crate::doctor::machine::{self, Machine};
 use crate::doctor::profile::Profile;
 use crate::doctor::stack::{self, Stack};
-use crate::output::json;
-use crate::report::Status;
+use crate::report::{Status, json};
 
 const STATUSES: &str = "\
 Exit status:

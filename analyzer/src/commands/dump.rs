@@ -10,14 +10,12 @@ use serde_json::{Value, json};
 
 use super::Format;
 use super::analyze::Traces;
-use crate::finding::Address;
-use crate::jobs::{self, Member};
-use crate::output;
+use crate::input::jobs::{self, Member};
+use crate::input::reading;
 use crate::output::event_fields::{self, Fields};
-use crate::reading;
-use crate::report::Status;
+use crate::report::words::printable;
+use crate::report::{Address, Status, json};
 use crate::symbols::Symbols;
-use crate::words::printable;
 
 #[derive(clap::Args)]
 pub struct Dump {
@@ -135,7 +133,7 @@ impl Printer<'_> {
                 "address": Address(address), "length": length, "site": stack.site, "stack": stack.frames,
             });
             fields.extend(common.as_object().cloned().unwrap_or_default());
-            return output::json::write_on_one_line(out, &fields);
+            return json::write_on_one_line(out, &fields);
         }
         let kind = fields.remove(event_fields::KIND).unwrap_or_default();
         let kind = kind.as_str().unwrap_or_default();

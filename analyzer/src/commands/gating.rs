@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow};
 use super::check_directory;
 use crate::gate::baseline::Baseline;
 use crate::gate::config::{self, Config};
-use crate::gate::{FailOn, Gate, Repository};
-use crate::report::Report;
+use crate::gate::{FailOn, Gate};
+use crate::report::{Report, Repository};
 
 pub const FILE_OPTIONS: [&str; 4] = ["config", "baseline", "write_baseline", "source_root"];
 

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use super::check_directory;
 use super::reporting::Reporting;
 use crate::analysis::Options;
-use crate::caches::Cache;
 use crate::doctor::profile::Profile;
+use crate::libraries::Cache;
 
 #[derive(clap::Args)]
 pub struct Judging {

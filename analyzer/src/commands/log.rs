@@ -7,7 +7,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::words::printable;
+use crate::report::words::printable;
 
 pub fn install() {
     let level = std::env::var("PINWATCH_LOG").ok().and_then(|level| level.parse().ok());

@@ -7,8 +7,7 @@ use anyhow::Result;
 use super::analyze::Traces;
 use super::{Format, check_directory};
 use crate::memory;
-use crate::output::json;
-use crate::report::Status;
+use crate::report::{Status, json};
 use crate::symbols::Symbols;
 
 #[derive(clap::Args)]

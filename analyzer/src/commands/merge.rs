@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::reporting::{Reporting, Stream};
-use crate::parts;
+use crate::analysis::distributed;
+use crate::input::Selection;
 use crate::report::Status;
-use crate::runs::Selection;
 
 #[derive(clap::Args)]
 pub struct Merge {
@@ -25,6 +25,6 @@ impl Merge {
     pub fn execute(self) -> Result<Status> {
         self.reporting.check()?;
         let selection = Selection::find_parts(&self.directory, self.all_runs)?;
-        self.reporting.deliver(parts::merge(&selection)?, Stream::Output)
+        self.reporting.deliver(distributed::merge(&selection)?, Stream::Output)
     }
 }

@@ -10,9 +10,9 @@ use anyhow::Result;
 use super::judging::Judging;
 use super::reporting::{Reporting, Stream};
 use crate::analysis;
+use crate::input::Selection;
 use crate::launch::Job;
 use crate::report::{Report, Status};
-use crate::runs::Selection;
 
 #[derive(clap::Args)]
 pub struct Record {

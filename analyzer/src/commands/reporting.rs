@@ -11,8 +11,8 @@ use super::check_directory;
 use super::destinations::{Destination, Destinations};
 use super::gating::{Gating, Loaded};
 use crate::output::{self, Format, overview};
+use crate::report::words::printable;
 use crate::report::{Report, Status};
-use crate::words::printable;
 
 #[derive(clap::Args)]
 pub struct Reporting {

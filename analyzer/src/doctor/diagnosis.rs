@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::words::printable;
+use crate::report::words::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::machine::Machine;
 use super::stack::Stack;
-use crate::text_file;
+use crate::input::text_file;
 
 const VERSION: u64 = 1;
 

@@ -11,7 +11,7 @@ use super::stack::{Stack, Verdicts};
 use super::{Diagnosis, Severity};
 use crate::output::wrapping::paragraph;
 use crate::report::Status;
-use crate::words::counted;
+use crate::report::words::counted;
 
 const SCHEMA: u32 = 1;
 

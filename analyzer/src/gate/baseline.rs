@@ -1,19 +1,18 @@
 //! The findings that a team has accepted for now.
 
 use std::fs::Permissions;
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::{fmt, io};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::cause::{self, Place};
-use crate::finding::{Finding, Level, Novelty};
-use crate::output::{json, overview};
-use crate::report::Report;
-use crate::text_file;
-use crate::words;
+use super::cause;
+use crate::input::text_file;
+use crate::report::{
+    BaselineEntry, CauseSite, Finding, Level, Novelty, Report, by_cause, json, words,
+};
 
 const VERSION: u64 = 1;
 
@@ -25,18 +24,10 @@ pub struct Baseline {
     /// Why its run may have met only some of the findings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caveat: Option<String>,
-    findings: Vec<Entry>,
+    findings: Vec<BaselineEntry>,
     /// Of its file, as a report gives it.
     #[serde(skip)]
     pub name: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
-    rule: String,
-    level: Level,
-    fingerprint: String,
-    places: Vec<Place>,
 }
 
 impl Baseline {
@@ -49,7 +40,7 @@ impl Baseline {
         Self {
             version: VERSION,
             judged_as: report.judged_as.clone(),
-            caveat: overview::unfinished(report),
+            caveat: report.unfinished(),
             findings,
             name: String::new(),
         }
@@ -93,15 +84,16 @@ impl Baseline {
 
     /// An entry accepts one cause, so a second one of the same look is new.
     pub fn compare(&self, report: &mut Report) {
-        let mut unclaimed: Vec<&Entry> = self.findings.iter().collect();
+        let mut unclaimed: Vec<&BaselineEntry> = self.findings.iter().collect();
         unclaimed.sort_by_key(|entry| std::cmp::Reverse(entry.level));
         // A suppressed finding still occurs, but it has the last pick.
         let all = report.findings.iter().chain(report.suppressed.iter().map(|it| &it.finding));
-        let mut causes: Vec<(Entry, Option<Level>)> =
+        let mut causes: Vec<(BaselineEntry, Option<Level>)> =
             entries(all).into_iter().map(|cause| (cause, None)).collect();
-        for is_alike in [Place::eq, Place::could_be] {
+        for is_alike in [CauseSite::eq, CauseSite::could_be] {
             for (cause, accepted) in causes.iter_mut().filter(|(_, accepted)| accepted.is_none()) {
-                let found = unclaimed.iter().position(|entry| entry.is(cause, is_alike));
+                let found =
+                    unclaimed.iter().position(|entry| is_same_cause(entry, cause, is_alike));
                 *accepted = found.map(|found| unclaimed.remove(found).level);
             }
         }
@@ -129,9 +121,8 @@ impl Baseline {
                 None => format!("{name} was written without --as, and this run has it"),
             });
         }
-        let saw_all = report.complete
-            && report.job_failure.is_none()
-            && overview::unfinished(report).is_none();
+        let saw_all =
+            report.complete && report.job_failure.is_none() && report.unfinished().is_none();
         let fate = if saw_all { "no longer occurs" } else { "not seen in this partial run" };
         notes.extend(
             report.gate.absent.iter().map(|entry| format!("in {name}, but {fate}: {entry}")),
@@ -141,32 +132,22 @@ impl Baseline {
 }
 
 /// One for each cause, the worst first.
-fn entries<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Entry> {
-    let entry = |worst: &Finding| Entry {
+fn entries<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<BaselineEntry> {
+    let entry = |worst: &Finding| BaselineEntry {
         rule: worst.rule.clone(),
         level: worst.level,
         fingerprint: worst.fingerprint.clone(),
-        places: cause::places(worst),
+        places: cause::sites(worst),
     };
-    overview::by_cause(findings).into_iter().map(|group| entry(group[0])).collect()
+    by_cause(findings).into_iter().map(|group| entry(group[0])).collect()
 }
 
-impl Entry {
-    fn is(&self, other: &Self, is_alike: fn(&Place, &Place) -> bool) -> bool {
-        self.rule == other.rule
-            && self.places.len() == other.places.len()
-            && self.places.iter().zip(&other.places).all(|(ours, theirs)| is_alike(ours, theirs))
-    }
-}
-
-impl fmt::Display for Entry {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {}", self.rule, self.fingerprint)?;
-        for place in &self.places {
-            write!(out, ", at {}", place.code.as_ref().unwrap_or(&place.call))?;
-            place.function.iter().try_for_each(|function| write!(out, " in {function}"))?;
-            place.file.iter().try_for_each(|file| write!(out, " of {file}"))?;
-        }
-        Ok(())
-    }
+fn is_same_cause(
+    a: &BaselineEntry,
+    b: &BaselineEntry,
+    is_alike: fn(&CauseSite, &CauseSite) -> bool,
+) -> bool {
+    a.rule == b.rule
+        && a.places.len() == b.places.len()
+        && a.places.iter().zip(&b.places).all(|(a, b)| is_alike(a, b))
 }

@@ -6,10 +6,8 @@ use anyhow::Result;
 
 use super::cause;
 use super::toml_entries::Entry;
-use crate::finding::{Finding, Level, Role, Step};
-use crate::report::{Process, Report};
-use crate::symbols::Location;
-use crate::words::bytes;
+use crate::report::words::bytes;
+use crate::report::{Finding, Level, Location, Process, Report, Role, Step};
 
 pub struct Budget {
     limit: u64,

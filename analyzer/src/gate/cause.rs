@@ -4,42 +4,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::finding::{Finding, Step};
+use crate::report::{CauseSite, Finding, Step};
 use crate::rules;
 
-/// A call, with no address, line number or directory.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
-    pub call: String,
-    pub function: Option<String>,
-    /// The name of the source file, or else of the binary.
-    pub file: Option<String>,
-    /// The line with no spaces or comment, if the source was at hand.
-    pub code: Option<String>,
-}
-
-impl Place {
-    fn of(step: &Step) -> Self {
-        let site = step.site.as_ref().or(step.stack.first());
-        let name = |path: &String| path.rsplit('/').next().unwrap_or_default().to_owned();
-        let unversioned = |name: String| name.split(".so.").next().unwrap_or_default().to_owned();
-        let file = site.and_then(|site| site.file.as_ref().map(name));
-        let code = step.source.as_ref().zip(file.as_ref()).map(|(line, file)| bare(line, file));
-        Self {
-            call: step.api.clone(),
-            function: site.and_then(|site| site.function.clone()),
-            file: file.or_else(|| site?.module.as_ref().map(name).map(unversioned)),
-            code,
-        }
-    }
-
-    /// Whether only the lack of a source file may tell them apart.
-    pub fn could_be(&self, other: &Self) -> bool {
-        (&self.call, &self.function, &self.file) == (&other.call, &other.function, &other.file)
-            && (self.code.is_none() || other.code.is_none() || self.code == other.code)
+fn site_of(step: &Step) -> CauseSite {
+    let site = step.site.as_ref().or(step.stack.first());
+    let name = |path: &String| path.rsplit('/').next().unwrap_or_default().to_owned();
+    let unversioned = |name: String| name.split(".so.").next().unwrap_or_default().to_owned();
+    let file = site.and_then(|site| site.file.as_ref().map(name));
+    let code = step.source.as_ref().zip(file.as_ref()).map(|(line, file)| bare(line, file));
+    CauseSite {
+        call: step.api.clone(),
+        function: site.and_then(|site| site.function.clone()),
+        file: file.or_else(|| site?.module.as_ref().map(name).map(unversioned)),
+        code,
     }
 }
 
@@ -63,8 +43,8 @@ fn located_steps(finding: &Finding) -> impl Iterator<Item = &Step> {
     })
 }
 
-pub fn places(finding: &Finding) -> Vec<Place> {
-    located_steps(finding).map(Place::of).collect()
+pub fn sites(finding: &Finding) -> Vec<CauseSite> {
+    located_steps(finding).map(site_of).collect()
 }
 
 /// Causes that differ only in their line numbers are numbered from the top of the file.
@@ -74,7 +54,7 @@ pub fn set_fingerprints(findings: &mut [Finding]) {
         located_steps(finding).map(|step| (line(step), step.identity())).collect()
     };
     let causes: Vec<_> =
-        findings.iter().map(|it| (digest(&it.rule, &places(it)), position(it))).collect();
+        findings.iter().map(|it| (digest(&it.rule, &sites(it)), position(it))).collect();
     let mut positions: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for (digest, position) in &causes {
         positions.entry(digest).or_default().insert(position);
@@ -85,9 +65,9 @@ pub fn set_fingerprints(findings: &mut [Finding]) {
     }
 }
 
-pub fn digest(rule: &str, places: &[Place]) -> String {
+pub fn digest(rule: &str, sites: &[CauseSite]) -> String {
     let mut hash = Sha256::new_with_prefix(rule);
-    for Place { call, function, file, code } in places {
+    for CauseSite { call, function, file, code } in sites {
         for part in [Some(call), function.as_ref(), file.as_ref(), code.as_ref()] {
             hash.update([0]);
             hash.update(part.map_or("", String::as_str));

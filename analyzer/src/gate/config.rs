@@ -8,10 +8,10 @@ use clap::ValueEnum;
 
 use super::FailOn;
 use super::budget::Budget;
-use super::suppression::Suppression;
+use super::suppression::Matcher;
 use super::toml_entries::{Document, Entry, fold};
+use crate::input::text_file;
 use crate::rules::RULES;
-use crate::text_file;
 
 pub const FILE_NAME: &str = "pinwatch.toml";
 const VERSION: u64 = 1;
@@ -23,7 +23,7 @@ pub struct Config {
     pub(super) default_level: Option<FailOn>,
     pub(super) rule_levels: BTreeMap<&'static str, FailOn>,
     pub(super) budget: Option<Budget>,
-    pub(super) suppressions: Vec<Suppression>,
+    pub(super) suppressions: Vec<Matcher>,
 }
 
 impl Config {
@@ -50,7 +50,7 @@ impl Config {
                 }
                 "suppress" => {
                     for table in entry.tables()? {
-                        config.suppressions.push(Suppression::read(&table)?);
+                        config.suppressions.push(Matcher::read(&table)?);
                     }
                 }
                 _ => {}

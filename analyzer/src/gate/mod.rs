@@ -4,20 +4,14 @@ pub mod baseline;
 mod budget;
 mod cause;
 pub mod config;
-mod repository;
 mod suppression;
 mod toml_entries;
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-
-use crate::finding::{Finding, Level, Novelty};
-use crate::report::Report;
-use baseline::{Baseline, Entry};
+use crate::report::{Finding, Level, Novelty, Report, Repository, Suppressed};
+use baseline::Baseline;
 use config::Config;
-pub use repository::Repository;
-use suppression::Suppression;
 
 /// The lowest level that fails the gate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -45,31 +39,6 @@ pub struct Gate {
     /// From the command line.
     pub fail_on: Option<FailOn>,
     pub config: Config,
-}
-
-/// What a report says about the gate that it went through.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Outcome {
-    pub config: Option<String>,
-    pub baseline: Option<String>,
-    pub unused_suppressions: Vec<Suppression>,
-    /// The baseline's entries that did not occur.
-    pub absent: Vec<Entry>,
-    #[serde(skip)]
-    pub repository: Repository,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Suppressed {
-    #[serde(flatten)]
-    pub finding: Finding,
-    pub suppression: Suppression,
-}
-
-impl AsRef<Finding> for Suppressed {
-    fn as_ref(&self) -> &Finding {
-        &self.finding
-    }
 }
 
 impl Gate {
@@ -112,7 +81,7 @@ impl Gate {
         for finding in std::mem::take(&mut report.findings) {
             let covers = |&index: &usize| suppressions[index].covers(&finding, &self.repository);
             let covering: Vec<usize> = (0..suppressions.len()).filter(covers).collect();
-            match covering.first().map(|&first| suppressions[first].clone()) {
+            match covering.first().map(|&first| suppressions[first].written.clone()) {
                 Some(suppression) => report.suppressed.push(Suppressed { finding, suppression }),
                 None => report.findings.push(finding),
             }
@@ -121,6 +90,7 @@ impl Gate {
         report.gate.config = Some(name.clone());
         report.notes.push(format!("the configuration is {name}"));
         for (_, unused) in suppressions.iter().enumerate().filter(|(it, _)| !used.contains(it)) {
+            let unused = &unused.written;
             report.notes.push(format!("unused suppression at {name}:{}: {unused}", unused.line));
             report.gate.unused_suppressions.push(unused.clone());
         }

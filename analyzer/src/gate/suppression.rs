@@ -1,39 +1,30 @@
 //! Findings that a team has chosen not to hear of.
 
-use std::fmt;
-
 use anyhow::Result;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
-use serde::Serialize;
 
-use super::Repository;
 use super::config::rule_names;
 use super::toml_entries::{Entry, fold};
-use crate::finding::{Finding, Step};
-use crate::symbols::Location;
+use crate::report::{Finding, Location, Repository, Step, Suppression};
 
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Suppression {
-    /// Of the configuration.
-    pub line: u32,
-    pub reason: String,
+/// A suppression with its patterns compiled.
+#[derive(Default)]
+pub struct Matcher {
+    pub written: Suppression,
     rule: Option<Pattern>,
     function: Option<Pattern>,
     file: Option<Pattern>,
     library: Option<Pattern>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-#[serde(transparent)]
 struct Pattern {
     text: String,
-    #[serde(skip)]
     globs: GlobSet,
 }
 
-impl Suppression {
+impl Matcher {
     pub(super) fn read(table: &Entry) -> Result<Self> {
-        let mut new = Self { line: table.line, ..Self::default() };
+        let (mut new, mut reason) = (Self::default(), String::new());
         for (key, entry) in
             table.table("key", &["rule", "function", "file", "library", "reason"])?
         {
@@ -42,24 +33,25 @@ impl Suppression {
                 "function" => new.function = Some(Pattern::of_function(&entry)?),
                 "file" => new.file = Some(Pattern::of_path(&entry, &["", "/**"])?),
                 "library" => new.library = Some(Pattern::of_path(&entry, &["", "/**", ".*"])?),
-                _ => new.reason = entry.text()?.split_whitespace().collect::<Vec<_>>().join(" "),
+                _ => reason = entry.text()?.split_whitespace().collect::<Vec<_>>().join(" "),
             }
         }
-        if new.patterns().next().is_none() {
+        if new.rule.is_none() && !new.needs_frame() {
             return Err(
                 table.error("this suppression needs a `rule`, `function`, `file` or `library`")
             );
         }
-        if new.reason.is_empty() {
+        if reason.is_empty() {
             return Err(table.error("this suppression needs a `reason`"));
         }
-        Ok(new)
+        let [rule, function, file, library] = [&new.rule, &new.function, &new.file, &new.library]
+            .map(|pattern| pattern.as_ref().map(|it| it.text.clone()));
+        let written = Suppression { line: table.line, reason, rule, function, file, library };
+        Ok(Self { written, ..new })
     }
 
-    fn patterns(&self) -> impl Iterator<Item = (&str, &Pattern)> {
-        let all = [&self.rule, &self.function, &self.file, &self.library];
-        let all = ["rule", "function", "file", "library"].into_iter().zip(all);
-        all.filter_map(|(key, pattern)| Some((key, pattern.as_ref()?)))
+    fn needs_frame(&self) -> bool {
+        self.function.is_some() || self.file.is_some() || self.library.is_some()
     }
 
     pub fn covers(&self, finding: &Finding, repository: &Repository) -> bool {
@@ -76,7 +68,7 @@ impl Suppression {
             })
         };
         self.rule.as_ref().is_none_or(|rule| rule.matches(&finding.rule))
-            && (self.patterns().all(|(key, _)| key == "rule") || in_story())
+            && (!self.needs_frame() || in_story())
     }
 
     fn covers_frame(&self, frame: &Location, repository: &Repository) -> bool {
@@ -94,14 +86,6 @@ impl Suppression {
                 .library
                 .as_ref()
                 .is_none_or(|it| frame.module.iter().any(|path| in_path(it, path)))
-    }
-}
-
-impl fmt::Display for Suppression {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let patterns: Vec<_> =
-            self.patterns().map(|(key, it)| format!("{key} {}", it.text)).collect();
-        write!(out, "{} ({})", patterns.join(", "), self.reason)
     }
 }
 

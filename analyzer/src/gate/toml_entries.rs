@@ -4,7 +4,7 @@ use anyhow::{Error, Result, anyhow};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::text_file::line_at;
+use crate::input::text_file::line_at;
 
 pub struct Document<'a> {
     pub name: &'a str,

@@ -17,7 +17,7 @@ use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
 
 pub use self::environment::is_launcher;
-pub use self::run_directory::{MARKER, shared_directory, started_at};
+pub use self::run_directory::shared_directory;
 
 pub struct Job {
     command: Command,

@@ -12,13 +12,7 @@ use pinwatch_trace::DEFAULT_DIRECTORY;
 use pinwatch_trace::job::Launch;
 
 use super::environment::is_launcher;
-
-/// An empty file that marks a run, also one that left no trace. Its age is the run's.
-pub const MARKER: &str = "pinwatch-run";
-
-pub fn started_at(run: &Path) -> Option<SystemTime> {
-    fs::metadata(run.join(MARKER)).and_then(|marker| marker.modified()).ok()
-}
+use crate::input::runs::{MARKER, started_at};
 
 pub fn create(asked: Option<&Path>, program: &OsStr) -> Result<PathBuf> {
     let inherited = env::var_os("PINWATCH_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);

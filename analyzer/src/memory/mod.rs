@@ -20,11 +20,10 @@ use serde::Serialize;
 use self::amounts::Amounts;
 use self::ledger::{Holding, Jump, Ledger};
 use self::totals::{COLUMNS, Life, Totals};
-use crate::jobs::{self, Member};
-use crate::report::SCHEMA;
-use crate::runs::Selection;
+use crate::input::jobs::{self, Member};
+use crate::input::{Selection, reading, workers};
+use crate::report::{SCHEMA, words};
 use crate::symbols::Symbols;
-use crate::{coverage, reading, words, workers};
 
 const NOT_MEASURED: &str = "resident memory was not recorded, nor address space that was reserved \
     before the first MPI or CUDA call or past libc; record with --memory";
@@ -97,7 +96,7 @@ pub fn analyze(selection: &Selection, symbols: &Symbols, rank: Option<u32>) -> R
             member,
             life: Life::of(&trace),
             unattributed,
-            gaps: coverage::losses(&trace),
+            gaps: reading::losses(&trace),
             notes,
         })
     };

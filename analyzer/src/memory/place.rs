@@ -5,7 +5,8 @@ use std::fmt;
 use pinwatch_trace::{Catalog, Site};
 use serde::Serialize;
 
-use crate::symbols::{Location, Symbols};
+use crate::report::Location;
+use crate::symbols::Symbols;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Place {

@@ -9,7 +9,7 @@ use super::amounts::{Amount, Amounts};
 use super::ledger::{Holding, Jump};
 use super::totals::COLUMNS;
 use super::{Node, Report};
-use crate::words::{self, counted, printable};
+use crate::report::words::{self, counted, printable};
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// A row that has less than this part of the largest, in every measure, is left out.

@@ -4,6 +4,7 @@
 //! released. A [`Holder`] is tied to the generation that it began in, and a [`Use`] that reaches an
 //! ended generation through a holder is what the rules judge.
 
+mod cache;
 mod clash;
 mod gpu;
 mod holder;
@@ -15,6 +16,7 @@ mod usage;
 use pinwatch_trace::{Event, Record, Trace, Transfer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use self::cache::{cache_state, network_cache};
 pub use self::clash::Clash;
 pub use self::gpu::{StrayUse, memory_name};
 pub use self::holder::Holder;

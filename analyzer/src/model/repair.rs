@@ -1,8 +1,10 @@
 //! What `--guard` did about one registration.
 
-use pinwatch_trace::{Hooks, Record, Repair};
+use pinwatch_trace::{Catalog, Hooks, Record, Remedy, Repair, facts};
 
 use super::Holder;
+use crate::libraries::setup;
+use crate::report::words;
 
 #[derive(Debug)]
 pub struct Repaired<'t> {
@@ -22,6 +24,46 @@ impl<'t> Repaired<'t> {
         match hooks {
             Hooks::OpenMpi => self.repair.reached_open_mpi,
             Hooks::Ucx => self.repair.reached_ucx,
+        }
+    }
+
+    /// The guard tells the caches of every release, also of those that they heard for themselves.
+    pub fn was_needed(&self, catalog: &Catalog) -> bool {
+        let holder = &self.holder;
+        let cache = setup::cache_behind(catalog, holder.record)
+            .filter(|_| self.repair.remedy == Remedy::Told);
+        cache.is_none_or(|cache| match setup::listened_hooks(catalog, cache.family) {
+            Some(hooks) => !holder.heard.contains(&hooks),
+            None => !holder.release_events().any(|(_, release)| cache.hears_release(release)),
+        })
+    }
+
+    /// What was done, or why nothing could be.
+    pub fn outcome(&self, catalog: &Catalog) -> Result<String, String> {
+        const NO_HOOKS: &str = "the registration's owner has no hooks to tell";
+        match self.repair.remedy {
+            Remedy::Told => Ok("told the cache, which had missed it".into()),
+            Remedy::Unregistered => Ok("unregistered the memory from CUDA".into()),
+            Remedy::Renewed => Ok("registered the new pages with CUDA in place of the old".into()),
+            Remedy::KeptPages => Ok(format!("{NO_HOOKS}, so the free was put off until it ends")),
+            Remedy::KeptAddress => {
+                Ok(format!("{NO_HOOKS}, so the address was kept out of use until it ends"))
+            }
+            Remedy::Unreachable => {
+                Err(format!("{NO_HOOKS}, and the address could not be kept out of use"))
+            }
+            Remedy::GivenBack => {
+                Err(format!("{NO_HOOKS}, and the program asked for that very address again"))
+            }
+            Remedy::OverBound => Err(format!(
+                "{NO_HOOKS}, and no more than {} or 1,024 buffers are kept out of use; raise PINWATCH_GUARD_MIB",
+                words::bytes(
+                    catalog.fact(facts::GUARDED).and_then(|it| it.parse().ok()).unwrap_or(0)
+                )
+            )),
+            Remedy::Refused => {
+                Err(format!("the driver would not unregister it: error {}", { self.repair.error }))
+            }
         }
     }
 }

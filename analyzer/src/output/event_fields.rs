@@ -10,7 +10,7 @@ use pinwatch_trace::{
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::finding::Address;
+use crate::report::Address;
 
 /// The key under which `Serialize` gives the kind of an event or a note.
 pub const KIND: &str = "event";

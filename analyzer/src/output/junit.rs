@@ -7,22 +7,21 @@ use std::io::{self, Write};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::{overview, text};
-use crate::finding::{Finding, Novelty};
-use crate::report::Report;
+use crate::report::words::printable;
+use crate::report::{Finding, Novelty, Report, by_cause};
 use crate::rules;
-use crate::words::printable;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let mut suite = TestSuite::new("pinwatch");
     suite.add_test_cases(run_cases(report));
-    for group in overview::by_cause(&report.findings) {
+    for group in by_cause(&report.findings) {
         let excuse = match group[0].baseline {
             Some(Novelty::Known) => "in the baseline",
             _ => "below the level that fails",
         };
         suite.add_test_case(finding_case(&group, excuse, report));
     }
-    for group in overview::by_cause(&report.suppressed) {
+    for group in by_cause(&report.suppressed) {
         let excuse = format!("suppressed ({})", group[0].suppression.reason);
         let findings: Vec<_> = group.iter().map(|it| &it.finding).collect();
         suite.add_test_case(finding_case(&findings, &excuse, report));
@@ -46,7 +45,7 @@ fn run_cases(report: &Report) -> impl Iterator<Item = TestCase> {
     let trace = if report.complete { TestCaseStatus::success() } else { error(&report.incomplete) };
     let job = match &report.job_failure {
         Some(_) => Some(error(report.job_failure.as_slice())),
-        None => overview::unfinished(report).map(|it| with(TestCaseStatus::skipped(), &[it])),
+        None => report.unfinished().map(|it| with(TestCaseStatus::skipped(), &[it])),
     };
     let cases = [("the trace is complete", Some(trace)), ("the job succeeded", job)];
     cases.into_iter().filter_map(|(name, status)| {

@@ -2,17 +2,17 @@
 
 pub mod event_fields;
 mod html;
-pub mod json;
 mod junit;
 pub mod overview;
 mod perfetto;
+mod pictures;
 mod sarif;
 mod text;
 pub mod wrapping;
 
 use std::io::{self, Write};
 
-use crate::report::Report;
+use crate::report::{Report, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -1,10 +1,11 @@
 //! The lines that say what ran and what was found, for the formats that people read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use crate::finding::{Finding, Level, Novelty, Step};
-use crate::report::{CacheState, Process, Report};
-use crate::words::{self, counted};
+use crate::report::words::{self, counted};
+use crate::report::{
+    CacheState, Finding, Level, Novelty, Process, RepairGroup, Repairs, Report, Step,
+};
 
 /// A heading for each job, and what is known of its processes. What all share is said once.
 pub fn jobs(report: &Report) -> Vec<(String, Vec<String>)> {
@@ -59,7 +60,7 @@ fn describe(process: &Process) -> impl Iterator<Item = String> {
     lines
         .into_iter()
         .flatten()
-        .chain(process.guard.iter().flat_map(|repairs| repairs.lines()))
+        .chain(process.guard.iter().flat_map(guard_lines))
         .chain(process.blind_spots.iter().map(|spot| format!("blind spot: {spot}")))
 }
 
@@ -73,30 +74,11 @@ fn calls(lead: &str, steps: &[Step]) -> Option<String> {
     (!calls.is_empty()).then(|| format!("{lead}: {}", calls.join("; ")))
 }
 
-/// Joins what several jobs found of one cause. The order stays, so each group's worst is first.
-pub fn by_cause<'a, T: AsRef<Finding>>(items: impl IntoIterator<Item = &'a T>) -> Vec<Vec<&'a T>> {
-    let (mut groups, mut places) = (Vec::<Vec<&T>>::new(), BTreeMap::new());
-    for item in items {
-        let place = *places.entry(&item.as_ref().fingerprint).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(item);
-    }
-    groups
-}
-
 pub fn novelty(finding: &Finding) -> Option<&'static str> {
     Some(match finding.baseline? {
         Novelty::New => "new: it is not in the baseline",
         Novelty::Known => "known: it is in the baseline",
         Novelty::Risen => "risen: the baseline has it at a lower level",
-    })
-}
-
-/// What stopped short without leaving a gap in its trace.
-pub fn unfinished(report: &Report) -> Option<String> {
-    let count = report.processes.iter().filter(|process| !process.finished).count() as u64;
-    (count > 0).then(|| {
-        format!("{} did not reach the end, so later code was not run", counted(count, "process"))
     })
 }
 
@@ -135,5 +117,31 @@ fn gate(report: &Report) -> String {
         0 => "; none fails the gate".into(),
         1 => "; 1 fails the gate".into(),
         count => format!("; {count} fail the gate"),
+    }
+}
+
+/// Without addresses and counts, so that ranks which did the same share a line.
+fn guard_lines(repairs: &Repairs) -> Vec<String> {
+    let line = |lead: &str, entry: &RepairGroup| {
+        format!("guard {lead} {}: {}", call_and_site(&entry.release), entry.message)
+    };
+    let repaired = repairs.repaired.iter().map(|entry| line("repaired", entry));
+    let failed = repairs.not_repaired.iter().map(|entry| line("could NOT repair", entry));
+    let limits = repairs.limits.iter().map(|limit| format!("guard: {limit}"));
+    let lines: Vec<String> = repaired.chain(failed).chain(limits).collect();
+    if lines.is_empty() { vec!["guard: on, and saw nothing to repair".into()] } else { lines }
+}
+
+fn call_and_site(step: &Step) -> String {
+    match (&step.site, &step.between[..]) {
+        (Some(site), _) => format!("{} in {site}", step.api),
+        (None, [after, before]) => {
+            format!(
+                "a release that bypassed libc between {} and {}",
+                call_and_site(after),
+                call_and_site(before)
+            )
+        }
+        _ => step.api.clone(),
     }
 }

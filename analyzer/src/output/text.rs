@@ -8,12 +8,9 @@ use annotate_snippets::{AnnotationKind, Element, Group, Level as Severity, Rende
 
 use super::overview;
 use super::wrapping::{self, WIDTH, wrapping};
-use crate::finding::{Finding, Level, Novelty, Step};
-use crate::gate::Suppressed;
-use crate::report::Report;
+use crate::report::words::{self, printable};
+use crate::report::{Finding, Level, Location, Novelty, Report, Step, Suppressed, by_cause};
 use crate::rules;
-use crate::symbols::Location;
-use crate::words::{self, printable};
 
 /// How many callers of the user's own frame are shown.
 const CALLERS: usize = 2;
@@ -31,10 +28,10 @@ pub fn write(out: &mut dyn Write, report: &Report, colour: bool) -> io::Result<(
         writeln!(out, "{}", printable(&heading))?;
         lines.iter().try_for_each(|line| paragraph(out, "  ", line))?;
     }
-    for group in overview::by_cause(known) {
+    for group in by_cause(known) {
         paragraph(out, "known: ", &format!("{} {}", group[0].level.name(), headline(group[0])))?;
     }
-    for group in overview::by_cause(&report.suppressed) {
+    for group in by_cause(&report.suppressed) {
         let Suppressed { finding, suppression } = group[0];
         paragraph(out, "suppressed: ", &format!("{}: {}", headline(finding), suppression.reason))?;
     }

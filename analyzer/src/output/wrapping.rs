@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::words::printable;
+use crate::report::words::printable;
 
 pub const WIDTH: usize = 100;
 

@@ -1,7 +1,7 @@
 //! Picks a finding's steps by the roles that its rule declares.
 
 use super::Rule;
-use crate::finding::{Finding, Step};
+use crate::report::{Finding, Step};
 
 /// The steps at which the fault lies. The others may differ between occurrences of one cause.
 pub fn cause_steps(finding: &Finding) -> impl Iterator<Item = &Step> {

@@ -1,9 +1,9 @@
 //! A message that arrived with other bytes than it left with.
 
-use super::{Check, JobContext, Rule};
-use crate::finding::{Address, Finding, Level, Role, Step};
-use crate::messages::{Corruption, Message};
-use crate::words;
+use super::cross_rank::JobContext;
+use super::cross_rank::messages::{Corruption, Message};
+use super::{Check, Rule};
+use crate::report::{Address, Finding, Level, Role, Step, words};
 
 pub static RULE: Rule = Rule {
     name: "corrupt-message",
@@ -51,7 +51,7 @@ fn judge(job: &JobContext, corruption: &Corruption) -> Finding {
     let step = |role: Role, verb: &str, rank: u32, message: Message| {
         let step = job
             .rank(rank)
-            .and_then(|it| it.mail.steps.get(message.step))
+            .and_then(|it| it.messages.steps.get(message.step))
             .cloned()
             .unwrap_or_default();
         let label = format!(

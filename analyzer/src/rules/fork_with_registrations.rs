@@ -4,7 +4,7 @@ use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, Record};
 
 use super::{Check, Context, Rule};
-use crate::finding::{Address, Finding, Level, Role, Step};
+use crate::report::{Address, Finding, Level, Role, Step};
 
 pub static RULE: Rule = Rule {
     name: "fork-with-registrations",

@@ -4,8 +4,8 @@ use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{Event, Record, facts};
 
 use super::{Check, Context, Rule};
-use crate::finding::{Address, Finding, Level, Role};
-use crate::words::bytes;
+use crate::report::words::bytes;
+use crate::report::{Address, Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
     name: "memlock-limit",

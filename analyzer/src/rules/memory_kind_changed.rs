@@ -4,8 +4,8 @@ use pinwatch_trace::{MemoryKind, Stray, Straying};
 
 use super::story::intent;
 use super::{Check, Context, Rule};
-use crate::finding::{Finding, Level, Role};
 use crate::model::StrayUse;
+use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
     name: "memory-kind-changed",

@@ -2,6 +2,7 @@
 
 mod cause;
 mod corrupt_message;
+pub mod cross_rank;
 mod fork_with_registrations;
 mod freed_in_flight;
 mod memlock_limit;
@@ -24,13 +25,11 @@ use pinwatch_trace::Trace;
 use serde::{Deserialize, Serialize};
 
 pub use self::cause::{cause_steps, identity, main_step};
-use crate::caches::Cache;
-use crate::finding::{Finding, Level, Role};
-use crate::messages::Matching;
-use crate::model::History;
-use crate::peers::{Answer, Question};
-use crate::report::CacheState;
-use crate::summary::Summary;
+use self::cross_rank::JobContext;
+use self::cross_rank::remote_access::Question;
+use crate::libraries::Cache;
+use crate::model::{History, cache_state};
+use crate::report::{CacheState, Finding, Role};
 use crate::symbols::Symbols;
 
 pub static RULES: &[&Rule] = &[
@@ -76,20 +75,6 @@ enum Check {
     Job(fn(&JobContext) -> Vec<Finding>),
 }
 
-/// What a rule that joins ranks may look at.
-pub struct JobContext<'a> {
-    /// By rank, with MPI's own process first.
-    pub members: &'a [&'a Summary],
-    pub matching: &'a Matching,
-}
-
-impl JobContext<'_> {
-    fn rank(&self, rank: u32) -> Option<&Summary> {
-        let first = self.members.partition_point(|summary| summary.member.rank < rank);
-        self.members.get(first).copied().filter(|summary| summary.member.rank == rank)
-    }
-}
-
 /// What a rule may look at: one process.
 pub struct Context<'a> {
     pub trace: &'a Trace,
@@ -104,7 +89,18 @@ pub struct Context<'a> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Candidate {
     pub finding: Finding,
-    pub question: Option<Question>,
+    question: Option<Question>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(
+        trace: &'a Trace,
+        history: &'a History<'a>,
+        symbols: &'a Symbols,
+        assumed: Option<&'a Cache>,
+    ) -> Self {
+        Self { trace, history, symbols, cache: cache_state(&trace.catalog, history), assumed }
+    }
 }
 
 impl Rule {
@@ -112,7 +108,7 @@ impl Rule {
         RULES.iter().copied().find(|rule| rule.name == name)
     }
 
-    pub fn apply(&self, context: &Context) -> Vec<Candidate> {
+    fn apply(&self, context: &Context) -> Vec<Candidate> {
         match self.check {
             Check::Process(check) => self.merged(check(context)),
             Check::WithPeers(check) => self.merged(check(context)),
@@ -120,7 +116,7 @@ impl Rule {
         }
     }
 
-    pub fn apply_to_job(&self, job: &JobContext) -> Vec<Candidate> {
+    fn apply_to_job(&self, job: &JobContext) -> Vec<Candidate> {
         match self.check {
             Check::Job(check) => self.merged(check(job)),
             Check::Process(_) | Check::WithPeers(_) => Vec::new(),
@@ -149,23 +145,5 @@ impl Rule {
 impl From<Finding> for Candidate {
     fn from(finding: Finding) -> Self {
         Self { finding, question: None }
-    }
-}
-
-impl Candidate {
-    pub fn settle(&self, answer: Answer) -> Option<Finding> {
-        let Some(question) = &self.question else { return Some(self.finding.clone()) };
-        let key = question.access.key;
-        let proof = match (answer.used_by, answer.was_corrupt) {
-            (Some(rank), _) => format!("rank {rank} gave its adapter the stale registration's key, {key:#x}, during this transfer"),
-            (None, true) => "the registration outlived its pages, and --verify shows that this message arrived wrong".into(),
-            _ => return (question.stands_unanswered && !answer.clears(question)).then(|| self.finding.clone()),
-        };
-        Some(Finding {
-            level: Level::Confirmed,
-            evidence: proof,
-            missing_link: None,
-            ..self.finding.clone()
-        })
     }
 }

@@ -3,8 +3,8 @@
 use pinwatch_trace::{Hold, Intrusion};
 
 use super::{Check, Context, Rule};
-use crate::finding::{Finding, Level, Role};
 use crate::model::Clash;
+use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
     name: "modified-in-flight",

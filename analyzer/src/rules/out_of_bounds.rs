@@ -3,9 +3,8 @@
 use pinwatch_trace::{Event, Straying, Transfer};
 
 use super::{Check, Context, Rule};
-use crate::finding::{Finding, Level, Role};
 use crate::model::StrayUse;
-use crate::words;
+use crate::report::{Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
     name: "out-of-bounds",

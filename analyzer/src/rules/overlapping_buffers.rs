@@ -3,9 +3,8 @@
 use pinwatch_trace::{Channel, Hold, Intrusion, Record, Transfer};
 
 use super::{Check, Context, Rule};
-use crate::finding::{Finding, Level, Role};
 use crate::model::Clash;
-use crate::words;
+use crate::report::{Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
     name: "overlapping-buffers",

@@ -3,8 +3,7 @@
 use pinwatch_trace::{Event, Holdings, Record, Resource, Span};
 
 use super::{Check, Context, Rule};
-use crate::finding::{Finding, Level, Role, Step};
-use crate::words;
+use crate::report::{Finding, Level, Role, Step, words};
 
 pub static RULE: Rule = Rule {
     name: "pinned-growth",

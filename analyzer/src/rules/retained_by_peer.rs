@@ -1,9 +1,9 @@
 //! Freed device memory that piles up behind a peer's IPC mappings.
 
-use super::{Check, JobContext, Rule};
-use crate::finding::{Finding, Level, Role};
-use crate::sharing::{self, Share};
-use crate::words;
+use super::cross_rank::JobContext;
+use super::cross_rank::ipc::{self, Share};
+use super::{Check, Rule};
+use crate::report::{Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
     name: "retained-by-peer",
@@ -42,7 +42,7 @@ descriptor or a pool is not followed.
 const FEWEST_RETAINED: usize = 16;
 
 fn check(job: &JobContext) -> Vec<Finding> {
-    let mut shares = sharing::join(job.members);
+    let mut shares = ipc::join(job.participants);
     shares.retain(|share| share.mapping.error == 0);
     let site = |it: &Share| (it.peer.member.rank, it.peer.member.pid, it.mapping.open.step);
     shares.sort_by_key(site);
@@ -51,7 +51,7 @@ fn check(job: &JobContext) -> Vec<Finding> {
 
 /// `shares` were all mapped by one line of one process.
 fn judge(shares: &[Share]) -> Option<Finding> {
-    let (opened, last) = shares[0].peer.sharing.mappings_like(shares[0].mapping.open);
+    let (opened, last) = shares[0].peer.ipc.mappings_like(shares[0].mapping.open);
     let is_retained = |share: &&Share| {
         share.block.free.time < last && share.mapping.closed.is_none_or(|closed| closed > last)
     };

@@ -4,8 +4,8 @@ use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, Gauge, Pinner, Remedy, Span};
 
 use super::{Check, Context, Rule};
-use crate::finding::{Finding, Level, Role};
 use crate::model::{Holder, Repaired, Use};
+use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
     name: "stale-cuda-registration",

@@ -1,8 +1,9 @@
 //! An IPC mapping or handle that was used after its owner had freed the block.
 
-use super::{Check, JobContext, Rule};
-use crate::finding::{Finding, Level, Role};
-use crate::sharing::{self, Share};
+use super::cross_rank::JobContext;
+use super::cross_rank::ipc::{self, Share};
+use super::{Check, Rule};
+use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
     name: "stale-ipc-handle",
@@ -41,7 +42,7 @@ ended, the first 512 and the last 1,024 of a process are kept.
 };
 
 fn check(job: &JobContext) -> Vec<Finding> {
-    sharing::join(job.members).iter().filter_map(judge).collect()
+    ipc::join(job.participants).iter().filter_map(judge).collect()
 }
 
 fn judge(share: &Share) -> Option<Finding> {
@@ -53,7 +54,7 @@ fn judge(share: &Share) -> Option<Finding> {
         let (call, writes) = mapping.last_use.filter(|(call, _)| call.time > freed)?;
         let verb = if writes { "wrote" } else { "read" };
         let evidence = format!("the mapping was used after the free in rank {owner} had returned");
-        (Role::Use, evidence, Some(sharing::step(share.peer, Role::Use, verb, call)))
+        (Role::Use, evidence, Some(ipc::step(share.peer, Role::Use, verb, call)))
     };
     let story =
         Finding { events: share.story().into_iter().chain(usage).collect(), ..Finding::default() };

@@ -2,13 +2,11 @@
 
 use pinwatch_trace::{Comparison, Event, Record, Release, Remedy, Route, Span, facts};
 
+use super::cross_rank::remote_access::{Question, RemoteAccess};
 use super::{Candidate, Check, Context, Rule};
-use crate::caches::{Cache, Family};
-use crate::finding::{Finding, Level, Role};
+use crate::libraries::{Cache, Family, cures, setup};
 use crate::model::{Holder, Use};
-use crate::peers::{Question, RemoteAccess};
-use crate::report::CacheState;
-use crate::{cures, guard, setup, words};
+use crate::report::{CacheState, Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
     name: "stale-registration",
@@ -66,9 +64,8 @@ fn check(context: &Context) -> Vec<Candidate> {
     let unobserved = slingshot.map(|_| setup::cache_of(&context.trace.catalog, Family::Libfabric));
     let judge = |usage: &Use| {
         let observed = usage.stale.iter().filter_map(|holder| observed(context, usage, holder));
-        let observed = observed.max_by_key(|it| {
-            (it.finding.level, it.question.as_ref().map(|it| it.stands_unanswered))
-        });
+        let observed = observed
+            .max_by_key(|it| (it.finding.level, it.question.as_ref().map(|it| it.is_likely)));
         let imagined = match context.assumed.or(unobserved.as_ref()) {
             Some(cache) => on_another_stack(context, usage, cache),
             None => latent(context, usage).filter(|_| observed.is_none()),
@@ -164,10 +161,9 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
             times: (usage.record.time, until),
         },
         transfer: usage.record.seq,
-        is_plausible: is_likely,
+        is_likely,
         is_key_visible: context.history.posted_keys.contains(&{ registration.local_key }),
         has_ended: usage.completion.is_some(),
-        stands_unanswered: is_likely,
     };
     Some(Candidate {
         question: Some(question),
@@ -185,7 +181,7 @@ fn repaired(context: &Context, usage: &Use) -> Option<Candidate> {
         let is_in_place =
             usage.transfer()?.direct && usage.message_bytes() > cache.copy_threshold();
         if !is_in_place
-            || !guard::was_needed(context, repaired)
+            || !repaired.was_needed(&context.trace.catalog)
             || usage.may_have_the_same_pages(release.route)
         {
             return None;

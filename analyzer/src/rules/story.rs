@@ -4,9 +4,8 @@ use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{Access, Event, Record, Site, Span, Transfer, facts};
 
 use super::Context;
-use crate::finding::{Address, Finding, Level, Role, Step};
 use crate::model::{Clash, Holder, StrayUse, Use};
-use crate::{guard, words};
+use crate::report::{Address, Finding, Level, Role, Step, words};
 
 impl Context<'_> {
     /// Labelled as "CALL `verb` SIZE at ADDRESS".
@@ -123,11 +122,12 @@ impl Context<'_> {
         if !self.is_guarded() {
             return finding;
         }
-        let why = match self.history.repair_of(holder.record).map(|it| guard::outcome(self, it)) {
-            Some(Err(why)) => why,
-            Some(Ok(_)) => "the registration's owner went on using it".into(),
-            None => "the use came before it could act".into(),
-        };
+        let why =
+            match self.history.repair_of(holder.record).map(|it| it.outcome(&self.trace.catalog)) {
+                Some(Err(why)) => why,
+                Some(Ok(_)) => "the registration's owner went on using it".into(),
+                None => "the use came before it could act".into(),
+            };
         Finding {
             message: format!("{}. --guard could NOT repair this: {why}", finding.message),
             ..finding

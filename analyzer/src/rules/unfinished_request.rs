@@ -3,9 +3,9 @@
 use pinwatch_trace::{Event, Gauge, Hold, Intrusion, Record, Transfer, facts};
 
 use super::{Check, Context, Rule};
-use crate::finding::{Address, Finding, Level, Role};
 use crate::model::Clash;
-use crate::words::counted;
+use crate::report::words::counted;
+use crate::report::{Address, Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
     name: "unfinished-request",

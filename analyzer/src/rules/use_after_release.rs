@@ -3,8 +3,8 @@
 use pinwatch_trace::Straying;
 
 use super::{Check, Context, Rule};
-use crate::finding::{Finding, Level, Role};
 use crate::model::StrayUse;
+use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
     name: "use-after-release",

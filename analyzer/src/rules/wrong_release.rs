@@ -4,8 +4,8 @@ use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, MemoryKind, Record};
 
 use super::{Check, Context, Rule};
-use crate::finding::{Address, Finding, Level, Role};
 use crate::model::memory_name;
+use crate::report::{Address, Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
     name: "wrong-release",

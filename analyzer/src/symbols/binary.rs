@@ -9,9 +9,9 @@ use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use dashmap::DashMap;
 
-use super::location::{Location, file_name};
 use super::names;
 use super::search::{self, ElfFile, Found, Identity};
+use crate::report::{Location, file_name};
 
 /// Debug information names further files, which blazesym opens whatever they are.
 const PATIENCE: Duration = Duration::from_secs(60);

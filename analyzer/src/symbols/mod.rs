@@ -3,21 +3,22 @@
 mod api;
 mod binary;
 mod files;
-mod location;
 mod names;
 mod origin;
 mod search;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
 use dashmap::{DashMap, DashSet};
 use pinwatch_trace::{Catalog, Frame, facts};
 
 use binary::Binary;
-pub use location::Location;
 use origin::Origin;
 use search::Identity;
+
+use crate::report::Location;
 
 const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
@@ -94,7 +95,7 @@ impl Symbols {
 
     fn locate(&self, catalog: &Catalog, frame: Frame) -> (Vec<Location>, Option<Arc<Binary>>) {
         if frame.module() == Frame::SCRIPT {
-            return (Location::in_script(catalog, frame).into_iter().collect(), None);
+            return (script_location(catalog, frame).into_iter().collect(), None);
         }
         // The call itself lies just before the address that it returns to.
         let address = frame.address().wrapping_sub(1);
@@ -112,4 +113,17 @@ impl Symbols {
         let cell = self.binaries.entry(identity.clone()).or_default().clone();
         cell.get_or_init(|| Arc::new(Binary::open(&identity, &self.directories))).clone()
     }
+}
+
+fn script_location(catalog: &Catalog, frame: Frame) -> Option<Location> {
+    let script = catalog.script_frames.get(&frame.address().try_into().ok()?)?;
+    let read = catalog.fact(facts::SCRIPTS_READ);
+    let since_epoch = read.and_then(|text| text.parse().ok()).map(Duration::from_nanos);
+    Some(Location {
+        function: Some(script.function.clone()),
+        file: Some(script.file.clone()),
+        line: Some(script.line).filter(|&line| line != 0),
+        built: since_epoch.map(|since| SystemTime::UNIX_EPOCH + since),
+        ..Location::default()
+    })
 }

@@ -3,7 +3,7 @@
 use pinwatch_trace::libraries;
 
 use super::api::starts_with_word;
-use super::location::{Location, file_name};
+use crate::report::{Location, file_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {

@@ -3,7 +3,7 @@
 use pinwatch_trace::Span;
 use rangemap::RangeMap;
 
-use super::Shape;
+use crate::report::timeline::Shape;
 
 /// More parts than this under one release are merged, or each later release could visit them all.
 const MAX_PARTS: usize = 64;

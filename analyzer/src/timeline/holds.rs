@@ -3,7 +3,7 @@
 use pinwatch_trace::{Span, SpanIndex};
 use rustc_hash::FxHashMap;
 
-use super::Shape;
+use crate::report::timeline::Shape;
 
 /// Bounds the shapes and the time for a trace in which everything overlaps everything.
 const MAX_RELEASES: usize = 32;

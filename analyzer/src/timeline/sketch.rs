@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use super::clock::{Clock, MAX_TIME};
 use super::generations::Generations;
 use super::holds::Holds;
-use super::{Kind, Label, OPEN, Shape};
+use crate::report::timeline::{Kind, Label, OPEN, Shape};
+use crate::report::words::counted;
 use crate::rules::Context;
-use crate::words::counted;
 
 struct Sketch<'a> {
     context: &'a Context<'a>,

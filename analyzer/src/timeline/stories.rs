@@ -3,84 +3,60 @@
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use serde::Serialize;
 
-use super::{Kind, Label, Shape, Timeline};
-use crate::finding::{Address, Finding, Level, Role, Step};
+use crate::report::timeline::{Beat, Kind, Label, Shape, Story, Timeline};
+use crate::report::{Finding, Step};
 
 /// How many like shapes are tried as the last step of a story.
 const MAX_ENDINGS: usize = 64;
 
-/// One process's own occurrence of a finding.
-#[derive(Clone, Debug, Serialize)]
-pub struct Story {
-    /// A position among the report's processes.
-    pub process: usize,
-    pub level: Level,
-    pub evidence: String,
-    pub missing_link: Option<String>,
-    pub steps: Vec<Beat>,
+/// For the finding that the summary's candidate at some position became.
+pub fn story_of_candidate(
+    timeline: &Timeline,
+    process: usize,
+    candidate: usize,
+    finding: &Finding,
+) -> Story {
+    let times = timeline.step_times.get(candidate).into_iter().flatten().copied();
+    story(process, finding, times)
 }
 
-/// A step without its stack, which every rank would repeat.
-#[derive(Clone, Debug, Serialize)]
-pub struct Beat {
-    pub role: Role,
-    pub api: String,
-    pub label: String,
-    pub place: String,
-    pub address: Address,
-    pub length: u64,
-    /// `None` if it has no shape in this process.
-    pub time: Option<u64>,
-}
-
-impl Timeline {
-    /// For the finding that the summary's candidate at some position became.
-    pub fn story(&self, process: usize, candidate: usize, finding: &Finding) -> Story {
-        let times = self.step_times.get(candidate).into_iter().flatten().copied();
-        Story::new(process, finding, times)
+/// This rank's part in a finding that joins several, if any of it is drawn.
+pub fn story_across_ranks(
+    timeline: &Timeline,
+    process: usize,
+    rank: u32,
+    finding: &Finding,
+) -> Option<Story> {
+    let ours = format!("in rank {rank},");
+    let is_ours = |step: &Step| !step.label.starts_with("in rank") || step.label.starts_with(&ours);
+    let steps: Vec<Step> = finding.events.iter().filter(|it| is_ours(it)).cloned().collect();
+    if steps.is_empty() {
+        return None;
     }
-
-    /// This rank's part in a finding that joins several, if any of it is drawn.
-    pub fn share_of(&self, process: usize, rank: u32, finding: &Finding) -> Option<Story> {
-        let ours = format!("in rank {rank},");
-        let is_ours =
-            |step: &Step| !step.label.starts_with("in rank") || step.label.starts_with(&ours);
-        let steps: Vec<Step> = finding.events.iter().filter(|it| is_ours(it)).cloned().collect();
-        if steps.is_empty() {
-            return None;
-        }
-        let mut found = Finder::new(&self.shapes, &self.labels).find(&steps).into_iter();
-        let time = |step| Some(self.shapes[is_ours(step).then(|| found.next())???].from);
-        let story = Story::new(process, finding, finding.events.iter().map(time));
-        story.steps.iter().any(|step| step.time.is_some()).then_some(story)
-    }
+    let mut found = Finder::new(&timeline.shapes, &timeline.labels).find(&steps).into_iter();
+    let time = |step| Some(timeline.shapes[is_ours(step).then(|| found.next())???].from);
+    let story = story(process, finding, finding.events.iter().map(time));
+    story.steps.iter().any(|step| step.time.is_some()).then_some(story)
 }
 
-impl Story {
-    fn new(process: usize, finding: &Finding, times: impl Iterator<Item = Option<u64>>) -> Self {
-        let beat = |(step, time): (&Step, _)| Beat {
-            role: step.role,
-            api: step.api.clone(),
-            label: step.label.clone(),
-            place: place(step),
-            address: step.address,
-            length: step.length,
-            time,
-        };
-        Self {
-            process,
-            level: finding.level,
-            evidence: finding.evidence.clone(),
-            missing_link: finding.missing_link.clone(),
-            steps: finding.events.iter().zip(times).map(beat).collect(),
-        }
+fn story(process: usize, finding: &Finding, times: impl Iterator<Item = Option<u64>>) -> Story {
+    let beat = |(step, time): (&Step, _)| Beat {
+        role: step.role,
+        api: step.api.clone(),
+        label: step.label.clone(),
+        place: step.site_text(),
+        address: step.address,
+        length: step.length,
+        time,
+    };
+    Story {
+        process,
+        level: finding.level,
+        evidence: finding.evidence.clone(),
+        missing_link: finding.missing_link.clone(),
+        steps: finding.events.iter().zip(times).map(beat).collect(),
     }
-}
-
-pub fn place(step: &Step) -> String {
-    step.site.as_ref().map(ToString::to_string).unwrap_or_default()
 }
 
 /// A step's address, length, call and place, and whether it tells of a free.
@@ -130,7 +106,7 @@ impl<'a> Finder<'a> {
         }
         // One call may both free a block and release its pages.
         let is_free = step.label.contains(" freed ");
-        let key = (step.address.0, step.length, step.call.clone(), place(step), is_free);
+        let key = (step.address.0, step.length, step.call.clone(), step.site_text(), is_free);
         let search = |(address, length, call, place, is_free): &Sought| {
             let label = |it: usize| &labels[shapes[it].label as usize];
             let is_call = |&it: &usize| {

@@ -1,7 +1,10 @@
 use pinwatch_trace::*;
 
-use super::{Kind, OPEN, Shape, Timeline, trim};
-use crate::summary::Summary;
+use super::trim;
+use crate::model::History;
+use crate::report::timeline::{Kind, OPEN, Shape, Timeline};
+use crate::rules::Context;
+use crate::rules::cross_rank::Participant;
 use crate::symbols::Symbols;
 
 const MIB: u64 = 1 << 20;
@@ -62,13 +65,11 @@ impl Script {
         self.write(span, Event::WorkRequest(it), 0)
     }
 
-    fn summary(&self, pictured: Option<usize>) -> Summary {
-        let trace = Trace::parse(&self.0.memory().bytes()).unwrap();
-        Summary::of(&trace, &Symbols::new(&[]), None, pictured)
-    }
-
     fn timeline(&self, traces: usize) -> Timeline {
-        *self.summary(Some(traces)).timeline.unwrap()
+        let trace = &Trace::parse(&self.0.memory().bytes()).unwrap();
+        let (history, symbols) = (&History::of(trace), &Symbols::new(&[]));
+        let context = Context::new(trace, history, symbols, None);
+        super::draw(&context, &Participant::of(&context).candidates, traces)
     }
 }
 
@@ -83,11 +84,6 @@ fn drawn(timeline: &Timeline, kinds: &[Kind]) -> Vec<(u64, u64, u64, Option<u64>
 }
 
 const PAGES: &[Kind] = &[Kind::Pages, Kind::ImpliedPages];
-
-#[test]
-fn nothing_is_kept_unless_a_picture_is_asked_for() {
-    assert!(Script::new().allocate(BUFFER, 0).summary(None).timeline.is_none());
-}
 
 #[test]
 fn a_release_in_the_middle_cuts_only_that_part() {

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use pinwatch_trace::{ALWAYS_COPIED_BYTES, SpanIndex};
 
 use super::clock::MAX_TIME;
-use super::{Kind, Label, Shape};
-use crate::words::{self, counted};
+use crate::report::timeline::{Kind, Label, OPEN, Shape};
+use crate::report::words::{self, counted};
 
 pub const EXPORT: &str = "IPC export";
 
@@ -87,7 +87,7 @@ fn needs(shapes: &[Shape], labels: &[Label], steps: &[usize]) -> Vec<Option<Need
             _ if shared.touches(span) => Some(Need::Background),
             Kind::Free => None,
             // Only some analyses read these, and a picture must not depend on which.
-            Kind::Transfer if span.len() <= ALWAYS_COPIED_BYTES && shape.to != super::OPEN => None,
+            Kind::Transfer if span.len() <= ALWAYS_COPIED_BYTES && shape.to != OPEN => None,
             _ if told.overlapping(span).take(MAX_COMPARED).any(is_meanwhile) => Some(Need::Scene),
             _ if told.touches(span) => Some(Need::Background),
             Kind::Transfer | Kind::Copy => Some(Need::Transfer),

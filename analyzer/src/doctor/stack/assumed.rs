@@ -5,8 +5,8 @@ use pinwatch_trace::Route;
 
 use super::facts::{Outcome, Stack};
 use super::routes::{CUDA, ROUTES};
-use crate::caches::{Cache, Family, Measured, Trouble};
-use crate::cures::Cure;
+use crate::libraries::cures::Cure;
+use crate::libraries::{Cache, Family, Measured, Trouble};
 use crate::report::CacheState;
 
 impl Stack {

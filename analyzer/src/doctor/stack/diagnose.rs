@@ -5,7 +5,8 @@ use super::routes::{CONTROL, CUDA};
 use super::verdicts::{Bandwidth, Rdma};
 use crate::doctor::diagnosis::diagnosis;
 use crate::doctor::{Diagnosis, Severity};
-use crate::{cures, words};
+use crate::libraries::cures;
+use crate::report::words;
 
 const TWO_HOSTS: &str = "put the ranks on two hosts that have RDMA adapters: `mpirun -n 2 \
     --map-by node` (Open MPI), `mpirun -n 2 -ppn 1` (MPICH) or `srun -N 2 -n 2`";

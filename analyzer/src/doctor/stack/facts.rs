@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::routes::CONTROL;
-use crate::caches::Family;
+use crate::libraries::Family;
 use crate::report::LeavePinned;
 
 #[derive(Debug, Serialize, Deserialize)]

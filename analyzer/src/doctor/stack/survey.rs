@@ -14,8 +14,9 @@ use super::protocol::{Answer, Plan, Step};
 use super::routes::{CONTROL, ROUTES};
 use super::trial::{self, both_ways};
 use super::verdicts::Rdma;
-use crate::words::{self, printable};
-use crate::{cures, launch};
+use crate::launch;
+use crate::libraries::cures;
+use crate::report::words::{self, printable};
 
 const WITHOUT_GUARD: &str = "PINWATCH_GUARD was ignored, so these are the stack's own results";
 

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use super::facts::{Outcome, SeenCache, Stack};
 use super::routes::{self, MESSAGE_BYTES};
 use super::verdicts::{Bandwidth, Rdma};
-use crate::caches::Family;
+use crate::libraries::Family;
 use crate::output::wrapping::paragraph;
-use crate::words::{self, counted, printable};
+use crate::report::words::{self, counted, printable};
 
 const LABEL_WIDTH: usize = 18;
 

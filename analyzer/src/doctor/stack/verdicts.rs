@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::facts::{Outcome, RouteResult, SeenCache, Stack};
 use super::routes::CONTROL;
-use crate::caches::Cache;
+use crate::libraries::Cache;
 use crate::report::CacheState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::packing;
 use crate::output::overview;
-use crate::report::Report;
-use crate::timeline::{self, Listed, Story, make_printable};
-use crate::words;
+use crate::output::pictures::{self, Listed, make_printable};
+use crate::report::timeline::{NEVER_DRAWN, Story};
+use crate::report::{Report, Step, words};
 
 pub fn of(report: &Report) -> io::Result<Value> {
-    let findings = timeline::listed(report);
+    let findings = pictures::listed(report);
     let mut stories: Vec<Vec<(usize, &Story)>> = vec![Vec::new(); report.processes.len()];
     for (number, listed) in findings.iter().enumerate() {
         for story in report.timelines.stories(listed.finding) {
@@ -39,7 +39,7 @@ pub fn of(report: &Report) -> io::Result<Value> {
         "notes": report.notes,
         "jobFailure": report.job_failure,
         "jobs": overview::jobs(report),
-        "neverDrawn": timeline::NEVER_DRAWN,
+        "neverDrawn": NEVER_DRAWN,
         "findings": findings.iter().map(|&it| finding(report, it)).collect::<Vec<_>>(),
     });
     contents["processes"] = processes?.into();
@@ -54,7 +54,7 @@ fn finding(report: &Report, listed: Listed) -> Value {
     value["baseline"] = overview::novelty(finding).into();
     let (times, ranks) = (words::counted(finding.count, "time"), words::ranks(&finding.ranks));
     value["seen"] = format!("{times} in {ranks}").into();
-    value["places"] = finding.events.iter().map(timeline::place).collect();
+    value["places"] = finding.events.iter().map(Step::site_text).collect();
     value["drawnIn"] = report.timelines.stories(finding).iter().map(|it| it.process).collect();
     value
 }

@@ -12,7 +12,8 @@ use flate2::write::ZlibEncoder;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::timeline::{OPEN, Shape, Story, Timeline, make_printable};
+use crate::output::pictures::make_printable;
+use crate::report::timeline::{OPEN, Shape, Story, Timeline};
 
 #[derive(Serialize)]
 struct Packed<'a> {

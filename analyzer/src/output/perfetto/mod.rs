@@ -11,9 +11,9 @@ use serde_json::json;
 use self::slices::{Slice, facts, headline, instant, slice, tell};
 use self::writer::Writer;
 use super::overview;
-use crate::report::{Process, Report};
-use crate::timeline::{self, Listed, Story};
-use crate::words;
+use crate::output::pictures::{self, Listed};
+use crate::report::timeline::{NEVER_DRAWN, Story};
+use crate::report::{Process, Report, words};
 
 /// Holds what is said of the whole run. Hosts reuse pids, so ranks are numbered from the next.
 const RUN_PID: usize = 1;
@@ -21,7 +21,7 @@ const RUN_PID: usize = 1;
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let mut writer = Writer::begin(out, RUN_PID)?;
     let mut stories: BTreeMap<usize, Vec<(Listed, &Story)>> = BTreeMap::new();
-    for listed in timeline::listed(report) {
+    for listed in pictures::listed(report) {
         for story in report.timelines.stories(listed.finding) {
             stories.entry(story.process).or_default().push((listed, story));
         }
@@ -57,7 +57,7 @@ fn overview_of(report: &Report) -> Vec<Slice<'_>> {
     for (heading, facts) in overview::jobs(report) {
         lines.extend([heading].into_iter().chain(facts));
     }
-    lines.push(format!("not drawn: {}", timeline::NEVER_DRAWN));
+    lines.push(format!("not drawn: {}", NEVER_DRAWN));
     let mut left_out = Vec::new();
     for (position, process) in report.processes.iter().enumerate() {
         let reasons = report.timelines.left_out(position).into_iter();
@@ -66,7 +66,7 @@ fn overview_of(report: &Report) -> Vec<Slice<'_>> {
     let name = format!("not drawn: more, for {}", words::counted(left_out.len() as u64, "reason"));
     let left_out = (!left_out.is_empty()).then(|| (name, json!({ "reasons": left_out })));
     let lines = lines.into_iter().map(|line| (line, json!({}))).chain(left_out);
-    let findings = timeline::listed(report)
+    let findings = pictures::listed(report)
         .into_iter()
         .map(|it| instant("findings", 0, headline(it), facts(it)));
     findings.chain(lines.map(|(name, args)| instant("events", 0, name, args))).collect()

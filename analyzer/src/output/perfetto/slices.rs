@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::finding::Finding;
 use crate::output::overview;
-use crate::timeline::{Kind, Label, Listed, OPEN, Shape, Story, Timeline};
-use crate::words;
+use crate::output::pictures::Listed;
+use crate::report::timeline::{Kind, Label, OPEN, Shape, Story, Timeline};
+use crate::report::{Finding, words};
 
 /// In the order in which viewers list them.
 pub const TRACKS: [&str; 8] =

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::slices::{Slice, TRACKS};
-use crate::timeline::make_printable;
+use crate::output::pictures::make_printable;
 
 pub struct Writer<'a> {
     out: &'a mut dyn Write,

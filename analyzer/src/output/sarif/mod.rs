@@ -6,11 +6,10 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{json, overview};
-use crate::finding::{Finding, Level, Novelty};
-use crate::report::Report;
+use super::overview;
+use crate::report::words::{self, printable};
+use crate::report::{Finding, Level, Novelty, Report, by_cause, json};
 use crate::rules::{RULES, Rule};
-use crate::words::{self, printable};
 use places::Places;
 
 const SCHEMA: &str =
@@ -18,9 +17,8 @@ const SCHEMA: &str =
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let places = Places::of(report);
-    let live =
-        overview::by_cause(&report.findings).into_iter().map(|group| result(&group, &places));
-    let suppressed = overview::by_cause(&report.suppressed).into_iter().map(|group| {
+    let live = by_cause(&report.findings).into_iter().map(|group| result(&group, &places));
+    let suppressed = by_cause(&report.suppressed).into_iter().map(|group| {
         let findings: Vec<_> = group.iter().map(|it| &it.finding).collect();
         let (mut result, reason) = (result(&findings, &places), &group[0].suppression.reason);
         result["suppressions"] =
@@ -56,7 +54,7 @@ fn rule(rule: &Rule) -> Value {
 fn invocation(report: &Report) -> Value {
     let gaps = report.incomplete.iter().map(|gap| format!("the trace is incomplete: {gap}"));
     let errors = gaps.chain(report.job_failure.clone()).map(|text| ("error", text));
-    let warnings = overview::unfinished(report).map(|text| ("warning", text));
+    let warnings = report.unfinished().map(|text| ("warning", text));
     let jobs = overview::jobs(report).into_iter();
     let jobs = jobs.map(|(heading, lines)| [vec![heading], lines].concat().join("; "));
     let notes = jobs.chain(report.notes.iter().cloned()).map(|text| ("note", text));

@@ -6,11 +6,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
 use super::message;
-use crate::finding::{Finding, Step};
-use crate::report::Report;
+use crate::report::words::printable;
+use crate::report::{Finding, Location, Report, Step};
 use crate::rules;
-use crate::symbols::Location;
-use crate::words::printable;
 
 const ROOT: &str = "%SRCROOT%";
 const RESERVED: &AsciiSet =

@@ -4,7 +4,7 @@ use super::{diagnosis, listed};
 use crate::doctor::machine::facts::{Gpu, Machine};
 use crate::doctor::machine::tree::Tree;
 use crate::doctor::{Diagnosis, Severity};
-use crate::words::bytes;
+use crate::report::words::bytes;
 
 const TWO_MIB: u64 = 2 << 20;
 const ONE_GIB: u64 = 1 << 30;

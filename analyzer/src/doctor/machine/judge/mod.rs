@@ -16,7 +16,7 @@ use super::facts::Machine;
 use super::tree::Tree;
 use crate::doctor::Diagnosis;
 use crate::doctor::diagnosis::diagnosis;
-use crate::words::list_at_most;
+use crate::report::words::list_at_most;
 
 type Check = fn(&Machine, &Tree) -> Option<Diagnosis>;
 

@@ -6,7 +6,7 @@ use crate::doctor::machine::matrix::Matrix;
 use crate::doctor::machine::pair::Pair;
 use crate::doctor::machine::tree::Tree;
 use crate::doctor::{Diagnosis, Severity};
-use crate::words::counted;
+use crate::report::words::counted;
 
 /// Half of what a sound pair reaches on PCIe 3.0 x16.
 const LEAST_GBS: f64 = 5.0;

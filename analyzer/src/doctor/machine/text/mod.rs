@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 use super::facts::{Adapter, Gpu, HostCopies, Machine};
 use super::matrix::plausible;
-use crate::words::{bytes, counted, printable};
+use crate::report::words::{bytes, counted, printable};
 
 const UNKNOWN: &str = "unknown";
 

@@ -5,13 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use pinwatch_trace::{Catalog, Channel, Event, Identity, Pinner, Record, facts};
 
-use crate::caches::{Cache, Family};
 use crate::doctor::stack::facts::{Network, SeenCache};
 use crate::doctor::stack::routes::MESSAGE_BYTES;
-use crate::model::History;
+use crate::input::{Selection, reading};
+use crate::libraries::{Cache, Family, cures, setup};
+use crate::model::{History, cache_state, network_cache};
 use crate::report::CacheState;
-use crate::runs::Selection;
-use crate::{cures, reading, setup};
 
 pub fn network(directory: &Path) -> Result<Network> {
     let files = Selection::find(directory, true).map(|it| it.files).unwrap_or_default();
@@ -51,8 +50,8 @@ fn caches(catalog: &Catalog, history: &History) -> Vec<SeenCache> {
         }
     }
     if caches.is_empty() {
-        let is_on = setup::cache_state(catalog, history) == CacheState::On;
-        let cache = setup::network_cache(catalog, history);
+        let is_on = cache_state(catalog, history) == CacheState::On;
+        let cache = network_cache(catalog, history);
         caches.extend(cache.map(|cache| describe(catalog, &cache, is_on, false)));
     }
     caches

@@ -13,7 +13,7 @@ use super::witness::Witness;
 use crate::doctor::stack::facts::{Job, Outcome};
 use crate::doctor::stack::protocol::{Answer, Direction, Loaded, Message, Plan, Step};
 use crate::doctor::stack::routes::{self, CUDA, Way};
-use crate::setup;
+use crate::libraries::setup;
 
 /// By how much a rank's own time limit exceeds that of `doctor`, which should act first.
 const SPARE_SECONDS: u32 = 30;

@@ -27,7 +27,7 @@ use super::child::{step, without_panic};
 use super::{number_of, uuid_text};
 use crate::doctor::machine::Measure;
 use crate::doctor::machine::facts::{Gpu, Machine};
-use crate::words::counted;
+use crate::report::words::counted;
 
 pub fn add(machine: &mut Machine, measure: Measure) -> Result<()> {
     let devices = list(machine)?;

@@ -5,8 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use pinwatch_trace::{
-    ALWAYS_COPIED_BYTES, Channel, Event, MAX_TRACE_BYTES, ReadError, Record, Trace, Transfer, facts,
+    ALWAYS_COPIED_BYTES, Channel, Event, Gauge, MAX_TRACE_BYTES, ReadError, Record, Trace,
+    Transfer, facts,
 };
+
+use crate::report::words::counted;
 
 pub fn only(path: &Path, keep: impl FnMut(&Record) -> bool) -> Result<Trace> {
     let read = || {
@@ -61,4 +64,21 @@ pub fn for_judging(path: &Path) -> Result<Trace> {
         return whole(path);
     }
     Ok(trace)
+}
+
+/// The gaps that any reader of the trace has, whatever it asks.
+pub fn losses(trace: &Trace) -> Vec<String> {
+    let (catalog, lost) = (&trace.catalog, trace.gauge(Gauge::Lost));
+    let losses = [
+        trace.stopped().map(|stop| format!("recording stopped early: {}", stop.reason())),
+        (lost > 0).then(|| format!("{} lost; raise PINWATCH_MAX_MIB", counted(lost, "event"))),
+        (trace.damaged > 0).then(|| {
+            format!("the trace file is damaged or cut short in {}", counted(trace.damaged, "place"))
+        }),
+        catalog
+            .fact(facts::JOB)
+            .is_none()
+            .then(|| "the trace ends before it says whose it is".into()),
+    ];
+    losses.into_iter().flatten().collect()
 }

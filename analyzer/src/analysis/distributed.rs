@@ -2,7 +2,8 @@
 //!
 //! A task claims a trace by creating its part, a file in a common directory. So each task takes
 //! what it can see and nobody else has, and the tasks need not know of each other. A part has
-//! three lines of JSON: its writer, the summary, and the testimony, which only a question needs.
+//! three lines of JSON: its writer, the summary, and the remote accesses. The last is read
+//! only if a peer has a question.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,14 +16,12 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::{self, Circumstances, Judge, Options, Unread};
-use crate::peers::Testimony;
+use super::{Circumstances, Judge, Options, Summary, Unread};
+use crate::input::runs::PART_EXTENSION;
+use crate::input::{Selection, workers};
 use crate::report::Report;
-use crate::runs::Selection;
-use crate::summary::Summary;
-use crate::{launch, workers};
+use crate::rules::cross_rank::RemoteAccesses;
 
-pub const EXTENSION: &str = "part";
 /// Parts are no stored format: only the version that wrote them reads them.
 const WRITER: &str = concat!("pinwatch ", env!("CARGO_PKG_VERSION"));
 
@@ -35,18 +34,17 @@ struct Part {
     outcome: Result<Summary, Unread>,
 }
 
-/// Writes the parts of the traces that no other task has claimed, under `directory`.
+/// Writes the parts of the traces that no other task has claimed. All tasks share `directory`.
 pub fn write(selection: &Selection, options: &Options, directory: &Path) -> Result<()> {
-    let (directory, judge) =
-        (launch::shared_directory(directory)?, Judge::for_task(selection, options));
+    let judge = Judge::for_task(selection, options);
     let write_one = |trace: &Path| {
         let path = directory.join(part_name(trace));
         let file = match File::options().write(true).create_new(true).mode(0o600).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
             file => file?,
         };
-        let (mut out, mut testimony) = (BufWriter::new(file), None);
-        let outcome = judge.summarize(trace, |trace| testimony = Some(Testimony::of(trace)));
+        let (mut out, mut accesses) = (BufWriter::new(file), None);
+        let outcome = judge.summarize(trace, |trace| accesses = Some(RemoteAccesses::of(trace)));
         let (trace, has_all_runs) =
             (trace.to_string_lossy().into_owned().into(), selection.has_all_runs);
         writeln!(out, "{}", serde_json::to_string(WRITER)?)?;
@@ -54,7 +52,7 @@ pub fn write(selection: &Selection, options: &Options, directory: &Path) -> Resu
             &mut out,
             &Part { trace, has_all_runs, circumstances: judge.circumstances(), outcome },
         )?;
-        writeln!(out, "\n{}", serde_json::to_string(&testimony)?)?;
+        writeln!(out, "\n{}", serde_json::to_string(&accesses)?)?;
         out.flush()
     };
     let written = workers::for_each_file(&selection.files, write_one);
@@ -71,7 +69,7 @@ fn part_name(trace: &Path) -> String {
         let _ = File::open(trace).and_then(|file| file.take(40).read_to_end(&mut identity));
     }
     let name = trace.file_stem().unwrap_or_default().to_string_lossy();
-    format!("{name}-{:016x}.{EXTENSION}", rustc_hash::FxBuildHasher.hash_one(identity))
+    format!("{name}-{:016x}.{PART_EXTENSION}", rustc_hash::FxBuildHasher.hash_one(identity))
 }
 
 fn read_line<T: DeserializeOwned>(path: &Path, number: usize) -> Result<T> {
@@ -121,8 +119,8 @@ pub fn merge(selection: &Selection) -> Result<Report> {
     };
     let (paths, outcomes): (Vec<_>, Vec<_>) =
         parts.into_iter().map(|(path, part)| (path, part.outcome)).unzip();
-    let testify = |index: usize| read_line(paths[index], 1).ok().flatten();
-    analysis::join(&selection.directory, circumstances, outcomes, &testify)
+    let fetch_accesses = |index: usize| read_line(paths[index], 1).ok().flatten();
+    super::join(&selection.directory, circumstances, outcomes, &fetch_accesses)
 }
 
 /// Each task read the newest run that it could see, which is an older one on a host that had no
@@ -137,8 +135,12 @@ fn keep_newest_run(parts: &mut Vec<(&PathBuf, Part)>) {
     };
     let mut starts = BTreeMap::new();
     for (_, part) in parts.iter() {
-        starts
-            .extend(part.outcome.as_ref().ok().map(|summary| (summary.member.started, run(part))));
+        starts.extend(
+            part.outcome
+                .as_ref()
+                .ok()
+                .map(|summary| (summary.participant.member.started, run(part))),
+        );
     }
     if let Some((_, newest)) = starts.pop_last() {
         parts.retain(|(_, part)| part.has_all_runs || run(part) == newest);

@@ -4,7 +4,7 @@ use pinwatch_trace::Release;
 use pinwatch_trace::Route::{self, Detach, Discard, Heap, Overlay, Remap, Unmap};
 use serde::{Deserialize, Serialize};
 
-use crate::cures::Cure;
+use super::cures::Cure;
 
 const KIB: u64 = 1024;
 

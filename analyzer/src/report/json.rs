@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::words::is_unprintable;
+use super::words::is_unprintable;
 
 pub fn write(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
     write_escaped(out, &serde_json::to_string_pretty(value)?)

@@ -2,14 +2,14 @@
 
 use pinwatch_trace::{Event, Record, Transfer};
 
-use crate::finding::{Role, Step};
+use crate::report::{Role, Step};
 use crate::rules::Context;
 
 const LAST_CALLS: usize = 5;
 const IN_FLIGHT: usize = 8;
 
 /// When it last happened; `None` for what is no call of the program's.
-fn latest(record: &Record) -> Option<(u64, &'static str)> {
+fn last_repeat(record: &Record) -> Option<(u64, &'static str)> {
     match record.event {
         Event::Transfer(it) => Some((
             record.seq.max(record.get(Transfer::LATEST).unwrap_or(0)),
@@ -28,7 +28,8 @@ fn newest<'t>(
     records: impl Iterator<Item = &'t Record>,
     count: usize,
 ) -> Vec<(&'t Record, &'static str)> {
-    let mut dated: Vec<_> = records.filter_map(|record| Some((latest(record)?, record))).collect();
+    let mut dated: Vec<_> =
+        records.filter_map(|record| Some((last_repeat(record)?, record))).collect();
     dated.sort_unstable_by_key(|&((when, _), _)| when);
     dated
         .drain(dated.len().saturating_sub(count)..)
@@ -36,7 +37,7 @@ fn newest<'t>(
         .collect()
 }
 
-pub fn last_calls(context: &Context) -> Vec<Step> {
+pub fn latest(context: &Context) -> Vec<Step> {
     let calls = newest(context.trace.records.iter(), LAST_CALLS);
     calls.into_iter().map(|(record, verb)| context.step(Role::Call, verb, record)).collect()
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 
-use crate::words;
+use crate::report::words;
 
 const MAX_BYTES: u64 = 16 << 20;
 

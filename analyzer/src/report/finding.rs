@@ -1,8 +1,10 @@
 //! One hazard, with its story and its cures. Every output format is made from this.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::symbols::Location;
+use super::Location;
 
 /// A finding lists no more addresses and further uses than this.
 const MAX_LISTED: usize = 32;
@@ -149,6 +151,11 @@ impl TryFrom<String> for Address {
 }
 
 impl Step {
+    /// The user's own frame as text, or nothing.
+    pub fn site_text(&self) -> String {
+        self.site.as_ref().map(ToString::to_string).unwrap_or_default()
+    }
+
     /// The same for the same line, in whichever process and at whatever address.
     pub fn identity(&self) -> String {
         let place = match self.site.as_ref().or(self.stack.first()) {
@@ -197,6 +204,17 @@ impl Finding {
             extend_listed(&mut self.other_uses, is_new.then_some(site));
         }
     }
+}
+
+/// Joins what several jobs found of one cause. The order stays, so each group's worst is first.
+pub fn by_cause<'a, T: AsRef<Finding>>(items: impl IntoIterator<Item = &'a T>) -> Vec<Vec<&'a T>> {
+    let (mut groups, mut positions) = (Vec::<Vec<&T>>::new(), BTreeMap::new());
+    for item in items {
+        let position = *positions.entry(&item.as_ref().fingerprint).or_insert(groups.len());
+        groups.resize_with(groups.len().max(position + 1), Vec::new);
+        groups[position].push(item);
+    }
+    groups
 }
 
 fn extend_listed<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {

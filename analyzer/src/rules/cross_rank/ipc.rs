@@ -5,17 +5,16 @@ use pinwatch_trace::{Event, Export, Import, ImportUse, Record, Site, Span};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::finding::{Address, Role, Step};
+use super::Participant;
+use crate::report::{Address, Role, Step, words};
 use crate::rules::Context;
-use crate::summary::Summary;
-use crate::words;
 
 /// Of more freed exports or imports than twice this, a summary has the first and the last.
 const KEPT_AT_EACH_END: usize = 1024;
 
 /// One process's part. Times are nanoseconds since the Unix epoch; sharing stays within a host.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Sharing {
+pub struct IpcRecords {
     /// One for each site.
     steps: Vec<Step>,
     freed: Vec<Freed>,
@@ -54,9 +53,9 @@ pub struct Mapping {
 /// A mapping of a block that its owner freed at some time.
 #[derive(Clone, Copy)]
 pub struct Share<'a> {
-    pub owner: &'a Summary,
+    pub owner: &'a Participant,
     pub block: &'a Freed,
-    pub peer: &'a Summary,
+    pub peer: &'a Participant,
     pub mapping: &'a Mapping,
 }
 
@@ -66,14 +65,14 @@ fn keep_ends<T>(items: &mut Vec<T>) {
     }
 }
 
-impl Sharing {
+impl IpcRecords {
     pub fn of(context: &Context) -> Self {
-        let (mut sharing, history) = (Self::default(), context.history);
+        let (mut ipc, history) = (Self::default(), context.history);
         let (mut steps, mut by_seq) = (FxHashMap::<Site, usize>::default(), FxHashMap::default());
         let mut call = |record: &Record| {
             let step = *steps.entry(record.site).or_insert_with(|| {
-                sharing.steps.push(context.step_at(Role::Call, record.site, Span::default()));
-                sharing.steps.len() - 1
+                ipc.steps.push(context.step_at(Role::Call, record.site, Span::default()));
+                ipc.steps.len() - 1
             });
             Call { step, time: record.time, address: record.span.start, length: record.span.len() }
         };
@@ -83,7 +82,7 @@ impl Sharing {
                 Event::Export(it) => {
                     let free = record.get(Export::FREE).and_then(|seq| history.record(seq));
                     let ends = history.record(it.block).zip(free);
-                    sharing.freed.extend(ends.map(|(allocation, free)| Freed {
+                    ipc.freed.extend(ends.map(|(allocation, free)| Freed {
                         token: it.token,
                         allocation: call(allocation),
                         export: call(record),
@@ -91,8 +90,8 @@ impl Sharing {
                     }));
                 }
                 Event::Import(it) => {
-                    by_seq.insert(record.seq, sharing.mappings.len());
-                    sharing.mappings.push(Mapping {
+                    by_seq.insert(record.seq, ipc.mappings.len());
+                    ipc.mappings.push(Mapping {
                         token: it.token,
                         open: call(record),
                         error: it.error,
@@ -104,7 +103,7 @@ impl Sharing {
                 Event::ImportUse(it) => {
                     let Some(&at) = by_seq.get(&{ it.import }) else { continue };
                     let time = record.get(ImportUse::LATEST).map(absolute);
-                    let last = &mut sharing.mappings[at].last_use;
+                    let last = &mut ipc.mappings[at].last_use;
                     if let Some(time) = time.filter(|&time| last.is_none_or(|it| it.0.time < time))
                     {
                         *last = Some((Call { time, ..call(record) }, it.access.writes()));
@@ -113,9 +112,9 @@ impl Sharing {
                 _ => {}
             }
         }
-        keep_ends(&mut sharing.freed);
-        keep_ends(&mut sharing.mappings);
-        sharing
+        keep_ends(&mut ipc.freed);
+        keep_ends(&mut ipc.mappings);
+        ipc
     }
 
     /// How many mappings were made at the site of `open`, and when the last one was.
@@ -127,16 +126,16 @@ impl Sharing {
 
 /// Peer by peer. A driver may give a later block the handle of an earlier one, so a token that
 /// was exported twice names the latest block before the mapping.
-pub fn join<'a>(members: &[&'a Summary]) -> Vec<Share<'a>> {
-    let mut blocks: FxHashMap<(&str, u64), Vec<(&Summary, &Freed)>> = FxHashMap::default();
-    for &owner in members {
-        for block in &owner.sharing.freed {
+pub fn join<'a>(participants: &[&'a Participant]) -> Vec<Share<'a>> {
+    let mut blocks: FxHashMap<(&str, u64), Vec<(&Participant, &Freed)>> = FxHashMap::default();
+    for &owner in participants {
+        for block in &owner.ipc.freed {
             blocks.entry((&owner.member.host, block.token)).or_default().push((owner, block));
         }
     }
     let mappings =
-        members.iter().flat_map(|&peer| peer.sharing.mappings.iter().map(move |it| (peer, it)));
-    let share = |(peer, mapping): (&'a Summary, &'a Mapping)| {
+        participants.iter().flat_map(|&peer| peer.ipc.mappings.iter().map(move |it| (peer, it)));
+    let share = |(peer, mapping): (&'a Participant, &'a Mapping)| {
         let exports = blocks.get(&(peer.member.host.as_str(), mapping.token))?.iter();
         let earlier = exports.filter(|(_, block)| block.export.time <= mapping.open.time);
         let &(owner, block) = earlier.max_by_key(|(_, block)| block.export.time)?;
@@ -175,8 +174,8 @@ impl Share<'_> {
     }
 }
 
-pub fn step(process: &Summary, role: Role, verb: &str, call: Call) -> Step {
-    let step = process.sharing.steps.get(call.step).cloned().unwrap_or_default();
+pub fn step(process: &Participant, role: Role, verb: &str, call: Call) -> Step {
+    let step = process.ipc.steps.get(call.step).cloned().unwrap_or_default();
     let (rank, size) = (process.member.rank, words::bytes(call.length));
     Step {
         role,

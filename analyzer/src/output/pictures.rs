@@ -2,9 +2,7 @@
 
 use serde_json::Value;
 
-use crate::finding::{Finding, Novelty};
-use crate::report::Report;
-use crate::words;
+use crate::report::{Finding, Novelty, Report, words};
 
 #[derive(Clone, Copy)]
 pub struct Listed<'a> {

@@ -1,9 +1,8 @@
 //! A place in a program.
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use pinwatch_trace::{Catalog, Frame, facts};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,22 +21,7 @@ pub struct Location {
     pub built: Option<SystemTime>,
 }
 
-impl Location {
-    pub(super) fn in_script(catalog: &Catalog, frame: Frame) -> Option<Self> {
-        let script = catalog.script_frames.get(&frame.address().try_into().ok()?)?;
-        let read = catalog.fact(facts::SCRIPTS_READ);
-        let since_epoch = read.and_then(|text| text.parse().ok()).map(Duration::from_nanos);
-        Some(Self {
-            function: Some(script.function.clone()),
-            file: Some(script.file.clone()),
-            line: Some(script.line).filter(|&line| line != 0),
-            built: since_epoch.map(|since| SystemTime::UNIX_EPOCH + since),
-            ..Self::default()
-        })
-    }
-}
-
-pub(super) fn file_name(path: &str) -> &str {
+pub fn file_name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 

@@ -1,19 +1,21 @@
 //! Judges each trace on its own, and then joins the verdicts job by job.
 
+pub mod distributed;
+mod job;
+mod process;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use pinwatch_trace::{Event, ReadError, Record, Trace, facts};
 use serde::{Deserialize, Serialize};
 
-use crate::caches::Cache;
-use crate::peers::Testimony;
+use self::process::Summary;
+use crate::input::{Selection, jobs, reading, workers};
+use crate::libraries::Cache;
 use crate::report::{Report, SCHEMA};
-use crate::runs::Selection;
-use crate::summary::Summary;
+use crate::rules::cross_rank::{FetchAccesses, RemoteAccesses};
 use crate::symbols::Symbols;
-use crate::verdicts::{self, Testify};
-use crate::{jobs, reading, workers};
 
 const NOTHING_TRACED: &str = "no MPI or CUDA call was traced. The command made none, is linked \
     statically, or ran on hosts that do not share the trace directory: then use `pinwatch record` \
@@ -93,29 +95,30 @@ impl<'a> Judge<'a> {
 pub fn analyze(selection: &Selection, options: &Options) -> Result<Report> {
     let judge = Judge::new(selection, options);
     let summarize = |path: &Path| {
-        let mut testimony = None;
-        let keep_if_short =
-            |trace: &Trace| testimony = Some(Testimony::of(trace)).filter(Testimony::is_short);
-        (judge.summarize(path, keep_if_short), testimony)
+        let mut accesses = None;
+        let keep_if_short = |trace: &Trace| {
+            accesses = Some(RemoteAccesses::of(trace)).filter(RemoteAccesses::is_short)
+        };
+        (judge.summarize(path, keep_if_short), accesses)
     };
     let (outcomes, kept): (Vec<_>, Vec<_>) =
         workers::for_each_file(&selection.files, summarize).into_iter().unzip();
     // The long ones would not all fit in memory, so they are read again if there is a question.
-    let testify = |index: usize| {
+    let fetch_accesses = |index: usize| {
         let is_request = |record: &Record| matches!(record.event, Event::WorkRequest(_));
         let read_again =
-            || Some(Testimony::of(&reading::only(&selection.files[index], is_request).ok()?));
+            || Some(RemoteAccesses::of(&reading::only(&selection.files[index], is_request).ok()?));
         kept[index].clone().or_else(read_again)
     };
-    join(&selection.directory, judge.circumstances(), outcomes, &testify)
+    join(&selection.directory, judge.circumstances(), outcomes, &fetch_accesses)
 }
 
-/// `testify` takes a position among `outcomes`.
+/// `fetch_accesses` takes a position among `outcomes`.
 pub fn join(
     directory: &Path,
     circumstances: Circumstances,
     mut outcomes: Vec<Result<Summary, Unread>>,
-    testify: Testify,
+    fetch_accesses: FetchAccesses,
 ) -> Result<Report> {
     let Circumstances { is_marked, judged_as, mut notes } = circumstances;
     notes.sort();
@@ -135,7 +138,8 @@ pub fn join(
     report.incomplete.extend(unread().map(|unread| unread.problem.clone()));
     report.incomplete.extend(outcomes.is_empty().then(|| NOTHING_TRACED.to_owned()));
 
-    let members: Vec<_> = summaries.iter().map(|(_, summary)| &summary.member).collect();
+    let members: Vec<_> =
+        summaries.iter().map(|(_, summary)| &summary.participant.member).collect();
     let jobs = jobs::group(&members);
     if jobs.len() > 1 && !is_marked {
         let note = "a bare preload cannot tell runs apart, so every job in the directory was read";
@@ -146,8 +150,8 @@ pub fn join(
         let (positions, of_job): (Vec<usize>, Vec<&Summary>) =
             job.members.iter().map(|&member| summaries[member]).unzip();
         let missing = job.missing_ranks(&members);
-        verdicts::add_job(&mut report, &job.name, &of_job, &missing, &|member| {
-            testify(positions[member])
+        job::add(&mut report, &job.name, &of_job, &missing, &|member| {
+            fetch_accesses(positions[member])
         });
         reported.extend(positions);
     }

@@ -5,15 +5,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use pinwatch_trace::{Event, Site, Span, Trace, Traffic};
+use pinwatch_trace::{Event, Span, Traffic};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::finding::Step;
+use crate::report::{Role, Step};
+use crate::rules::Context;
 
 /// What one process sent and received.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Mail {
+pub struct Messages {
     /// In the order in which they were posted.
     messages: Vec<Message>,
     /// One for each place that sent or received.
@@ -57,17 +58,17 @@ pub struct Matching {
     pub unchecked: Vec<u32>,
 }
 
-impl Mail {
-    pub fn of(trace: &Trace, step_at: impl Fn(Site) -> Step) -> Self {
-        let (mut mail, mut steps) = (Self::default(), FxHashMap::default());
-        for record in &trace.records {
+impl Messages {
+    pub fn of(context: &Context) -> Self {
+        let (mut all, mut steps) = (Self::default(), FxHashMap::default());
+        for record in &context.trace.records {
             match record.event {
                 Event::Message(it) => {
                     let step = *steps.entry(record.site).or_insert_with(|| {
-                        mail.steps.push(step_at(record.site));
-                        mail.steps.len() - 1
+                        all.steps.push(context.step_at(Role::Call, record.site, Span::default()));
+                        all.steps.len() - 1
                     });
-                    mail.messages.push(Message {
+                    all.messages.push(Message {
                         is_sent: it.is_sent,
                         peer: it.peer as u32,
                         tag: it.tag,
@@ -78,7 +79,7 @@ impl Mail {
                         posted: (it.posted, record.seq),
                     });
                 }
-                Event::Traffic(it) => mail.totals.push(Total {
+                Event::Traffic(it) => all.totals.push(Total {
                     is_sent: it.is_sent,
                     peer: it.peer as u32,
                     count: record.get(Traffic::MESSAGES),
@@ -88,21 +89,19 @@ impl Mail {
                 _ => {}
             }
         }
-        mail.messages.sort_by_key(|message| message.posted);
-        let starts: Vec<u64> = mail.messages.iter().map(|message| message.posted.0).collect();
-        for Message { posted, .. } in &mut mail.messages {
+        all.messages.sort_by_key(|message| message.posted);
+        let starts: Vec<u64> = all.messages.iter().map(|message| message.posted.0).collect();
+        for Message { posted, .. } in &mut all.messages {
             posted.1 = starts
                 .get(starts.partition_point(|&start| start <= posted.0))
                 .map_or(u64::MAX, |&next| next);
         }
-        mail
+        all
     }
 
-    /// How many messages lay in memory that the host cannot read.
-    pub fn unreadable(&self) -> u64 {
-        self.totals
-            .iter()
-            .fold(0, |sum, total| total.count.saturating_sub(total.readable).saturating_add(sum))
+    /// Whether any message lay in memory that the host cannot read.
+    pub fn has_unreadable(&self) -> bool {
+        self.totals.iter().any(|total| total.readable < total.count)
     }
 }
 
@@ -130,26 +129,26 @@ impl Matching {
 
 /// Both ends of the traffic from one rank to another: the sender's first.
 #[derive(Default)]
-struct Link<'a> {
+struct Connection<'a> {
     messages: [Vec<&'a Message>; 2],
     totals: [Total; 2],
 }
 
-pub fn match_up<'a>(mail_by_rank: impl Iterator<Item = (u32, &'a Mail)>) -> Matching {
-    let mut links: BTreeMap<(u32, u32), Link> = BTreeMap::new();
-    for (rank, mail) in mail_by_rank {
+pub fn match_up<'a>(by_rank: impl Iterator<Item = (u32, &'a Messages)>) -> Matching {
+    let mut connections: BTreeMap<(u32, u32), Connection> = BTreeMap::new();
+    for (rank, own) in by_rank {
         let end = |is_sent, peer| if is_sent { ((rank, peer), 0) } else { ((peer, rank), 1) };
-        for message in &mail.messages {
-            let (link, side) = end(message.is_sent, message.peer);
-            links.entry(link).or_default().messages[side].push(message);
+        for message in &own.messages {
+            let (ranks, side) = end(message.is_sent, message.peer);
+            connections.entry(ranks).or_default().messages[side].push(message);
         }
-        for &total in &mail.totals {
-            let (link, side) = end(total.is_sent, total.peer);
-            links.entry(link).or_default().totals[side] = total;
+        for &total in &own.totals {
+            let (ranks, side) = end(total.is_sent, total.peer);
+            connections.entry(ranks).or_default().totals[side] = total;
         }
     }
     let mut matching = Matching::default();
-    for ((sender, receiver), Link { messages, totals: [sent, received] }) in links {
+    for ((sender, receiver), Connection { messages, totals: [sent, received] }) in connections {
         let is_whole =
             [0, 1].map(|side| messages[side].len() as u64 >= [sent, received][side].count);
         let are_sums_comparable =
@@ -176,11 +175,11 @@ fn mismatches([sends, receives]: &[Vec<&Message>; 2]) -> Vec<(Message, Message)>
     }
     let mut take =
         |it: &Message, checksum| waiting.get_mut(&(it.tag, it.bytes, checksum))?.pop_front();
-    let mut strays: Vec<&Message> =
+    let mut unmatched: Vec<&Message> =
         receives.iter().copied().filter(|it| it.checksum.is_some()).collect();
-    strays.retain(|receive| take(receive, receive.checksum).is_none());
+    unmatched.retain(|receive| take(receive, receive.checksum).is_none());
     // A send that could not be read may have held anything.
-    strays.retain(|receive| take(receive, None).is_none());
+    unmatched.retain(|receive| take(receive, None).is_none());
 
     let mut unclaimed: Vec<&Message> = waiting.into_values().flatten().collect();
     unclaimed.sort_by_key(|send| send.posted);
@@ -191,5 +190,5 @@ fn mismatches([sends, receives]: &[Vec<&Message>; 2]) -> Vec<(Message, Message)>
     let pair = |receive: &Message| {
         Some((*by_envelope.get_mut(&(receive.tag, receive.bytes))?.pop_front()?, *receive))
     };
-    strays.into_iter().filter_map(pair).collect()
+    unmatched.into_iter().filter_map(pair).collect()
 }

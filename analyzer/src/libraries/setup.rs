@@ -3,10 +3,8 @@
 use pinwatch_trace::libraries::{self, CacheOwner};
 use pinwatch_trace::{Catalog, Event, Hooks, Module, Record, facts};
 
-use crate::caches::{Cache, Family};
-use crate::cures;
-use crate::model::History;
-use crate::report::{CacheState, LeavePinned};
+use super::{Cache, Family, cures};
+use crate::report::LeavePinned;
 
 pub fn mpi_title(catalog: &Catalog) -> Option<String> {
     catalog.fact(facts::MPI_LIBRARY).map(title_of_library)
@@ -79,32 +77,7 @@ pub fn listened_hooks(catalog: &Catalog, family: Family) -> Option<Hooks> {
     catalog.fact(fact).map(|_| hooks)
 }
 
-pub fn cache_state(catalog: &Catalog, history: &History) -> CacheState {
-    let outcomes: Vec<bool> = history
-        .buffer_registrations
-        .iter()
-        .filter(|(record, _)| cache_behind(catalog, record).is_some())
-        .map(|&(_, outlasted)| outlasted)
-        .collect();
-    let is_on = if outcomes.is_empty() {
-        // No message was large enough to show it, so the settings must tell.
-        let Some(cache) = network_cache(catalog, history) else { return CacheState::None };
-        !is_set_off(catalog, &cache)
-    } else {
-        outcomes.contains(&true)
-    };
-    if is_on { CacheState::On } else { CacheState::Off }
-}
-
-pub fn network_cache(catalog: &Catalog, history: &History) -> Option<Cache> {
-    let buffers = history.buffer_registrations.iter().map(|&(record, _)| record);
-    let registered =
-        buffers.chain(history.first_registration).find_map(|it| cache_behind(catalog, it));
-    registered
-        .or_else(|| catalog.fact(facts::SLINGSHOT).map(|_| cache_of(catalog, Family::Libfabric)))
-}
-
-fn is_set_off(catalog: &Catalog, cache: &Cache) -> bool {
+pub fn is_set_off(catalog: &Catalog, cache: &Cache) -> bool {
     if cache.family == Family::OpenMpi {
         return catalog.fact(facts::LEAVE_PINNED) != Some("1")
             && catalog.fact(facts::LEAVE_PINNED_PIPELINE).is_none();

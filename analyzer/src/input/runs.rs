@@ -9,9 +9,12 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use pinwatch_trace::EXTENSION;
 
-use crate::launch::{MARKER, started_at};
-use crate::parts;
+use crate::report::words;
 
+/// The ending of the files that `analyze --parts` writes.
+pub const PART_EXTENSION: &str = "part";
+/// An empty file that marks a run, also one that left no trace. Its age is the run's.
+pub const MARKER: &str = "pinwatch-run";
 /// Deep enough for the directories of several hosts, copied side by side.
 const MAX_DEPTH: usize = 3;
 
@@ -44,7 +47,7 @@ impl Selection {
 
     /// The same for the parts of an analysis.
     pub fn find_parts(path: &Path, all: bool) -> Result<Self> {
-        Self::of(path, all, parts::EXTENSION)?.with_context(|| {
+        Self::of(path, all, PART_EXTENSION)?.with_context(|| {
             format!(
                 "{} holds no parts; make them with `pinwatch analyze DIR --parts PARTS`",
                 path.display()
@@ -85,15 +88,16 @@ impl Selection {
     }
 }
 
+pub fn started_at(run: &Path) -> Option<SystemTime> {
+    fs::metadata(run.join(MARKER)).and_then(|marker| marker.modified()).ok()
+}
+
 fn left_out(names: &[OsString]) -> String {
     let names = names.iter().map(|name| match name.is_empty() {
         true => "the files of a bare preload".to_owned(),
         false => name.to_string_lossy().into_owned(),
     });
-    format!(
-        "only the newest run was read; --all-runs adds {}",
-        crate::words::list_at_most(3, names)
-    )
+    format!("only the newest run was read; --all-runs adds {}", words::list_at_most(3, names))
 }
 
 fn search(

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use pinwatch_trace::{Catalog, facts};
 
-use crate::caches::{Cache, Family};
+use super::{Cache, Family};
 
 #[derive(Clone, Debug)]
 pub struct Cure {

@@ -1,0 +1,87 @@
+//! What `--guard` repaired in a process, and what it could not.
+
+use pinwatch_trace::tallies::WEIGHT;
+use pinwatch_trace::{Event, Record, Remedy, Stop, facts};
+use rustc_hash::FxHashSet;
+
+use crate::model::Repaired;
+use crate::report::{RepairGroup, Repairs, Role, words};
+use crate::rules::Context;
+
+/// `None` if the guard was off.
+pub fn repairs(context: &Context) -> Option<Repairs> {
+    context.is_guarded().then_some(())?;
+    let (mut repairs, used) =
+        (Repairs { limits: limits(context), ..Repairs::default() }, keys_used_stale(context));
+    let catalog = &context.trace.catalog;
+    let is_reported = |it: &&Repaired| it.record.get(WEIGHT) > 0 && it.was_needed(catalog);
+    for repaired in context.history.repairs.iter().filter(is_reported) {
+        let has_failed = used.contains(&repaired.holder.record.seq);
+        let latest = context.history.repair_of(repaired.holder.record);
+        let was_undone = latest.is_some_and(|it| it.repair.remedy == Remedy::GivenBack);
+        let (list, remedy, message) = match repaired.outcome(catalog) {
+            Ok(_) if was_undone => continue,
+            Ok(_) if has_failed => (
+                &mut repairs.not_repaired,
+                "ignored".to_owned(),
+                "the registration's owner went on using it, whatever the guard did".to_owned(),
+            ),
+            Ok(done) => (&mut repairs.repaired, words::name_of(repaired.repair.remedy), done),
+            Err(why) => (&mut repairs.not_repaired, words::name_of(repaired.repair.remedy), why),
+        };
+        let (release, count) = (
+            context.step(Role::Release, "released", repaired.cause()),
+            repaired.record.get(WEIGHT),
+        );
+        match list
+            .iter_mut()
+            .find(|it| it.remedy == remedy && it.release.identity() == release.identity())
+        {
+            Some(known) => known.count = known.count.saturating_add(count),
+            None => list.push(RepairGroup { remedy, message, count, release }),
+        }
+    }
+    Some(repairs)
+}
+
+/// The registrations whose stale keys this process gave to its adapter after their repair.
+fn keys_used_stale(context: &Context) -> FxHashSet<u64> {
+    let mut used = FxHashSet::default();
+    for usage in &context.history.uses {
+        for holder in &usage.stale {
+            let key = holder.registration().map(|registration| registration.local_key);
+            let repair =
+                context.history.repair_of(holder.record).map_or(u64::MAX, |it| it.record.seq);
+            let is_stale_use = |work: &&Record| {
+                matches!(work.event, Event::WorkRequest(it) if Some(it.local_key) == key)
+                    && work.seq > repair
+                    && holder.release_of(work.span).is_some()
+            };
+            used.extend(usage.work_requests.iter().any(is_stale_use).then_some(holder.record.seq));
+        }
+    }
+    used
+}
+
+fn limits(context: &Context) -> Vec<String> {
+    let (trace, has) = (context.trace, |fact| context.trace.catalog.fact(fact).is_some());
+    let limits = [
+        (
+            trace.stopped().is_some_and(|stop| stop != Stop::Storage),
+            "it stopped with the recording, and repaired nothing from then on",
+        ),
+        (
+            has(facts::NO_WITNESSES),
+            "page witnesses were denied, so releases that bypass libc were NOT guarded",
+        ),
+        (
+            has(facts::GUARD_UNWITNESSED),
+            "more buffers were registered than have page witnesses, so a release of theirs that bypassed libc may NOT have been guarded",
+        ),
+        (
+            has(facts::SLINGSHOT),
+            "Slingshot's registrations cannot be seen: its cache was told of the releases, but nothing shows that it listened",
+        ),
+    ];
+    limits.into_iter().filter(|&(holds, _)| holds).map(|(_, limit)| limit.to_owned()).collect()
+}

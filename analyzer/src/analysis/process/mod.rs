@@ -1,0 +1,85 @@
+//! Judges one trace, and keeps only what the report and the rest of the job need of it.
+
+mod coverage;
+mod guard;
+mod last_calls;
+
+use pinwatch_trace::{Gauge, Trace, facts};
+use serde::{Deserialize, Serialize};
+
+use crate::libraries::{Cache, setup};
+use crate::model::History;
+use crate::report::Process;
+use crate::report::timeline::Timeline;
+use crate::rules::Context;
+use crate::rules::cross_rank::Participant;
+use crate::symbols::Symbols;
+use crate::{memory, timeline};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub participant: Participant,
+    pub process: Process,
+    pub gaps: Vec<String>,
+    pub timeline: Option<Box<Timeline>>,
+}
+
+impl Summary {
+    /// `pictured` is the number of traces that share a picture, if one is to be drawn.
+    pub fn of(
+        trace: &Trace,
+        symbols: &Symbols,
+        assumed: Option<&Cache>,
+        pictured: Option<usize>,
+    ) -> Self {
+        let (catalog, history) = (&trace.catalog, History::of(trace));
+        let context = Context::new(trace, &history, symbols, assumed);
+        let participant = Participant::of(&context);
+        let (member, cache) = (&participant.member, context.cache);
+        let finished = match catalog.fact(facts::RANK) {
+            Some(_) => catalog.fact(facts::FINALIZED).is_some(),
+            // A forked child usually leaves by `_exit`.
+            None => {
+                trace.gauge(Gauge::Exited) != 0
+                    || member.forked_from.is_some()
+                    || catalog.fact(facts::FINALIZED).is_some()
+            }
+        };
+        let process = Process {
+            job: String::new(),
+            rank: member.rank,
+            host: member.host.clone(),
+            pid: member.pid,
+            program: catalog.fact(facts::PROGRAM).unwrap_or("unknown").to_owned(),
+            forked_from: member.forked_from,
+            mpi: setup::mpi_title(catalog),
+            transport: setup::transport(catalog),
+            cache,
+            leave_pinned: setup::leave_pinned(catalog),
+            finished,
+            last_calls: if finished { Vec::new() } else { last_calls::latest(&context) },
+            in_flight: if finished { Vec::new() } else { last_calls::in_flight(&context) },
+            blind_spots: coverage::blind_spots(trace),
+            peak_pinned_bytes: memory::pinned::peak(trace),
+            guard: guard::repairs(&context),
+        };
+        let draw = |traces| Box::new(timeline::draw(&context, &participant.candidates, traces));
+        let (gaps, timeline) = (coverage::gaps(trace, &history, cache), pictured.map(draw));
+        Self { participant, process, gaps, timeline }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pinwatch_trace::{Identity, Ring, VecMemory};
+
+    use super::*;
+
+    #[test]
+    fn no_timeline_is_kept_unless_a_picture_is_asked_for() {
+        let ring = Ring::create(VecMemory::with_slots(16), Identity::default());
+        let trace = Trace::parse(&ring.memory().bytes()).unwrap();
+        let timeline = |pictured| Summary::of(&trace, &Symbols::new(&[]), None, pictured).timeline;
+        assert!(timeline(None).is_none() && timeline(Some(1)).is_some());
+    }
+}

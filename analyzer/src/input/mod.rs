@@ -1,0 +1,9 @@
+//! Finds and reads trace files, and groups their processes into jobs.
+
+pub mod jobs;
+pub mod reading;
+pub mod runs;
+pub mod text_file;
+pub mod workers;
+
+pub use self::runs::Selection;

@@ -1,0 +1,64 @@
+//! What a report says about one traced process.
+
+use serde::{Deserialize, Serialize};
+
+use super::Step;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Process {
+    pub job: String,
+    pub rank: u32,
+    pub host: String,
+    pub pid: u32,
+    pub program: String,
+    /// The pid of the traced process that forked this one, whose rank it is listed under.
+    pub forked_from: Option<u32>,
+    pub mpi: Option<String>,
+    pub transport: Option<String>,
+    pub cache: CacheState,
+    pub leave_pinned: Option<LeavePinned>,
+    /// Whether it finalized MPI or, if it used none, exited.
+    pub finished: bool,
+    /// If it did not: its latest recorded calls, oldest first, and the transfers that were open.
+    pub last_calls: Vec<Step>,
+    pub in_flight: Vec<Step>,
+    pub blind_spots: Vec<String>,
+    /// The most host memory that was pinned at once, by a GPU driver or for a network.
+    pub peak_pinned_bytes: u64,
+    /// What `--guard` did, if it was on.
+    pub guard: Option<Repairs>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CacheState {
+    /// Nothing was registered with a network.
+    #[default]
+    None,
+    Off,
+    On,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeavePinned {
+    pub value: i32,
+    pub source: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Repairs {
+    pub repaired: Vec<RepairGroup>,
+    pub not_repaired: Vec<RepairGroup>,
+    /// Why some releases may have gone past the guard unseen.
+    pub limits: Vec<String>,
+}
+
+/// All the releases from one line that were treated alike.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RepairGroup {
+    pub remedy: String,
+    pub message: String,
+    /// Of registrations.
+    pub count: u64,
+    pub release: Step,
+}
