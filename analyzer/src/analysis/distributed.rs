@@ -16,13 +16,13 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Circumstances, Judge, Options, Summary, Unread};
+use super::{Options, RunInfo, Summarizer, Summary, Unreadable};
 use crate::input::runs::PART_EXTENSION;
 use crate::input::{Selection, workers};
 use crate::report::Report;
 use crate::rules::cross_rank::RemoteAccesses;
 
-/// Parts are no stored format: only the version that wrote them reads them.
+/// Parts are not a stable format: only the version that wrote them reads them.
 const WRITER: &str = concat!("pinwatch ", env!("CARGO_PKG_VERSION"));
 
 #[derive(Serialize, Deserialize)]
@@ -30,13 +30,13 @@ struct Part {
     trace: PathBuf,
     /// Whether the task was told to read earlier runs too.
     has_all_runs: bool,
-    circumstances: Circumstances,
-    outcome: Result<Summary, Unread>,
+    run_info: RunInfo,
+    outcome: Result<Summary, Unreadable>,
 }
 
 /// Writes the parts of the traces that no other task has claimed. All tasks share `directory`.
 pub fn write(selection: &Selection, options: &Options, directory: &Path) -> Result<()> {
-    let judge = Judge::for_task(selection, options);
+    let summarizer = Summarizer::for_task(selection, options);
     let write_one = |trace: &Path| {
         let path = directory.join(part_name(trace));
         let file = match File::options().write(true).create_new(true).mode(0o600).open(&path) {
@@ -44,13 +44,14 @@ pub fn write(selection: &Selection, options: &Options, directory: &Path) -> Resu
             file => file?,
         };
         let (mut out, mut accesses) = (BufWriter::new(file), None);
-        let outcome = judge.summarize(trace, |trace| accesses = Some(RemoteAccesses::of(trace)));
+        let outcome =
+            summarizer.summarize(trace, |trace| accesses = Some(RemoteAccesses::of(trace)));
         let (trace, has_all_runs) =
             (trace.to_string_lossy().into_owned().into(), selection.has_all_runs);
         writeln!(out, "{}", serde_json::to_string(WRITER)?)?;
         serde_json::to_writer(
             &mut out,
-            &Part { trace, has_all_runs, circumstances: judge.circumstances(), outcome },
+            &Part { trace, has_all_runs, run_info: summarizer.run_info(), outcome },
         )?;
         writeln!(out, "\n{}", serde_json::to_string(&accesses)?)?;
         out.flush()
@@ -62,7 +63,7 @@ pub fn write(selection: &Selection, options: &Options, directory: &Path) -> Resu
         .with_context(|| format!("cannot write a part in {}", directory.display()))
 }
 
-/// The same for the same trace on every host, and different for two with one name.
+/// Every host gives one trace the same name. The header tells two traces with one file name apart.
 fn part_name(trace: &Path) -> String {
     let mut identity = Vec::new();
     if trace.is_file() {
@@ -86,8 +87,8 @@ pub fn merge(selection: &Selection) -> Result<Report> {
         read_line(path, 0).unwrap_or_else(|error: anyhow::Error| Part {
             trace: path.to_owned(),
             has_all_runs: true,
-            circumstances: Circumstances::default(),
-            outcome: Err(Unread {
+            run_info: RunInfo::default(),
+            outcome: Err(Unreadable {
                 problem: format!("cannot read {}: {error:#}", path.display()),
                 is_ours: false,
             }),
@@ -103,35 +104,30 @@ pub fn merge(selection: &Selection) -> Result<Report> {
     parts.sort_by(|(_, a), (_, b)| a.trace.cmp(&b.trace));
     keep_newest_run(&mut parts);
 
-    let readable = || {
-        parts.iter().filter(|(_, part)| part.outcome.is_ok()).map(|(_, part)| &part.circumstances)
-    };
+    let readable =
+        || parts.iter().filter(|(_, part)| part.outcome.is_ok()).map(|(_, part)| &part.run_info);
     let judged_as = readable().next().and_then(|first| first.judged_as.clone());
     ensure!(
         readable().all(|it| it.judged_as == judged_as),
         "the parts in {} were judged --as different stacks",
         selection.directory.display()
     );
-    let circumstances = Circumstances {
-        is_marked: parts.is_empty() || parts.iter().any(|(_, part)| part.circumstances.is_marked),
+    let run_info = RunInfo {
+        is_marked: parts.is_empty() || parts.iter().any(|(_, part)| part.run_info.is_marked),
         judged_as,
-        notes: parts.iter().flat_map(|(_, part)| part.circumstances.notes.clone()).collect(),
+        notes: parts.iter().flat_map(|(_, part)| part.run_info.notes.clone()).collect(),
     };
     let (paths, outcomes): (Vec<_>, Vec<_>) =
         parts.into_iter().map(|(path, part)| (path, part.outcome)).unzip();
     let fetch_accesses = |index: usize| read_line(paths[index], 1).ok().flatten();
-    super::join(&selection.directory, circumstances, outcomes, &fetch_accesses)
+    super::join(&selection.directory, run_info, outcomes, &fetch_accesses)
 }
 
-/// Each task read the newest run that it could see, which is an older one on a host that had no
-/// part in the latest.
+/// Each task read the newest run that it could see. On a host that had no rank in the latest run,
+/// that is an older one, and its parts are dropped.
 fn keep_newest_run(parts: &mut Vec<(&PathBuf, Part)>) {
     let run = |part: &Part| {
-        part.trace
-            .parent()?
-            .file_name()
-            .filter(|_| part.circumstances.is_marked)
-            .map(ToOwned::to_owned)
+        part.trace.parent()?.file_name().filter(|_| part.run_info.is_marked).map(ToOwned::to_owned)
     };
     let mut starts = BTreeMap::new();
     for (_, part) in parts.iter() {

@@ -74,16 +74,16 @@ fn stories(
     }
 }
 
-/// One for each cause, however many ranks and iterations met it.
+/// Adds one finding for each cause, however many ranks and iterations met it.
 fn add_findings(report: &mut Report, job: &str, occurrences: impl Iterator<Item = Occurrence>) {
     let mut by_cause: BTreeMap<(String, String), (usize, Vec<Story>)> = BTreeMap::new();
     for Occurrence { finding, stories } in occurrences {
         let finding = Finding { job: job.to_owned(), ..finding };
         match by_cause.entry((finding.rule.clone(), rules::identity(&finding))) {
             Entry::Occupied(known) => {
-                let (position, told) = known.into_mut();
+                let (position, all) = known.into_mut();
                 report.findings[*position].absorb(finding);
-                told.extend(stories);
+                all.extend(stories);
             }
             Entry::Vacant(new) => {
                 new.insert((report.findings.len(), stories));
@@ -92,6 +92,6 @@ fn add_findings(report: &mut Report, job: &str, occurrences: impl Iterator<Item 
         }
     }
     for (position, stories) in by_cause.into_values() {
-        report.timelines.tell(&report.findings[position], stories);
+        report.timelines.set_stories(&report.findings[position], stories);
     }
 }

@@ -1,4 +1,4 @@
-//! Judges each trace on its own, and then joins the verdicts job by job.
+//! Judges each trace on its own, and then joins the results job by job.
 
 pub mod distributed;
 mod job;
@@ -32,7 +32,7 @@ pub struct Options {
 
 /// Why a file gave no summary.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Unread {
+pub struct Unreadable {
     pub problem: String,
     /// A file that a job could create but not write is a gap in its run, not a foreign file.
     pub is_ours: bool,
@@ -40,21 +40,21 @@ pub struct Unread {
 
 /// What a report says about all of its traces together.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Circumstances {
+pub struct RunInfo {
     pub is_marked: bool,
     pub judged_as: Option<String>,
     pub notes: Vec<String>,
 }
 
-pub struct Judge<'a> {
+pub struct Summarizer<'a> {
     symbols: Symbols,
     selection: &'a Selection,
     options: &'a Options,
-    /// It is one of several, and may see only its own host's traces.
+    /// Whether this is one of a launcher's tasks, which may see only its own host's traces.
     is_task: bool,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Summarizer<'a> {
     pub fn new(selection: &'a Selection, options: &'a Options) -> Self {
         Self {
             symbols: Symbols::new(&options.symbol_directories),
@@ -68,23 +68,23 @@ impl<'a> Judge<'a> {
         Self { is_task: true, ..Self::new(selection, options) }
     }
 
-    /// `also` may take more from the trace before it is dropped.
-    pub fn summarize(&self, path: &Path, also: impl FnOnce(&Trace)) -> Result<Summary, Unread> {
-        let trace = reading::for_judging(path).map_err(|error| Unread {
+    /// `also` can read more from the trace before the trace is dropped.
+    pub fn summarize(&self, path: &Path, also: impl FnOnce(&Trace)) -> Result<Summary, Unreadable> {
+        let trace = reading::for_judging(path).map_err(|error| Unreadable {
             problem: format!("{error:#}"),
             is_ours: error.downcast_ref() == Some(&ReadError::Unwritten),
         })?;
         also(&trace);
-        let pictured = self.options.with_timelines.then(|| {
+        let pictured_traces = self.options.with_timelines.then(|| {
             let ranks = trace.catalog.fact(facts::WORLD_SIZE).filter(|_| self.is_task);
             self.selection.files.len().max(ranks.and_then(|it| it.parse().ok()).unwrap_or(0))
         });
-        Ok(Summary::of(&trace, &self.symbols, self.options.assumed.as_ref(), pictured))
+        Ok(Summary::of(&trace, &self.symbols, self.options.assumed.as_ref(), pictured_traces))
     }
 
-    /// As far as the traces that have been summarized tell.
-    pub fn circumstances(&self) -> Circumstances {
-        Circumstances {
+    /// The notes cover only the traces that have been summarized so far.
+    pub fn run_info(&self) -> RunInfo {
+        RunInfo {
             is_marked: self.selection.is_marked,
             judged_as: self.options.assumed.as_ref().map(|cache| cache.title.clone()),
             notes: [self.selection.notes.clone(), self.symbols.notes()].concat(),
@@ -93,34 +93,34 @@ impl<'a> Judge<'a> {
 }
 
 pub fn analyze(selection: &Selection, options: &Options) -> Result<Report> {
-    let judge = Judge::new(selection, options);
+    let summarizer = Summarizer::new(selection, options);
     let summarize = |path: &Path| {
         let mut accesses = None;
         let keep_if_short = |trace: &Trace| {
             accesses = Some(RemoteAccesses::of(trace)).filter(RemoteAccesses::is_short)
         };
-        (judge.summarize(path, keep_if_short), accesses)
+        (summarizer.summarize(path, keep_if_short), accesses)
     };
     let (outcomes, kept): (Vec<_>, Vec<_>) =
         workers::for_each_file(&selection.files, summarize).into_iter().unzip();
-    // The long ones would not all fit in memory, so they are read again if there is a question.
+    // Long lists of remote accesses would not all fit in memory, so they are read again on demand.
     let fetch_accesses = |index: usize| {
         let is_request = |record: &Record| matches!(record.event, Event::WorkRequest(_));
         let read_again =
             || Some(RemoteAccesses::of(&reading::only(&selection.files[index], is_request).ok()?));
         kept[index].clone().or_else(read_again)
     };
-    join(&selection.directory, judge.circumstances(), outcomes, &fetch_accesses)
+    join(&selection.directory, summarizer.run_info(), outcomes, &fetch_accesses)
 }
 
 /// `fetch_accesses` takes a position among `outcomes`.
 pub fn join(
     directory: &Path,
-    circumstances: Circumstances,
-    mut outcomes: Vec<Result<Summary, Unread>>,
+    run_info: RunInfo,
+    mut outcomes: Vec<Result<Summary, Unreadable>>,
     fetch_accesses: FetchAccesses,
 ) -> Result<Report> {
-    let Circumstances { is_marked, judged_as, mut notes } = circumstances;
+    let RunInfo { is_marked, judged_as, mut notes } = run_info;
     notes.sort();
     notes.dedup();
     let mut report = Report { schema: SCHEMA, notes, judged_as, ..Report::default() };
@@ -129,13 +129,13 @@ pub fn join(
         .enumerate()
         .filter_map(|(index, it)| Some((index, it.as_ref().ok()?)))
         .collect();
-    let unread = || outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    let unreadable = || outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     if summaries.is_empty()
-        && let Some(foreign) = unread().find(|unread| !(is_marked && unread.is_ours))
+        && let Some(foreign) = unreadable().find(|unreadable| !(is_marked && unreadable.is_ours))
     {
         bail!("no readable trace in {}: {}", directory.display(), foreign.problem);
     }
-    report.incomplete.extend(unread().map(|unread| unread.problem.clone()));
+    report.incomplete.extend(unreadable().map(|unreadable| unreadable.problem.clone()));
     report.incomplete.extend(outcomes.is_empty().then(|| NOTHING_TRACED.to_owned()));
 
     let members: Vec<_> =

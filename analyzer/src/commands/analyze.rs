@@ -48,7 +48,7 @@ impl Analyze {
         let mut options = self.judging.options(&self.reporting)?;
         options.with_timelines |= self.pictures;
         if let Some(parts) = &self.parts {
-            // This host may have had no rank. If it had, `merge` will miss that.
+            // This host may have had no rank. If it had one, `merge` reports the missing trace.
             let selection = self.traces.find().inspect_err(|error| tracing::warn!("{error:#}"));
             let directory = launch::shared_directory(parts)?;
             distributed::write(&selection.unwrap_or_default(), &options, &directory)?;

@@ -17,7 +17,7 @@ pub struct Destination {
     pub file: Option<PathBuf>,
 }
 
-/// Read by hand, since the order of the two options matters.
+/// Parsed by hand, since the order of the two options matters.
 pub struct Destinations(pub Vec<Destination>);
 
 impl clap::Args for Destinations {

@@ -31,7 +31,7 @@ pub struct Gating {
     source_root: Option<PathBuf>,
 }
 
-/// What those options name.
+/// The files that [`Gating`] names, parsed.
 pub struct Loaded {
     gate: Gate,
     baseline: Option<Baseline>,
@@ -50,7 +50,7 @@ impl Gating {
             config: config.as_deref().map(Config::read).transpose()?.unwrap_or_default(),
         };
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
-        // To renew a baseline is to write the one that was read.
+        // A baseline that is being renewed is both read and written.
         let kept = self.baseline.clone().filter(|_| self.baseline != self.write_baseline);
         Ok(Loaded { gate, baseline, inputs: config.into_iter().chain(kept).collect() })
     }

@@ -64,7 +64,7 @@ impl Reporting {
         let status = report.status();
         if self.destinations.0.iter().all(|it| it.file.is_some()) {
             if !failures.is_empty() {
-                // Better here than nowhere.
+                // A file could not be written, so the report is printed in its place.
                 let _ = write(&report, &Destination { format: Format::Text, file: None }, stream);
             } else if status != Status::Passed {
                 // A log should say why its step failed.

@@ -1,4 +1,5 @@
-//! Tests a site before it bites. Collecting is apart from judging, so a profile can be judged anywhere.
+//! Checks whether a machine and its MPI stack are affected. Collecting is separate from judging, so
+//! a saved profile can be judged anywhere.
 
 mod diagnosis;
 pub mod machine;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::cause;
 use crate::input::text_file;
 use crate::report::{
-    BaselineEntry, CauseSite, Finding, Level, Novelty, Report, by_cause, json, words,
+    BaselineEntry, BaselineState, CauseSite, Finding, Level, Report, by_cause, json, words,
 };
 
 const VERSION: u64 = 1;
@@ -25,7 +25,7 @@ pub struct Baseline {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caveat: Option<String>,
     findings: Vec<BaselineEntry>,
-    /// Of its file, as a report gives it.
+    /// The path of the file, as a report shows it.
     #[serde(skip)]
     pub name: String,
 }
@@ -57,14 +57,14 @@ impl Baseline {
                 version <= VERSION,
                 "it has version {version}, and this pinwatch reads version {VERSION}: upgrade it"
             );
-            // From the text again, so that an error has its line.
+            // The text is parsed again, so that an error has its line number.
             anyhow::Ok(serde_json::from_str::<Self>(&text)?)
         };
         let baseline = read().with_context(|| format!("cannot read the baseline {name}"))?;
         Ok(Self { name, ..baseline })
     }
 
-    /// An earlier file stays whole until the new one is.
+    /// Replaces the file by renaming, so a failed write leaves the old baseline intact.
     pub fn write(&self, path: &Path) -> io::Result<()> {
         if path.exists() && !path.is_file() {
             return json::write(&mut std::fs::File::create(path)?, self);
@@ -82,11 +82,11 @@ impl Baseline {
         words::counted(self.findings.len() as u64, "cause")
     }
 
-    /// An entry accepts one cause, so a second one of the same look is new.
+    /// An entry accepts only one cause, so a second cause with the same calls is new.
     pub fn compare(&self, report: &mut Report) {
         let mut unclaimed: Vec<&BaselineEntry> = self.findings.iter().collect();
         unclaimed.sort_by_key(|entry| std::cmp::Reverse(entry.level));
-        // A suppressed finding still occurs, but it has the last pick.
+        // Suppressed findings still count as occurring, but they claim their entries last.
         let all = report.findings.iter().chain(report.suppressed.iter().map(|it| &it.finding));
         let mut causes: Vec<(BaselineEntry, Option<Level>)> =
             entries(all).into_iter().map(|cause| (cause, None)).collect();
@@ -101,9 +101,9 @@ impl Baseline {
         for finding in report.findings.iter_mut().chain(suppressed) {
             let cause = causes.iter().find(|(cause, _)| cause.fingerprint == finding.fingerprint);
             finding.baseline = Some(match cause.and_then(|(_, accepted)| *accepted) {
-                None => Novelty::New,
-                Some(level) if finding.level > level => Novelty::Risen,
-                Some(_) => Novelty::Known,
+                None => BaselineState::New,
+                Some(level) if finding.level > level => BaselineState::Risen,
+                Some(_) => BaselineState::Known,
             });
         }
         report.gate.baseline = Some(self.name.clone());
@@ -131,7 +131,7 @@ impl Baseline {
     }
 }
 
-/// One for each cause, the worst first.
+/// An entry for each cause, the worst first.
 fn entries<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<BaselineEntry> {
     let entry = |worst: &Finding| BaselineEntry {
         rule: worst.rule.clone(),

@@ -1,4 +1,4 @@
-//! What stays the same of a finding from run to run.
+//! Fingerprints: the part of a finding that stays the same from run to run.
 //!
 //! Stored baselines and code hosts keep these values, so a change here needs a new version of both.
 

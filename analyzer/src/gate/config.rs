@@ -18,7 +18,7 @@ const VERSION: u64 = 1;
 
 #[derive(Default)]
 pub struct Config {
-    /// Of its file, as a report gives it.
+    /// The path of the file, as a report shows it.
     pub(super) name: Option<String>,
     pub(super) default_level: Option<FailOn>,
     pub(super) rule_levels: BTreeMap<&'static str, FailOn>,

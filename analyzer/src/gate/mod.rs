@@ -9,7 +9,7 @@ mod toml_entries;
 
 use std::collections::BTreeSet;
 
-use crate::report::{Finding, Level, Novelty, Report, Repository, Suppressed};
+use crate::report::{BaselineState, Finding, Level, Report, Repository, Suppressed};
 use baseline::Baseline;
 use config::Config;
 
@@ -52,14 +52,14 @@ impl Gate {
         }
         let accepted = Baseline::of(report);
         for finding in &mut report.findings {
-            finding.fails_gate = finding.baseline != Some(Novelty::Known)
+            finding.fails_gate = finding.baseline != Some(BaselineState::Known)
                 && self.level_for(&finding.rule).fails(finding.level);
         }
-        // Nothing excuses going over the budget, or the memory could grow unseen.
+        // No suppression or baseline applies to the budget, or pinned memory could grow unseen.
         let overruns = self.config.budget.iter().flat_map(|budget| budget.overruns(report));
         let overruns = overruns.map(|finding| Finding {
             fails_gate: self.fail_on != Some(FailOn::Never),
-            baseline: baseline.map(|_| Novelty::New),
+            baseline: baseline.map(|_| BaselineState::New),
             ..finding
         });
         report.findings = [overruns.collect(), std::mem::take(&mut report.findings)].concat();

@@ -1,4 +1,4 @@
-//! Findings that a team has chosen not to hear of.
+//! Matches findings against the configuration's suppressions.
 
 use anyhow::Result;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
@@ -61,7 +61,7 @@ impl Matcher {
             steps.flat_map(|step| step.site.iter().chain(&step.stack)).any(in_frame)
         };
         let in_story = || {
-            // To excuse one use of a buffer is not to excuse the others.
+            // A match on the last step counts only if every other use matches too.
             finding.events.split_last().is_some_and(|(last, earlier)| {
                 earlier.iter().any(in_step)
                     || (in_step(last) && finding.other_uses.iter().all(in_frame))
@@ -73,7 +73,7 @@ impl Matcher {
 
     fn covers_frame(&self, frame: &Location, repository: &Repository) -> bool {
         let in_path = |pattern: &Pattern, path: &String| match repository.relative(path) {
-            // The directories above a checkout are chance, so only a pattern from / sees them.
+            // The directories above a checkout vary, so only an absolute pattern matches them.
             Some(inside) => {
                 pattern.matches(&format!("/{inside}"))
                     || (pattern.text.starts_with('/') && pattern.matches(path))
@@ -98,7 +98,7 @@ impl Pattern {
         Ok(pattern)
     }
 
-    /// With its namespaces or without.
+    /// Matches a function's name with or without its namespaces.
     fn of_function(entry: &Entry) -> Result<Self> {
         let name = entry.text()?;
         let globs = [name.to_owned(), format!("*::{name}"), globset::escape(name)];
@@ -107,7 +107,7 @@ impl Pattern {
         Self::new(entry, usable, false)
     }
 
-    /// At any depth, unless it begins with a slash.
+    /// Matches a path at any depth, unless the pattern begins with a slash.
     fn of_path(entry: &Entry, endings: &[&str]) -> Result<Self> {
         let path = entry.text()?.trim_end_matches('/');
         let path = path.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(path);

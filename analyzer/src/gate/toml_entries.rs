@@ -54,7 +54,7 @@ impl<'a> Entry<'a> {
         anyhow!("{}:{}: {problem}", self.document.name, self.line)
     }
 
-    /// Which of `known` the word is. `noun` says what those are.
+    /// Finds `word` among `known`. An error calls them by `noun`, and suggests the nearest.
     pub fn choose(&self, noun: &str, word: &str, known: &[&'static str]) -> Result<&'static str> {
         let folded = fold(word);
         known.iter().copied().find(|name| *name == folded).ok_or_else(|| {
@@ -70,7 +70,7 @@ impl<'a> Entry<'a> {
         })
     }
 
-    /// The entries of a table, each with which of `keys` it is.
+    /// The entries of a table, each with the item of `keys` that it matches.
     pub fn table(&self, noun: &str, keys: &[&'static str]) -> Result<Vec<(&'static str, Self)>> {
         let key = self.key;
         let table = self.value.as_table();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use pinwatch_trace::{Trace, facts};
 use serde::{Deserialize, Serialize};
 
-/// What a trace says about its place in a job.
+/// What a trace says about its process's job and rank.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Member {
     /// What its launcher called the job. Jobs that follow each other can share one.
@@ -49,7 +49,7 @@ impl Member {
 /// In the order in which the jobs started.
 pub fn group(members: &[&Member]) -> Vec<Job> {
     let mut order: Vec<usize> = (0..members.len()).collect();
-    // MPI's ranks go first, since they alone tell one job of a launch from the next.
+    // MPI ranks go first: only a repeated rank shows that a launcher's id covers two jobs.
     order.sort_by_key(|&index| (!members[index].is_mpi_rank, members[index].started));
     let mut jobs: Vec<Job> = Vec::new();
     let mut of_launch: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
@@ -104,7 +104,7 @@ impl Job {
         self.mpi_ranks.len() >= self.size as usize
     }
 
-    /// As runs of ranks, each given by its first and last.
+    /// The ranks that left no trace, as ranges from first to last.
     pub fn missing_ranks(&self, members: &[&Member]) -> Vec<(u32, u32)> {
         let announced: BTreeSet<u32> =
             self.members.iter().map(|&index| members[index].rank).collect();

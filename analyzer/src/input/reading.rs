@@ -66,7 +66,7 @@ pub fn for_judging(path: &Path) -> Result<Trace> {
     Ok(trace)
 }
 
-/// The gaps that any reader of the trace has, whatever it asks.
+/// The gaps that affect every command: lost events, damage, and an early stop.
 pub fn losses(trace: &Trace) -> Vec<String> {
     let (catalog, lost) = (&trace.catalog, trace.gauge(Gauge::Lost));
     let losses = [

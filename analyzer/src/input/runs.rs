@@ -45,7 +45,7 @@ impl Selection {
         })
     }
 
-    /// The same for the parts of an analysis.
+    /// As [`Self::find`], for the parts of an analysis.
     pub fn find_parts(path: &Path, all: bool) -> Result<Self> {
         Self::of(path, all, PART_EXTENSION)?.with_context(|| {
             format!(

@@ -33,7 +33,7 @@ pub fn preloaded(
     let mut command = Command::new(&words[0]);
     command.args(arguments(words, library)).envs(settings.iter().cloned());
 
-    // Ours goes first, to see each call before another tool changes it.
+    // Our library goes first, to see each call before another tool changes it.
     for (name, ours) in [(PRELOAD, library), (SANITIZER.0, SANITIZER.1.as_ref())] {
         command.env(name, in_front(ours, &env::var_os(name).unwrap_or_default()));
         settings.push((name.into(), ours.into()));

@@ -49,7 +49,7 @@ fn unpack_in(place: &Path) -> Result<PathBuf> {
         && fs::read(&library).is_ok_and(|bytes| bytes == LIBRARY);
     if !is_intact {
         ensure!(fits_file_size_limit(), "the file-size limit is too low");
-        // By renaming, since other ranks may be loading it.
+        // The file is replaced by renaming, since other ranks may be loading it.
         let mut file = tempfile::NamedTempFile::new_in(&directory)?;
         file.write_all(LIBRARY)?;
         file.as_file().set_permissions(Permissions::from_mode(0o500))?;

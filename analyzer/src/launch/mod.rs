@@ -46,10 +46,10 @@ impl Job {
         anyhow::Error::new(self.command.exec()).context(self.cannot_start())
     }
 
-    /// Outlives the signals that end the job, since the report is then wanted most.
+    /// Survives the signals that end the job, so that a killed job still gets its report.
     pub fn wait(&mut self) -> Result<ExitStatus> {
         let mut child = self.command.spawn().with_context(|| self.cannot_start())?;
-        // Only now, so that the job inherits the signals that were ignored as ignored.
+        // The handlers are installed after the spawn, so that the job inherits ignored signals.
         let mut signals =
             SignalsInfo::<WithOrigin>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
         let (handle, pid) = (signals.handle(), child.id() as libc::pid_t);

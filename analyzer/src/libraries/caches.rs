@@ -44,14 +44,14 @@ pub struct Cache {
 #[derive(Clone, Debug)]
 pub struct Measured {
     pub is_off: bool,
-    pub routes: Vec<(Route, Trouble)>,
-    pub cuda_free_host: Option<Trouble>,
+    pub routes: Vec<(Route, Harm)>,
+    pub cuda_free_host: Option<Harm>,
     pub cure: Cure,
 }
 
-/// What came of a transfer after a release.
+/// The outcome of a transfer after a release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trouble {
+pub enum Harm {
     None,
     WrongData,
     /// A hang or a crash.
@@ -59,20 +59,20 @@ pub enum Trouble {
 }
 
 impl Measured {
-    fn after(&self, release: Release) -> Option<Trouble> {
-        // How a driver frees a block varies, so that driver's own result counts. A driver that
-        // also unmaps, as for large blocks and on a reset, is judged by that.
+    fn after(&self, release: Release) -> Option<Harm> {
+        // Drivers release pages in different ways, so the result for `cudaFreeHost` is preferred.
+        // Where the driver unmaps, as for large blocks and on a reset, the route's result counts.
         let is_drivers_way = release.by_driver && matches!(release.route, Overlay | Route::Unseen);
         self.cuda_free_host.filter(|_| is_drivers_way).or_else(|| self.by_route(release.route))
     }
 
-    fn by_route(&self, route: Route) -> Option<Trouble> {
-        self.routes.iter().find(|&&(measured, _)| measured == route).map(|&(_, trouble)| trouble)
+    fn by_route(&self, route: Route) -> Option<Harm> {
+        self.routes.iter().find(|&&(measured, _)| measured == route).map(|&(_, harm)| harm)
     }
 
-    /// Only the kernel can tell a cache of a raw system call, and it tells of all others too.
+    /// A cache that survives a raw system call is notified by the kernel, so it hears every route.
     fn needs_no_hooks(&self) -> bool {
-        self.is_off || self.by_route(Route::Unseen) == Some(Trouble::None)
+        self.is_off || self.by_route(Route::Unseen) == Some(Harm::None)
     }
 }
 
@@ -125,20 +125,20 @@ impl Cache {
     pub fn hears_release(&self, release: Release) -> bool {
         let is_known = self.hears.contains(&release.route);
         self.measured.as_ref().map_or(is_known, |measured| match measured.after(release) {
-            Some(trouble) => trouble == Trouble::None,
+            Some(harm) => harm == Harm::None,
             None if release.route == Route::File => measured.is_off,
             None => is_known || measured.needs_no_hooks(),
         })
     }
 
-    /// Why it is taken to miss `release`.
-    pub fn grounds(&self, release: Release) -> &'static str {
+    /// The grounds for assuming that this cache misses `release`.
+    pub fn why_missed(&self, release: Release) -> &'static str {
         match self.measured.as_ref().map(|measured| measured.after(release)) {
             None => "what its hooks are known to hear",
             Some(None) => {
                 "what the hooks of that version hear, since doctor did not measure this route"
             }
-            Some(Some(Trouble::Breakdown)) => {
+            Some(Some(Harm::Breakdown)) => {
                 "doctor's test of such a release there, which hung or crashed"
             }
             Some(Some(_)) => "doctor's test of such a release there, which gave wrong data",

@@ -4,4 +4,4 @@ mod caches;
 pub mod cures;
 pub mod setup;
 
-pub use self::caches::{Cache, Family, Measured, Trouble};
+pub use self::caches::{Cache, Family, Harm, Measured};

@@ -53,7 +53,7 @@ fn family_of_module(module: &Module) -> Option<Family> {
     }
 }
 
-/// For a library whose network layer is linked into it.
+/// The family by the MPI library's description, for a network layer that is linked into it.
 fn own_family(catalog: &Catalog) -> Option<Family> {
     let library = catalog.fact(facts::MPI_LIBRARY)?;
     let marks = [
@@ -66,7 +66,7 @@ fn own_family(catalog: &Catalog) -> Option<Family> {
     marks.iter().find(|(mark, _)| library.contains(mark)).map(|&(_, family)| family)
 }
 
-/// The hooks on which a cache relies, among those whose every notification is in the trace.
+/// The hooks on which a cache relies, if the trace has all their notifications.
 pub fn listened_hooks(catalog: &Catalog, family: Family) -> Option<Hooks> {
     let (hooks, fact) = match family {
         // Open MPI gives libfabric its own hooks, where it has any.

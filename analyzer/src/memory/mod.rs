@@ -1,10 +1,10 @@
 //! Where the host memory went: who reserved it, when it became resident, and who pinned it.
 
 mod amounts;
-mod course;
-mod ledger;
+mod attribution;
+mod call_site;
 pub mod pinned;
-mod place;
+mod series;
 pub mod text;
 mod totals;
 
@@ -18,8 +18,8 @@ use pinwatch_trace::{Event, Measure, Record, facts};
 use serde::Serialize;
 
 use self::amounts::Amounts;
-use self::ledger::{Holding, Jump, Ledger};
-use self::totals::{COLUMNS, Life, Totals};
+use self::attribution::{Attribution, ResidentGrowth, SiteUsage};
+use self::totals::{COLUMNS, ProcessUsage, Totals};
 use crate::input::jobs::{self, Member};
 use crate::input::{Selection, reading, workers};
 use crate::report::{SCHEMA, words};
@@ -39,8 +39,8 @@ pub struct Report {
     /// How long each item of an `over_time` lasts.
     pub seconds_per_step: f64,
     /// The sums over all processes, largest first.
-    pub sites: Vec<Holding>,
-    pub growth: Vec<Jump>,
+    pub sites: Vec<SiteUsage>,
+    pub growth: Vec<ResidentGrowth>,
     pub unattributed: Amounts,
     pub processes: Vec<Process>,
     pub nodes: Vec<Node>,
@@ -65,9 +65,9 @@ pub struct Node {
     pub totals: Totals,
 }
 
-struct Read {
+struct ProcessSummary {
     member: Member,
-    life: Life,
+    usage: ProcessUsage,
     unattributed: Amounts,
     gaps: Vec<String>,
     notes: Vec<&'static str>,
@@ -76,25 +76,25 @@ struct Read {
 /// With a `rank`, the others are left out.
 pub fn analyze(selection: &Selection, symbols: &Symbols, rank: Option<u32>) -> Result<Report> {
     let (sum, is_wanted) =
-        (Mutex::new(Ledger::default()), |it: &Member| rank.is_none_or(|rank| rank == it.rank));
-    let read = |path: &Path| -> Result<Read> {
+        (Mutex::new(Attribution::default()), |it: &Member| rank.is_none_or(|rank| rank == it.rank));
+    let read = |path: &Path| -> Result<ProcessSummary> {
         let counts = |it: &Record| {
             matches!(it.event, Event::Account(_) | Event::Level(_) | Event::Growth(_))
         };
         let trace = reading::only(path, counts)?;
         let (member, mut unattributed) = (Member::of(&trace), Amounts::default());
         if is_wanted(&member) {
-            let ledger = Ledger::of(&trace, symbols, member.rank);
-            unattributed = ledger.unattributed.clone();
-            sum.lock().unwrap_or_else(PoisonError::into_inner).add(ledger);
+            let attribution = Attribution::of(&trace, symbols, member.rank);
+            unattributed = attribution.unattributed.clone();
+            sum.lock().unwrap_or_else(PoisonError::into_inner).add(attribution);
         }
         let has = |fact| trace.catalog.fact(fact).is_some();
         let notes =
             [(!has(facts::MEASURED), NOT_MEASURED), (has(facts::ACCOUNTS_FULL), ACCOUNTS_FULL)];
         let notes = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
-        Ok(Read {
+        Ok(ProcessSummary {
             member,
-            life: Life::of(&trace),
+            usage: ProcessUsage::of(&trace),
             unattributed,
             gaps: reading::losses(&trace),
             notes,
@@ -103,7 +103,7 @@ pub fn analyze(selection: &Selection, symbols: &Symbols, rank: Option<u32>) -> R
     let outcomes = workers::for_each_file(&selection.files, read);
     let mut incomplete: Vec<String> =
         outcomes.iter().filter_map(|it| Some(format!("{:#}", it.as_ref().err()?))).collect();
-    let all: Vec<&Read> = outcomes.iter().flatten().collect();
+    let all: Vec<&ProcessSummary> = outcomes.iter().flatten().collect();
     if let Some(problem) = incomplete.first().filter(|_| all.is_empty()) {
         return Err(selection.unreadable(problem));
     }
@@ -113,12 +113,12 @@ pub fn analyze(selection: &Selection, symbols: &Symbols, rank: Option<u32>) -> R
         return Err(selection.missing_rank(rank));
     }
     let run = wanted()
-        .map(|it| it.life.times)
+        .map(|it| it.usage.times)
         .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
         .unwrap_or_default();
 
     let members: Vec<&Member> = all.iter().map(|read| &read.member).collect();
-    let (mut processes, mut hosts) = (Vec::new(), BTreeMap::<&str, Vec<&Life>>::new());
+    let (mut processes, mut hosts) = (Vec::new(), BTreeMap::<&str, Vec<&ProcessUsage>>::new());
     for job in jobs::group(&members) {
         let missing = job.missing_ranks(&members);
         if !missing.is_empty() && rank.is_none() {
@@ -133,9 +133,9 @@ pub fn analyze(selection: &Selection, symbols: &Symbols, rank: Option<u32>) -> R
             incomplete.extend(
                 read.gaps.iter().map(|gap| format!("job {}, rank {rank}: {gap}", job.name)),
             );
-            hosts.entry(host).or_default().push(&read.life);
+            hosts.entry(host).or_default().push(&read.usage);
             let (totals, unattributed) =
-                (Totals::of(&[&read.life], run), read.unattributed.clone());
+                (Totals::of(&[&read.usage], run), read.unattributed.clone());
             processes.push(Process {
                 job: job.name.clone(),
                 rank,
@@ -146,24 +146,24 @@ pub fn analyze(selection: &Selection, symbols: &Symbols, rank: Option<u32>) -> R
             });
         }
     }
-    let node = |(host, lives): (&str, Vec<&Life>)| Node {
+    let node = |(host, usages): (&str, Vec<&ProcessUsage>)| Node {
         host: host.to_owned(),
-        processes: lives.len(),
-        totals: Totals::of(&lives, run),
+        processes: usages.len(),
+        totals: Totals::of(&usages, run),
     };
     let mut notes: Vec<String> =
         wanted().flat_map(|read| &read.notes).map(|&it| it.to_owned()).collect();
     notes.sort();
     notes.dedup();
 
-    let Ledger { holdings, jumps, unattributed } =
+    let Attribution { sites, growth, unattributed } =
         sum.into_inner().unwrap_or_else(PoisonError::into_inner);
     let (mut sites, mut growth): (Vec<_>, Vec<_>) =
-        (holdings.into_values().collect(), jumps.into_values().collect());
+        (sites.into_values().collect(), growth.into_values().collect());
     sites.sort_by_key(|it| {
         Reverse(Measure::ALL.map(|measure| it.amounts.of(measure).peak).into_iter().max())
     });
-    growth.sort_by_key(|jump| Reverse(jump.bytes));
+    growth.sort_by_key(|growth| Reverse(growth.bytes));
     Ok(Report {
         schema: SCHEMA,
         complete: incomplete.is_empty(),

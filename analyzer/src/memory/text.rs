@@ -6,13 +6,13 @@ use std::io::{self, Write};
 use pinwatch_trace::Measure;
 
 use super::amounts::{Amount, Amounts};
-use super::ledger::{Holding, Jump};
+use super::attribution::{ResidentGrowth, SiteUsage};
 use super::totals::COLUMNS;
 use super::{Node, Report};
 use crate::report::words::{self, counted, printable};
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-/// A row that has less than this part of the largest, in every measure, is left out.
+/// A row that has less than the largest divided by this, in every measure, is left out.
 const NEGLIGIBLE_SHARE: u64 = 200;
 
 type Pick = fn(Amount) -> u64;
@@ -44,7 +44,7 @@ fn size(bytes: u64) -> String {
 }
 
 /// The positions of the rows that are among the `top` in any measure.
-fn foremost(rows: &[&Amounts], pick: Pick, top: usize) -> Vec<usize> {
+fn largest(rows: &[&Amounts], pick: Pick, top: usize) -> Vec<usize> {
     let mut chosen = Vec::new();
     for measure in Measure::ALL {
         let bytes = |index: usize| pick(rows[index].of(measure));
@@ -95,15 +95,16 @@ impl Page<'_> {
     fn sites(&mut self, title: &str, pick: Pick) -> io::Result<()> {
         let Report { sites, unattributed, processes, .. } = self.report;
         let has_any = |amounts: &Amounts| Measure::ALL.iter().any(|&it| pick(amounts.of(it)) > 0);
-        let sites: Vec<&Holding> = sites.iter().filter(|it| has_any(&it.amounts)).collect();
+        let sites: Vec<&SiteUsage> = sites.iter().filter(|it| has_any(&it.amounts)).collect();
         let chosen =
-            foremost(&sites.iter().map(|it| &it.amounts).collect::<Vec<_>>(), pick, self.top);
+            largest(&sites.iter().map(|it| &it.amounts).collect::<Vec<_>>(), pick, self.top);
         self.heading(&format!(
             "{title}{}",
             if processes.len() > 1 { ", summed over the ranks" } else { "" }
         ))?;
-        for Holding { place, ranks, amounts, .. } in chosen.iter().map(|&index| sites[index]) {
-            self.row(amounts, pick, &format!("{place}{}", self.among(ranks)))?;
+        for SiteUsage { call_site, ranks, amounts, .. } in chosen.iter().map(|&index| sites[index])
+        {
+            self.row(amounts, pick, &format!("{call_site}{}", self.among(ranks)))?;
         }
         if has_any(unattributed) {
             self.row(unattributed, pick, "not attributed: code, stacks, small heap blocks")?;
@@ -118,7 +119,7 @@ impl Page<'_> {
         };
         let shown = growth.iter().take(self.top).filter(|it| it.bytes > least).count();
         self.line("When it became resident, and who had reserved it")?;
-        for Jump { bytes, times, ranks, during, reserved_by } in &growth[..shown] {
+        for ResidentGrowth { bytes, times, ranks, during, reserved_by } in &growth[..shown] {
             let steps = if *times > ranks.len() as u64 {
                 format!(", in {times} steps")
             } else {
@@ -133,15 +134,19 @@ impl Page<'_> {
     }
 
     fn never_transferred(&mut self) -> io::Result<()> {
-        let mut idle: Vec<&Holding> =
+        let mut idle: Vec<&SiteUsage> =
             self.report.sites.iter().filter(|it| it.never_transferred > 0).collect();
         idle.sort_by_key(|it| Reverse(it.never_transferred));
         if idle.is_empty() {
             return Ok(());
         }
         self.line("Pinned, and in no copy or message (a kernel may have used it in place)")?;
-        for Holding { place, ranks, never_transferred, .. } in idle.iter().take(self.top) {
-            self.line(&format!("{:>12}  {place}{}", size(*never_transferred), self.among(ranks)))?;
+        for SiteUsage { call_site, ranks, never_transferred, .. } in idle.iter().take(self.top) {
+            self.line(&format!(
+                "{:>12}  {call_site}{}",
+                size(*never_transferred),
+                self.among(ranks)
+            ))?;
         }
         self.end_table(idle.len().saturating_sub(self.top))
     }
@@ -149,7 +154,7 @@ impl Page<'_> {
     fn totals(&mut self) -> io::Result<()> {
         let Report { processes, nodes, seconds_per_step, .. } = self.report;
         let has_several_jobs = processes.iter().any(|it| it.job != processes[0].job);
-        let chosen = foremost(
+        let chosen = largest(
             &processes.iter().map(|it| &it.totals.amounts).collect::<Vec<_>>(),
             PEAK,
             self.top,
@@ -164,11 +169,8 @@ impl Page<'_> {
         }
         self.end_table(processes.len() - chosen.len())?;
 
-        let chosen = foremost(
-            &nodes.iter().map(|it| &it.totals.amounts).collect::<Vec<_>>(),
-            PEAK,
-            self.top,
-        );
+        let chosen =
+            largest(&nodes.iter().map(|it| &it.totals.amounts).collect::<Vec<_>>(), PEAK, self.top);
         self.line(&format!(
             "Each node over {:.3} s, and its peak",
             seconds_per_step * COLUMNS as f64

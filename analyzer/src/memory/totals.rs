@@ -4,16 +4,16 @@ use pinwatch_trace::{Account, Event, Measure, Trace, facts};
 use serde::Serialize;
 
 use super::amounts::{Amount, Amounts, ByMeasure};
-use super::course::{self, Course};
+use super::series::{self, Series};
 
 /// How many equal parts of the run's time a report gives.
 pub const COLUMNS: usize = 60;
 
-/// What is kept of a trace until all have been read.
-pub struct Life {
+/// One process's totals, which are kept until all traces have been read.
+pub struct ProcessUsage {
     /// In nanoseconds since the epoch.
     pub times: (u64, u64),
-    courses: ByMeasure<Course>,
+    by_measure: ByMeasure<Series>,
     amounts: Amounts,
 }
 
@@ -25,43 +25,45 @@ pub struct Totals {
     pub over_time: ByMeasure<Vec<u64>>,
 }
 
-impl Life {
+impl ProcessUsage {
     pub fn of(trace: &Trace) -> Self {
         let is_measured = trace.catalog.fact(facts::MEASURED).is_some();
-        let courses = ByMeasure::new(is_measured, |measure| course::of(trace, measure));
+        let by_measure = ByMeasure::new(is_measured, |measure| series::of(trace, measure));
         let amounts = Amounts::new(is_measured, |measure| {
-            let course = courses.get(measure).map_or(&[][..], Vec::as_slice);
+            let series = by_measure.get(measure).map_or(&[][..], Vec::as_slice);
             let left = trace.records.iter().filter_map(|record| match record.event {
                 Event::Account(it) if it.measure == measure => Some(record.get(Account::AT_EXIT)),
                 _ => None,
             });
-            Amount { peak: course::peak(course), at_exit: left.fold(0, u64::saturating_add) }
+            Amount { peak: series::peak(series), at_exit: left.fold(0, u64::saturating_add) }
         });
-        let latest = Measure::ALL.into_iter().filter_map(|it| Some(courses.get(it)?.last()?.0));
+        let latest = Measure::ALL.into_iter().filter_map(|it| Some(by_measure.get(it)?.last()?.0));
         let exited = trace.catalog.fact(facts::EXITED_AT).and_then(|time| time.parse().ok());
         let (start, end) = (trace.identity.started, latest.chain(exited).max());
-        Self { times: (start, end.unwrap_or(0).max(start)), courses, amounts }
+        Self { times: (start, end.unwrap_or(0).max(start)), by_measure, amounts }
     }
 }
 
 impl Totals {
     /// A peak is the most that all had at one time. `run` is the time that the columns span.
-    pub fn of(lives: &[&Life], run: (u64, u64)) -> Self {
-        let is_measured = lives.iter().any(|life| life.courses.resident.is_some());
-        let courses = ByMeasure::new(is_measured, |measure| {
-            course::sum(lives.iter().filter_map(|it| Some((it.courses.get(measure)?, it.times.1))))
+    pub fn of(usages: &[&ProcessUsage], run: (u64, u64)) -> Self {
+        let is_measured = usages.iter().any(|usage| usage.by_measure.resident.is_some());
+        let by_measure = ByMeasure::new(is_measured, |measure| {
+            series::sum(
+                usages.iter().filter_map(|it| Some((it.by_measure.get(measure)?, it.times.1))),
+            )
         });
-        let course = |measure| courses.get(measure).map_or(&[][..], Vec::as_slice);
+        let series = |measure| by_measure.get(measure).map_or(&[][..], Vec::as_slice);
         let at_exit = |measure| {
-            lives.iter().map(|it| it.amounts.of(measure).at_exit).fold(0, u64::saturating_add)
+            usages.iter().map(|it| it.amounts.of(measure).at_exit).fold(0, u64::saturating_add)
         };
         Self {
             amounts: Amounts::new(is_measured, |it| Amount {
-                peak: course::peak(course(it)),
+                peak: series::peak(series(it)),
                 at_exit: at_exit(it),
             }),
             over_time: ByMeasure::new(is_measured, |it| {
-                course::in_columns(course(it), run, COLUMNS)
+                series::in_columns(series(it), run, COLUMNS)
             }),
         }
     }

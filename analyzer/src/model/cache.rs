@@ -15,7 +15,7 @@ pub fn cache_state(catalog: &Catalog, history: &History) -> CacheState {
         .map(|&(_, outlasted)| outlasted)
         .collect();
     let is_on = if outcomes.is_empty() {
-        // No message was large enough to show it, so the settings must tell.
+        // No buffer was registered, so only the settings show whether the cache was on.
         let Some(cache) = network_cache(catalog, history) else { return CacheState::None };
         !is_set_off(catalog, &cache)
     } else {

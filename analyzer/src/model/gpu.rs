@@ -1,4 +1,4 @@
-//! Uses that strayed from a GPU driver's block.
+//! Accesses that overran a GPU driver's block, or came after its free.
 
 use pinwatch_trace::{
     Access, Channel, Event, Gauge, MemoryKind, Record, Stray, Straying, Trace, Transfer, Waits,
@@ -8,7 +8,7 @@ use pinwatch_trace::{
 use super::History;
 
 #[derive(Debug)]
-pub struct StrayUse<'t> {
+pub struct InvalidAccess<'t> {
     /// Its span is the buffer, and its site is the call's.
     pub record: &'t Record,
     pub access: Access,
@@ -23,18 +23,18 @@ pub struct StrayUse<'t> {
 }
 
 impl<'t> History<'t> {
-    pub fn strays(&self) -> impl Iterator<Item = StrayUse<'t>> {
+    pub fn invalid_accesses(&self) -> impl Iterator<Item = InvalidAccess<'t>> {
         self.records.iter().filter_map(|record| {
-            let Event::Stray(stray) = record.event else { return None };
-            let block = self.record(stray.block)?;
+            let Event::Stray(invalid) = record.event else { return None };
+            let block = self.record(invalid.block)?;
             let Event::Allocation(allocation) = block.event else { return None };
-            let transfer = match stray.transfer {
+            let transfer = match invalid.transfer {
                 0 => None,
                 seq => Some(self.record(seq)?),
             };
-            let (free, earlier) = (self.record(stray.free), self.record(stray.earlier));
-            let (how, access, kind) = (stray.how, stray.access, allocation.kind);
-            Some(StrayUse { record, access, how, transfer, block, kind, free, earlier })
+            let (free, earlier) = (self.record(invalid.free), self.record(invalid.earlier));
+            let (how, access, kind) = (invalid.how, invalid.access, allocation.kind);
+            Some(InvalidAccess { record, access, how, transfer, block, kind, free, earlier })
         })
     }
 
@@ -57,7 +57,7 @@ impl<'t> History<'t> {
     }
 }
 
-impl StrayUse<'_> {
+impl InvalidAccess<'_> {
     /// What a GPU call returned.
     pub fn error(&self) -> Option<u64> {
         self.record.get(Stray::ERROR).filter(|_| self.transfer.is_none())

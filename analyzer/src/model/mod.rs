@@ -5,7 +5,7 @@
 //! ended generation through a holder is what the rules judge.
 
 mod cache;
-mod clash;
+mod conflict;
 mod gpu;
 mod holder;
 mod live;
@@ -17,18 +17,18 @@ use pinwatch_trace::{Event, Record, Trace, Transfer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::cache::{cache_state, network_cache};
-pub use self::clash::Clash;
-pub use self::gpu::{StrayUse, memory_name};
+pub use self::conflict::Conflict;
+pub use self::gpu::{InvalidAccess, memory_name};
 pub use self::holder::Holder;
 pub use self::repair::Repaired;
 pub use self::usage::Use;
 
-/// All that the rules may ask about one process.
+/// What happened in one process, in the terms that the rules use.
 #[derive(Default)]
 pub struct History<'t> {
     /// The uses that met a holder whose memory was released or freed.
     pub uses: Vec<Use<'t>>,
-    pub clashes: Vec<Clash<'t>>,
+    pub conflicts: Vec<Conflict<'t>>,
     /// Registrations with a GPU driver that outlived their memory.
     pub dangling: Vec<Holder<'t>>,
     /// Network registrations of buffers in transfer, each with whether it outlasted the transfer.
@@ -42,8 +42,8 @@ pub struct History<'t> {
     /// So many things overlapped that the replay was given up.
     pub is_cut_short: bool,
     records: &'t [Record],
-    /// A place among the repairs, by the sequence number of a release and of a registration.
-    repair_places: FxHashMap<u64, usize>,
+    /// A position among the repairs, by the sequence number of a release and of a registration.
+    repair_positions: FxHashMap<u64, usize>,
 }
 
 impl<'t> History<'t> {
@@ -60,7 +60,7 @@ impl<'t> History<'t> {
 
     /// The latest repair of a registration, or of one that a release had left stale.
     pub fn repair_of(&self, record: &Record) -> Option<&Repaired<'t>> {
-        self.repair_places.get(&record.seq).map(|&place| &self.repairs[place])
+        self.repair_positions.get(&record.seq).map(|&place| &self.repairs[place])
     }
 
     pub fn transfer(&self, seq: u64) -> Option<(&'t Record, Transfer)> {

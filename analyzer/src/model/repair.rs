@@ -15,7 +15,7 @@ pub struct Repaired<'t> {
 }
 
 impl<'t> Repaired<'t> {
-    /// What called for it. A free that was put off has left no other record.
+    /// The release or free that made the repair necessary. A postponed free has only this record.
     pub fn cause(&self) -> &'t Record {
         self.holder.releases.first().copied().or(self.holder.free).unwrap_or(self.record)
     }
@@ -27,7 +27,7 @@ impl<'t> Repaired<'t> {
         }
     }
 
-    /// The guard tells the caches of every release, also of those that they heard for themselves.
+    /// Whether the cache had missed the release. The guard repeats even those that it heard.
     pub fn was_needed(&self, catalog: &Catalog) -> bool {
         let holder = &self.holder;
         let cache = setup::cache_behind(catalog, holder.record)
@@ -38,7 +38,7 @@ impl<'t> Repaired<'t> {
         })
     }
 
-    /// What was done, or why nothing could be.
+    /// What the guard did, or why it could do nothing.
     pub fn outcome(&self, catalog: &Catalog) -> Result<String, String> {
         const NO_HOOKS: &str = "the registration's owner has no hooks to tell";
         match self.repair.remedy {

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::gpu::is_library_work;
 use super::holder::end_of;
 use super::live::{Id, Live};
-use super::{Clash, History, Holder, Repaired, Use};
+use super::{Conflict, History, Holder, Repaired, Use};
 
 /// The recorder writes no more than this for one holder.
 const MAX_RELEASES: usize = 128;
@@ -106,15 +106,15 @@ impl<'t> Replay<'t> {
                 self.history.uses.extend(usage);
             }
             Event::Interference(it) => {
-                let is_librarys =
+                let is_by_library =
                     |seq| self.history.transfer(seq).is_some_and(|it| is_library_work(trace, it));
                 if let Some(in_flight) = self.history.transfer(it.transfer)
-                    && !is_librarys(it.transfer)
-                    && !is_librarys(it.other)
+                    && !is_by_library(it.transfer)
+                    && !is_by_library(it.other)
                 {
                     let (intruder, allocation) =
                         (self.history.transfer(it.other), self.block_of(in_flight.0.span));
-                    self.history.clashes.push(Clash {
+                    self.history.conflicts.push(Conflict {
                         record,
                         how: it.how,
                         in_flight,
@@ -130,7 +130,7 @@ impl<'t> Replay<'t> {
                     self.holders.visits += holder.releases.len() as u64;
                     let (causes, place) = (holder.releases.iter(), self.history.repairs.len());
                     let causes = causes.chain([&holder.record]).map(|record| (record.seq, place));
-                    self.history.repair_places.extend(causes);
+                    self.history.repair_positions.extend(causes);
                     self.history.repairs.push(Repaired { record, repair, holder });
                 }
             }

@@ -8,7 +8,7 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::{overview, text};
 use crate::report::words::printable;
-use crate::report::{Finding, Novelty, Report, by_cause};
+use crate::report::{BaselineState, Finding, Report, by_cause};
 use crate::rules;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
@@ -16,7 +16,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     suite.add_test_cases(run_cases(report));
     for group in by_cause(&report.findings) {
         let excuse = match group[0].baseline {
-            Some(Novelty::Known) => "in the baseline",
+            Some(BaselineState::Known) => "in the baseline",
             _ => "below the level that fails",
         };
         suite.add_test_case(finding_case(&group, excuse, report));
@@ -55,7 +55,7 @@ fn run_cases(report: &Report) -> impl Iterator<Item = TestCase> {
     })
 }
 
-/// `excuse` says why it is no failure, if it is none.
+/// `excuse` is shown if the finding does not fail the gate.
 fn finding_case(group: &[&Finding], excuse: &str, report: &Report) -> TestCase {
     let finding = group[0];
     let message = format!("{}: {}", finding.level.name(), finding.message);

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use crate::report::words::{self, counted};
 use crate::report::{
-    CacheState, Finding, Level, Novelty, Process, RepairGroup, Repairs, Report, Step,
+    BaselineState, CacheState, Finding, Level, Process, RepairGroup, Repairs, Report, Step,
 };
 
-/// A heading for each job, and what is known of its processes. What all share is said once.
+/// A heading for each job, and what is known of its processes. A line that all ranks share appears
+/// once.
 pub fn jobs(report: &Report) -> Vec<(String, Vec<String>)> {
     report.processes.chunk_by(|a, b| a.job == b.job).map(job).collect()
 }
@@ -64,7 +65,7 @@ fn describe(process: &Process) -> impl Iterator<Item = String> {
         .chain(process.blind_spots.iter().map(|spot| format!("blind spot: {spot}")))
 }
 
-/// Without addresses and sizes, so that ranks which stopped at the same place share a line.
+/// The line has no addresses or sizes, so that ranks which stopped at one place share it.
 fn calls(lead: &str, steps: &[Step]) -> Option<String> {
     let call = |step: &Step| {
         step.site.as_ref().map_or(step.api.clone(), |site| format!("{} in {site}", step.api))
@@ -74,11 +75,11 @@ fn calls(lead: &str, steps: &[Step]) -> Option<String> {
     (!calls.is_empty()).then(|| format!("{lead}: {}", calls.join("; ")))
 }
 
-pub fn novelty(finding: &Finding) -> Option<&'static str> {
+pub fn baseline_state(finding: &Finding) -> Option<&'static str> {
     Some(match finding.baseline? {
-        Novelty::New => "new: it is not in the baseline",
-        Novelty::Known => "known: it is in the baseline",
-        Novelty::Risen => "risen: the baseline has it at a lower level",
+        BaselineState::New => "new: it is not in the baseline",
+        BaselineState::Known => "known: it is in the baseline",
+        BaselineState::Risen => "risen: the baseline has it at a lower level",
     })
 }
 
@@ -100,7 +101,8 @@ pub fn verdict(report: &Report) -> String {
 }
 
 fn set_aside(report: &Report) -> String {
-    let known = report.findings.iter().filter(|it| it.baseline == Some(Novelty::Known)).count();
+    let known =
+        report.findings.iter().filter(|it| it.baseline == Some(BaselineState::Known)).count();
     let parts = [(known, " of them in the baseline"), (report.suppressed.len(), " suppressed")];
     parts
         .iter()
@@ -109,7 +111,7 @@ fn set_aside(report: &Report) -> String {
         .collect()
 }
 
-/// Said only where a file has a say, since the levels then no longer tell.
+/// With a configuration or a baseline, levels alone do not show what fails, so the count is given.
 fn gate(report: &Report) -> String {
     let has_files = report.gate.config.is_some() || report.gate.baseline.is_some();
     match report.findings.iter().filter(|finding| finding.fails_gate).count() {
@@ -120,7 +122,7 @@ fn gate(report: &Report) -> String {
     }
 }
 
-/// Without addresses and counts, so that ranks which did the same share a line.
+/// The lines have no addresses or counts, so that ranks which did the same share them.
 fn guard_lines(repairs: &Repairs) -> Vec<String> {
     let line = |lead: &str, entry: &RepairGroup| {
         format!("guard {lead} {}: {}", call_and_site(&entry.release), entry.message)

@@ -1,8 +1,8 @@
-//! What both kinds of picture do with a report's findings and text.
+//! Prepares findings and text for the HTML and Perfetto formats.
 
 use serde_json::Value;
 
-use crate::report::{Finding, Novelty, Report, words};
+use crate::report::{BaselineState, Finding, Report, words};
 
 #[derive(Clone, Copy)]
 pub struct Listed<'a> {
@@ -12,21 +12,21 @@ pub struct Listed<'a> {
 }
 
 impl Listed<'_> {
-    /// The word for one that a team has set aside.
-    pub fn standing(self) -> Option<&'static str> {
-        let known = (self.finding.baseline == Some(Novelty::Known)).then_some("known");
+    /// "suppressed" or "known", for a finding that a team has set aside.
+    pub fn exemption(self) -> Option<&'static str> {
+        let known = (self.finding.baseline == Some(BaselineState::Known)).then_some("known");
         self.reason.map(|_| "suppressed").or(known)
     }
 }
 
-/// Those that need attention come first.
+/// All findings, with those that fail the gate first.
 pub fn listed(report: &Report) -> Vec<Listed<'_>> {
     let open = report.findings.iter().map(|finding| Listed { finding, reason: None });
     let suppressed = report.suppressed.iter();
     let suppressed =
         suppressed.map(|it| Listed { finding: &it.finding, reason: Some(&it.suppression.reason) });
     let mut all: Vec<_> = open.chain(suppressed).collect();
-    all.sort_by_key(|it| (it.standing(), !it.finding.fails_gate));
+    all.sort_by_key(|it| (it.exemption(), !it.finding.fails_gate));
     all
 }
 

@@ -9,7 +9,7 @@ use annotate_snippets::{AnnotationKind, Element, Group, Level as Severity, Rende
 use super::overview;
 use super::wrapping::{self, WIDTH, wrapping};
 use crate::report::words::{self, printable};
-use crate::report::{Finding, Level, Location, Novelty, Report, Step, Suppressed, by_cause};
+use crate::report::{BaselineState, Finding, Level, Location, Report, Step, Suppressed, by_cause};
 use crate::rules;
 
 /// How many callers of the user's own frame are shown.
@@ -18,9 +18,9 @@ const CALLERS: usize = 2;
 pub fn write(out: &mut dyn Write, report: &Report, colour: bool) -> io::Result<()> {
     let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
     let has_several_jobs = report.processes.iter().any(|it| it.job != report.processes[0].job);
-    // What the baseline knows gets a line each, so that what is new stands out.
+    // Findings in the baseline get one line each, so that new ones stand out.
     let (known, others): (Vec<_>, Vec<_>) =
-        report.findings.iter().partition(|it| it.baseline == Some(Novelty::Known));
+        report.findings.iter().partition(|it| it.baseline == Some(BaselineState::Known));
     for finding in others {
         writeln!(out, "{}\n", renderer.render(&groups(finding, has_several_jobs)))?;
     }
@@ -77,11 +77,11 @@ fn groups(finding: &Finding, name_job: bool) -> Vec<Group<'static>> {
         vec![title.id(finding.rule.clone()).element(remark(Severity::NOTE, "seen", &extent))];
     groups.extend((1..).zip(&finding.events).map(|(number, step)| step_group(number, step)));
 
-    let others = finding.other_uses.iter().map(place);
+    let others = finding.other_uses.iter().map(location_text);
     let others = (!finding.other_uses.is_empty()).then(|| words::list_at_most(4, others));
-    let novelty = overview::novelty(finding).map(String::from);
+    let baseline_state = overview::baseline_state(finding).map(String::from);
     let remarks = [
-        ("baseline", novelty.as_ref()),
+        ("baseline", baseline_state.as_ref()),
         ("also at", others.as_ref()),
         ("evidence", Some(&finding.evidence)),
         ("not seen", finding.missing_link.as_ref()),
@@ -122,7 +122,7 @@ fn show(step: &Step, label: Option<&str>) -> Option<Element<'static>> {
     }
     let lead = label.map_or(String::new(), |label| format!("{label}, "));
     let (Some(source), Some(file), Some(line)) = (&step.source, &site.file, site.line) else {
-        return Some(remark(Severity::NOTE, "at", &format!("{lead}{}{from}", place(site))));
+        return Some(remark(Severity::NOTE, "at", &format!("{lead}{}{from}", location_text(site))));
     };
     let source = printable(&source.replace('\t', "    ")).into_owned();
     let function = site.function.as_ref().map_or("here".into(), |name| format!("in {name}"));
@@ -142,7 +142,7 @@ fn call_in(source: &str, api: &str) -> Range<usize> {
     found.filter(|_| !api.is_empty()).map_or(code, |start| start..start + api.len())
 }
 
-fn place(site: &Location) -> String {
+fn location_text(site: &Location) -> String {
     Location { file: site.file.as_deref().map(relative), ..site.clone() }.to_string()
 }
 

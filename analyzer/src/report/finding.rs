@@ -41,7 +41,7 @@ pub struct Finding {
     pub message: String,
     /// What the trace shows.
     pub evidence: String,
-    /// What it does not show, unless the finding is confirmed.
+    /// What the trace does not show. `None` if the finding is confirmed.
     pub missing_link: Option<String>,
     pub cause: String,
     /// Whether the program or a library is to blame.
@@ -54,17 +54,17 @@ pub struct Finding {
     pub events: Vec<Step>,
     /// Other lines whose calls met the same hazard.
     pub other_uses: Vec<Location>,
-    /// The same for the same cause in another run. The gate fills in this and the rest.
+    /// Identifies the cause from run to run. The gate sets this field and the next two.
     pub fingerprint: String,
     pub fails_gate: bool,
     /// `None` unless there is a baseline.
-    pub baseline: Option<Novelty>,
+    pub baseline: Option<BaselineState>,
 }
 
 /// How a finding compares with a baseline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Novelty {
+pub enum BaselineState {
     New,
     Known,
     /// The baseline has it at a lower level.
@@ -156,7 +156,7 @@ impl Step {
         self.site.as_ref().map(ToString::to_string).unwrap_or_default()
     }
 
-    /// The same for the same line, in whichever process and at whatever address.
+    /// Identifies the source line, whatever the process and the address.
     pub fn identity(&self) -> String {
         let place = match self.site.as_ref().or(self.stack.first()) {
             Some(Location { file: Some(file), line: Some(line), .. }) => format!("{file}:{line}"),
@@ -180,33 +180,33 @@ impl Finding {
         step.map_or("an unseen call", |step| &step.api)
     }
 
-    /// Adds another occurrence of the same cause. The best proven one tells the story.
+    /// Adds another occurrence of the same cause. The highest level supplies the steps.
     pub fn absorb(&mut self, mut other: Self) {
         if other.level > self.level {
             std::mem::swap(self, &mut other);
         }
         self.count = self.count.saturating_add(other.count);
         for rank in other.ranks {
-            if let Err(place) = self.ranks.binary_search(&rank) {
-                self.ranks.insert(place, rank);
+            if let Err(position) = self.ranks.binary_search(&rank) {
+                self.ranks.insert(position, rank);
             }
         }
         extend_listed(&mut self.addresses, other.addresses);
         let line = |site: &Location| {
             (site.file.clone(), site.line, site.line.is_none().then(|| site.offset.clone()))
         };
-        let told = self.events.last().and_then(|step| step.site.as_ref()).map(line);
+        let shown = self.events.last().and_then(|step| step.site.as_ref()).map(line);
         for site in
             other.events.pop().and_then(|step| step.site).into_iter().chain(other.other_uses)
         {
-            let is_new = told != Some(line(&site))
+            let is_new = shown != Some(line(&site))
                 && !self.other_uses.iter().any(|known| line(known) == line(&site));
             extend_listed(&mut self.other_uses, is_new.then_some(site));
         }
     }
 }
 
-/// Joins what several jobs found of one cause. The order stays, so each group's worst is first.
+/// Groups findings by fingerprint, across jobs. The order is kept, so each group's worst is first.
 pub fn by_cause<'a, T: AsRef<Finding>>(items: impl IntoIterator<Item = &'a T>) -> Vec<Vec<&'a T>> {
     let (mut groups, mut positions) = (Vec::<Vec<&T>>::new(), BTreeMap::new());
     for item in items {

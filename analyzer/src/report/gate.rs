@@ -74,7 +74,7 @@ impl fmt::Display for BaselineEntry {
     }
 }
 
-/// A call, with no address, line number or directory.
+/// A call without its address, line number or directory, which change from run to run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CauseSite {
     pub call: String,
@@ -86,7 +86,7 @@ pub struct CauseSite {
 }
 
 impl CauseSite {
-    /// Whether only the lack of a source file may tell them apart.
+    /// Whether the two are equal, apart from a source line that only one of them has.
     pub fn could_be(&self, other: &Self) -> bool {
         (&self.call, &self.function, &self.file) == (&other.call, &other.function, &other.file)
             && (self.code.is_none() || other.code.is_none() || self.code == other.code)

@@ -12,7 +12,7 @@ pub mod words;
 
 use serde::Serialize;
 
-pub use self::finding::{Address, Finding, Level, Novelty, Role, Step, by_cause};
+pub use self::finding::{Address, BaselineState, Finding, Level, Role, Step, by_cause};
 pub use self::gate::{BaselineEntry, CauseSite, GateOutcome, Suppressed, Suppression};
 pub use self::location::{Location, file_name};
 pub use self::process::{CacheState, LeavePinned, Process, RepairGroup, Repairs};
@@ -26,7 +26,7 @@ pub const SCHEMA: u32 = 1;
 pub struct Report {
     pub schema: u32,
     pub complete: bool,
-    /// Each reason why the trace cannot vouch for the whole run.
+    /// Each reason why the trace may lack a finding.
     pub incomplete: Vec<String>,
     pub notes: Vec<String>,
     /// The stack that `--as` named.
@@ -35,7 +35,7 @@ pub struct Report {
     pub job_failure: Option<String>,
     pub processes: Vec<Process>,
     pub findings: Vec<Finding>,
-    /// Those that the configuration took out of `findings`.
+    /// The findings that a suppression took out of `findings`.
     pub suppressed: Vec<Suppressed>,
     pub gate: GateOutcome,
     /// Empty unless a format that draws the run was asked for.

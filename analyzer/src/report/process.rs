@@ -19,7 +19,8 @@ pub struct Process {
     pub leave_pinned: Option<LeavePinned>,
     /// Whether it finalized MPI or, if it used none, exited.
     pub finished: bool,
-    /// If it did not: its latest recorded calls, oldest first, and the transfers that were open.
+    /// For a process that did not finish: its latest recorded calls, oldest first, and the
+    /// transfers that were open.
     pub last_calls: Vec<Step>,
     pub in_flight: Vec<Step>,
     pub blind_spots: Vec<String>,
@@ -53,12 +54,12 @@ pub struct Repairs {
     pub limits: Vec<String>,
 }
 
-/// All the releases from one line that were treated alike.
+/// All the releases from one line that the guard treated alike.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RepairGroup {
     pub remedy: String,
     pub message: String,
-    /// Of registrations.
+    /// How many registrations.
     pub count: u64,
     pub release: Step,
 }

@@ -8,9 +8,9 @@ use dashmap::DashMap;
 
 #[derive(Clone, Debug, Default)]
 pub struct Repository {
-    /// With no symbolic link in it.
+    /// Canonical, so it contains no symbolic link.
     root: PathBuf,
-    /// Stacks repeat their files, and a cluster's file system is slow to ask.
+    /// Caches [`Self::relative`]: stacks repeat their files, and cluster file systems are slow.
     known: Arc<DashMap<String, Option<String>>>,
 }
 
@@ -36,7 +36,7 @@ impl Repository {
         let here = std::env::current_dir().unwrap_or_default();
         let above = here.ancestors().skip(1).take_while(|it| it.starts_with(&self.root));
         let directories = [Path::new("")].into_iter().chain(above).chain([self.root()]);
-        // A link that leads nowhere is found too: it should be an error, and not a laxer gate.
+        // A dangling link counts as found, so that it gives an error and not a laxer gate.
         directories.map(|it| it.join(name)).find(|path| path.symlink_metadata().is_ok())
     }
 
@@ -55,7 +55,7 @@ impl Repository {
         {
             return inside(&real).or_else(|| inside(&plain));
         }
-        // It was built in another checkout, or with its prefix mapped: the longest tail that is here.
+        // Built in another checkout or with a prefix map: take the longest suffix that exists.
         let parts: Vec<_> =
             plain.components().filter(|it| matches!(it, Component::Normal(_))).collect();
         let mut tails = (0..parts.len()).map(|start| parts[start..].iter().collect::<PathBuf>());

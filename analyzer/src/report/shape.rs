@@ -3,7 +3,7 @@
 use pinwatch_trace::Span;
 use serde::{Deserialize, Serialize};
 
-/// The end of what had not ended when the trace did.
+/// The end time of a shape that was still alive when the trace ended.
 pub const OPEN: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -17,11 +17,11 @@ pub enum Kind {
     /// The part of a registration whose pages are gone.
     Stale,
     Release,
-    /// Only kept where a story may need it: otherwise the end of the block shows it.
+    /// Kept only where a story may need it, since the end of a block already shows its free.
     Free,
-    /// By MPI.
+    /// A transfer by MPI.
     Transfer,
-    /// By a GPU.
+    /// A copy by a GPU.
     Copy,
     /// Anything else that the recorder noted about an address.
     Remark,
@@ -50,11 +50,11 @@ pub struct Shape {
     /// For pages, their generation: one more than the releases seen at the address before them.
     /// For a transfer, how many were folded into it.
     pub number: u64,
-    /// It is what a release left of an earlier shape.
+    /// Whether this is the part of an earlier shape that a release spared.
     pub is_remainder: bool,
     /// Its record has no time, so `from` is worked out from its neighbours'.
     pub is_estimated: bool,
-    /// The recorder saw something amiss with it.
+    /// Whether its record is involved in a possible hazard.
     pub is_suspect: bool,
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 pub use super::shape::{Kind, Label, OPEN, Shape};
 use super::{Address, Finding, Level, Role};
 
-/// What no picture has.
+/// What every picture leaves out.
 pub const NEVER_DRAWN: &str = "finished MPI transfers of up to 4 KiB, which are always copied; \
     memory that was never transferred, registered or allocated by a GPU driver or MPI; and releases \
     of pages that nothing held";
@@ -33,7 +33,7 @@ pub struct Timeline {
     pub pinned: Vec<(u64, u64)>,
     /// What the process did and the picture lacks, a sentence each.
     pub left_out: Vec<String>,
-    /// For each of the summary's candidates, when each of its steps happened.
+    /// For each of the process's candidate findings, when each of its steps happened.
     pub step_times: Vec<Vec<Option<u64>>>,
 }
 
@@ -45,12 +45,12 @@ pub struct Story {
     pub level: Level,
     pub evidence: String,
     pub missing_link: Option<String>,
-    pub steps: Vec<Beat>,
+    pub steps: Vec<StoryStep>,
 }
 
 /// A step without its stack, which every rank would repeat.
 #[derive(Clone, Debug, Serialize)]
-pub struct Beat {
+pub struct StoryStep {
     pub role: Role,
     pub api: String,
     pub label: String,
@@ -71,13 +71,13 @@ impl Timelines {
         self.of(process).map_or(vec![NOT_KEPT.into()], |timeline| timeline.left_out.clone())
     }
 
-    /// One for each process in which the finding can be drawn, the best proven first.
+    /// A story for each process in which the finding can be drawn, the highest level first.
     pub fn stories(&self, finding: &Finding) -> &[Story] {
         self.stories.get(&key(finding)).map_or(&[], Vec::as_slice)
     }
 
-    /// `finding` has absorbed all of its occurrences.
-    pub fn tell(&mut self, finding: &Finding, mut stories: Vec<Story>) {
+    /// Call this after `finding` has absorbed all its occurrences, since its key depends on them.
+    pub fn set_stories(&mut self, finding: &Finding, mut stories: Vec<Story>) {
         stories.sort_by_key(|story| (story.process, std::cmp::Reverse(story.level)));
         stories.dedup_by_key(|story| story.process);
         stories.sort_by_key(|story| std::cmp::Reverse(story.level));
@@ -87,7 +87,7 @@ impl Timelines {
     }
 }
 
-/// Stays the same when a gate moves the finding to another list or level.
+/// Identifies a finding, also after the gate has moved it to another list.
 fn key(finding: &Finding) -> String {
     let steps = finding.events.iter().map(|step| format!("\n{} {}", step.identity(), step.label));
     format!("{} {} {:?}{}", finding.job, finding.rule, finding.ranks, steps.collect::<String>())

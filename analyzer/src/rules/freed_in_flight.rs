@@ -3,7 +3,7 @@
 use pinwatch_trace::{Hold, Intrusion};
 
 use super::{Check, Context, Rule};
-use crate::model::Clash;
+use crate::model::Conflict;
 use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
@@ -46,19 +46,26 @@ transfer is taken to be over.
 };
 
 fn check(context: &Context) -> Vec<Finding> {
-    let is_free = |clash: &&Clash| matches!(clash.how, Intrusion::Free | Intrusion::Release);
-    context.history.clashes.iter().filter(is_free).map(|clash| judge(context, clash)).collect()
+    let is_free =
+        |conflict: &&Conflict| matches!(conflict.how, Intrusion::Free | Intrusion::Release);
+    context
+        .history
+        .conflicts
+        .iter()
+        .filter(is_free)
+        .map(|conflict| judge(context, conflict))
+        .collect()
 }
 
-fn judge(context: &Context, clash: &Clash) -> Finding {
-    let verb = if clash.how == Intrusion::Free { "gave back" } else { "released" };
+fn judge(context: &Context, conflict: &Conflict) -> Finding {
+    let verb = if conflict.how == Intrusion::Free { "gave back" } else { "released" };
     let (mut story, transfer) =
-        (context.clash_story(clash, Role::Release, verb), clash.in_flight.1);
+        (context.conflict_story(conflict, Role::Release, verb), conflict.in_flight.1);
     let is_exposure = transfer.hold == Hold::Exposure;
     if is_exposure
         && let Some(step) = story.events.iter_mut().find(|step| step.role == Role::Transfer)
     {
-        *step = context.step(Role::Transfer, "handed MPI", clash.in_flight.0);
+        *step = context.step(Role::Transfer, "handed MPI", conflict.in_flight.0);
     }
     let (began, free) = (story.api(Role::Transfer), story.api(Role::Release));
     // C++'s delete, and a compiler's own clean-up, reach the trace as `free` too.

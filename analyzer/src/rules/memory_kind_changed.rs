@@ -4,7 +4,7 @@ use pinwatch_trace::{MemoryKind, Stray, Straying};
 
 use super::story::intent;
 use super::{Check, Context, Rule};
-use crate::model::StrayUse;
+use crate::model::InvalidAccess;
 use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
@@ -44,28 +44,28 @@ A change that the library survives is not reported. Nor is one from or to pageab
 
 fn check(context: &Context) -> Vec<Finding> {
     let is_unasked =
-        |it: &StrayUse| it.how == Straying::OtherKind && !it.record.get(Stray::WAS_ASKED);
-    let last = context.history.strays().filter(is_unasked).last();
+        |it: &InvalidAccess| it.how == Straying::OtherKind && !it.record.get(Stray::WAS_ASKED);
+    let last = context.history.invalid_accesses().filter(is_unasked).last();
     last.filter(|it| it.was_fatal(context.trace))
         .and_then(|it| judge(context, &it))
         .into_iter()
         .collect()
 }
 
-fn judge(context: &Context, stray: &StrayUse) -> Option<Finding> {
-    let new = context.history.block_before(stray.record.seq, stray.record.span.start)?;
+fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
+    let new = context.history.block_before(invalid.record.seq, invalid.record.span.start)?;
     let story = Finding {
         events: vec![
-            context.step(Role::Allocation, "allocated", stray.block),
-            context.step(Role::FirstUse, "transferred", stray.earlier?),
-            context.step(Role::Release, "freed", stray.free?),
+            context.step(Role::Allocation, "allocated", invalid.block),
+            context.step(Role::FirstUse, "transferred", invalid.earlier?),
+            context.step(Role::Release, "freed", invalid.free?),
             context.step(Role::Reallocation, "allocated", new),
-            context.step(Role::Use, intent(stray.access), stray.record),
+            context.step(Role::Use, intent(invalid.access), invalid.record),
         ],
-        ..context.stray_story(stray)
+        ..context.invalid_access_story(invalid)
     };
     let (was, is) =
-        if stray.kind == MemoryKind::Device { ("device", "host") } else { ("host", "device") };
+        if invalid.kind == MemoryKind::Device { ("device", "host") } else { ("host", "device") };
     Some(Finding {
         level: Level::Likely,
         message: format!(

@@ -3,7 +3,7 @@
 use pinwatch_trace::{Hold, Intrusion};
 
 use super::{Check, Context, Rule};
-use crate::model::Clash;
+use crate::model::Conflict;
 use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
@@ -44,15 +44,15 @@ message changes the same byte.
 };
 
 fn check(context: &Context) -> Vec<Finding> {
-    let judge = |clash: &Clash| {
-        let story = context.clash_story(clash, Role::Completion, "found other bytes in");
+    let judge = |conflict: &Conflict| {
+        let story = context.conflict_story(conflict, Role::Completion, "found other bytes in");
         let (began, ended) = (story.api(Role::Transfer), story.api(Role::Completion));
-        let wait = if clash.in_flight.1.hold == Hold::Queue {
+        let wait = if conflict.in_flight.1.hold == Hold::Queue {
             "wait for its stream"
         } else {
             "complete it"
         };
-        let (buffer, evidence, cause) = match clash.in_flight.1.access.writes() {
+        let (buffer, evidence, cause) = match conflict.in_flight.1.access.writes() {
             true => (
                 "target",
                 "a byte of the buffer changed twice, and arriving data writes each only once",
@@ -78,9 +78,9 @@ fn check(context: &Context) -> Vec<Finding> {
     };
     context
         .history
-        .clashes
+        .conflicts
         .iter()
-        .filter(|clash| clash.how == Intrusion::Write)
+        .filter(|conflict| conflict.how == Intrusion::Write)
         .map(judge)
         .collect()
 }

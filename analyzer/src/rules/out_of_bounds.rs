@@ -3,7 +3,7 @@
 use pinwatch_trace::{Event, Straying, Transfer};
 
 use super::{Check, Context, Rule};
-use crate::model::StrayUse;
+use crate::model::InvalidAccess;
 use crate::report::{Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
@@ -41,32 +41,34 @@ whose parts could lie in several blocks.
 };
 
 fn check(context: &Context) -> Vec<Finding> {
-    let overruns = context.history.strays().filter(|stray| stray.how == Straying::PastEnd);
-    overruns.filter_map(|stray| judge(context, &stray)).collect()
+    let overruns =
+        context.history.invalid_accesses().filter(|invalid| invalid.how == Straying::PastEnd);
+    overruns.filter_map(|invalid| judge(context, &invalid)).collect()
 }
 
-fn judge(context: &Context, stray: &StrayUse) -> Option<Finding> {
-    let (span, block) = (stray.record.span, stray.block.span);
-    let ending = match stray.error() {
-        // The driver knows better.
+fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
+    let (span, block) = (invalid.record.span, invalid.block.span);
+    let ending = match invalid.error() {
+        // The driver accepted the range, so the block must be larger than the trace shows.
         Some(0) => return None,
         Some(error) => format!(", and the driver returned error {error}"),
-        None if stray.was_fatal(context.trace) => ", and the process died meanwhile".into(),
+        None if invalid.was_fatal(context.trace) => ", and the process died meanwhile".into(),
         None => String::new(),
     };
-    let is_harmless = stray.transfer.is_some_and(|record| {
+    let is_harmless = invalid.transfer.is_some_and(|record| {
         let is_contiguous = matches!(record.event, Event::Transfer(it) if it.layout == 0);
         let received = record.get(Transfer::RECEIVED).filter(|_| is_contiguous);
         received.is_some_and(|bytes| span.start.saturating_add(bytes) <= block.end)
     });
-    let (story, excess) = (context.stray_story(stray), span.end.saturating_sub(block.end));
+    let (story, excess) =
+        (context.invalid_access_story(invalid), span.end.saturating_sub(block.end));
     Some(Finding {
         level: if is_harmless { Level::Latent } else { Level::Confirmed },
         message: format!(
             "{} was given {} more than its {} block has",
             story.api(Role::Use),
             words::bytes(excess),
-            stray.memory()
+            invalid.memory()
         ),
         evidence: format!(
             "the block ends at {:#x} and the buffer at {:#x}{ending}",

@@ -3,7 +3,7 @@
 use pinwatch_trace::{Channel, Hold, Intrusion, Record, Transfer};
 
 use super::{Check, Context, Rule};
-use crate::model::Clash;
+use crate::model::Conflict;
 use crate::report::{Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
@@ -42,27 +42,27 @@ are accesses to a window's memory, and datatypes too scattered to be followed by
 };
 
 fn check(context: &Context) -> Vec<Finding> {
-    let judge = |clash: &Clash| match (clash.how, clash.intruder) {
-        (Intrusion::Itself, _) => Some(with_itself(context, clash)),
-        (Intrusion::Transfer, Some(intruder)) if clash.in_flight.1.channel != Channel::Gpu => {
-            Some(with_another(context, clash, intruder))
+    let judge = |conflict: &Conflict| match (conflict.how, conflict.intruder) {
+        (Intrusion::Itself, _) => Some(with_itself(context, conflict)),
+        (Intrusion::Transfer, Some(intruder)) if conflict.in_flight.1.channel != Channel::Gpu => {
+            Some(with_another(context, conflict, intruder))
         }
         _ => None,
     };
-    context.history.clashes.iter().filter_map(judge).collect()
+    context.history.conflicts.iter().filter_map(judge).collect()
 }
 
-fn with_another(context: &Context, clash: &Clash, intruder: (&Record, Transfer)) -> Finding {
-    let story = context.clash_story(clash, Role::Use, "used");
+fn with_another(context: &Context, conflict: &Conflict, intruder: (&Record, Transfer)) -> Finding {
+    let story = context.conflict_story(conflict, Role::Use, "used");
     let (first, second, shared) =
-        (story.api(Role::Transfer), story.api(Role::Use), clash.record.span);
+        (story.api(Role::Transfer), story.api(Role::Use), conflict.record.span);
     let stops_short = |(record, transfer): (&Record, Transfer)| {
         let received = record.get(Transfer::RECEIVED).filter(|_| transfer.layout == 0);
         received.is_some_and(|bytes| record.span.start.saturating_add(bytes) <= shared.start)
     };
-    let is_harmless = stops_short(clash.in_flight) || stops_short(intruder);
-    let is_one_call =
-        clash.in_flight.0.site == intruder.0.site && clash.in_flight.1.access != intruder.1.access;
+    let is_harmless = stops_short(conflict.in_flight) || stops_short(intruder);
+    let is_one_call = conflict.in_flight.0.site == intruder.0.site
+        && conflict.in_flight.1.access != intruder.1.access;
     Finding {
         level: if is_harmless { Level::Latent } else { Level::Confirmed },
         message: match is_one_call {
@@ -75,7 +75,7 @@ fn with_another(context: &Context, clash: &Clash, intruder: (&Record, Transfer))
             "the two buffers share {} at {:#x}, and {}",
             words::bytes(shared.len()),
             shared.start,
-            match (clash.in_flight.1.access.writes(), intruder.1.access.writes()) {
+            match (conflict.in_flight.1.access.writes(), intruder.1.access.writes()) {
                 (true, true) => "both are written",
                 (true, false) => "the first is written while the second is read",
                 (false, _) => "the second is written while the first is read",
@@ -86,7 +86,7 @@ fn with_another(context: &Context, clash: &Clash, intruder: (&Record, Transfer))
         }),
         cause: "MPI may read or write a buffer at any time until its transfer completes".into(),
         fault: "the program's: a buffer that is being written must not be in any other use".into(),
-        fixes: vec![match (is_one_call, clash.in_flight.1.hold) {
+        fixes: vec![match (is_one_call, conflict.in_flight.1.hold) {
             (true, _) => "use separate buffers, or MPI_IN_PLACE, or MPI_Sendrecv_replace".into(),
             (_, Hold::Epoch) => {
                 "use a separate buffer, or flush or synchronise between the two calls".into()
@@ -100,8 +100,8 @@ fn with_another(context: &Context, clash: &Clash, intruder: (&Record, Transfer))
     }
 }
 
-fn with_itself(context: &Context, clash: &Clash) -> Finding {
-    let mut story = context.clash_story(clash, Role::Use, "used");
+fn with_itself(context: &Context, conflict: &Conflict) -> Finding {
+    let mut story = context.conflict_story(conflict, Role::Use, "used");
     story.events.pop();
     Finding {
         level: Level::Confirmed,

@@ -1,7 +1,7 @@
 //! Freed device memory that piles up behind a peer's IPC mappings.
 
 use super::cross_rank::JobContext;
-use super::cross_rank::ipc::{self, Share};
+use super::cross_rank::ipc::{self, SharedBlock};
 use super::{Check, Rule};
 use crate::report::{Finding, Level, Role, words};
 
@@ -44,18 +44,18 @@ const FEWEST_RETAINED: usize = 16;
 fn check(job: &JobContext) -> Vec<Finding> {
     let mut shares = ipc::join(job.participants);
     shares.retain(|share| share.mapping.error == 0);
-    let site = |it: &Share| (it.peer.member.rank, it.peer.member.pid, it.mapping.open.step);
+    let site = |it: &SharedBlock| (it.peer.member.rank, it.peer.member.pid, it.mapping.open.step);
     shares.sort_by_key(site);
     shares.chunk_by(|a, b| site(a) == site(b)).filter_map(judge).collect()
 }
 
 /// `shares` were all mapped by one line of one process.
-fn judge(shares: &[Share]) -> Option<Finding> {
+fn judge(shares: &[SharedBlock]) -> Option<Finding> {
     let (opened, last) = shares[0].peer.ipc.mappings_like(shares[0].mapping.open);
-    let is_retained = |share: &&Share| {
+    let is_retained = |share: &&SharedBlock| {
         share.block.free.time < last && share.mapping.closed.is_none_or(|closed| closed > last)
     };
-    let retained: Vec<&Share> = shares.iter().filter(is_retained).collect();
+    let retained: Vec<&SharedBlock> = shares.iter().filter(is_retained).collect();
     if retained.len() < FEWEST_RETAINED.max(opened / 2) {
         return None;
     }

@@ -54,7 +54,7 @@ fn check(context: &Context) -> Vec<Finding> {
         .uses
         .iter()
         .filter_map(|usage| usage.stale.iter().find_map(|holder| used(context, usage, holder)));
-    // A registration that was used is told as that.
+    // A registration that was used is reported for that use, and not again as left behind.
     let is_used = |holder: &&Holder| {
         let uses = &context.history.uses;
         let later = &uses[uses.partition_point(|usage| usage.record.seq < holder.record.seq)..];
@@ -94,7 +94,7 @@ fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Finding> {
         };
         return Some(blame(context.despite_guard(finding, holder), holder));
     }
-    // The driver goes by a copy's first byte.
+    // The driver picks the registration by a copy's first byte.
     let ((record, release), transfer) = (released?, usage.transfer()?);
     if !holder.record.span.contains(Span::new(span.start, 1))
         || usage.may_have_the_same_pages(release.route)

@@ -1,7 +1,7 @@
 //! An IPC mapping or handle that was used after its owner had freed the block.
 
 use super::cross_rank::JobContext;
-use super::cross_rank::ipc::{self, Share};
+use super::cross_rank::ipc::{self, SharedBlock};
 use super::{Check, Rule};
 use crate::report::{Finding, Level, Role};
 
@@ -45,7 +45,7 @@ fn check(job: &JobContext) -> Vec<Finding> {
     ipc::join(job.participants).iter().filter_map(judge).collect()
 }
 
-fn judge(share: &Share) -> Option<Finding> {
+fn judge(share: &SharedBlock) -> Option<Finding> {
     let (mapping, freed, owner) = (share.mapping, share.block.free.time, share.owner.member.rank);
     let (role, evidence, usage) = if mapping.error != 0 {
         (mapping.open.time > freed).then_some(())?;

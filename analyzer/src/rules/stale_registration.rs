@@ -55,7 +55,7 @@ release from a library opened with RTLD_DEEPBIND looks like a raw system call.
 ",
 };
 
-/// Below this, no stack is taken to be at risk.
+/// A transfer of up to this size gives no latent finding, since stacks copy it.
 const LATENT_BYTES: u64 = 12 << 10;
 
 fn check(context: &Context) -> Vec<Candidate> {
@@ -66,11 +66,11 @@ fn check(context: &Context) -> Vec<Candidate> {
         let observed = usage.stale.iter().filter_map(|holder| observed(context, usage, holder));
         let observed = observed
             .max_by_key(|it| (it.finding.level, it.question.as_ref().map(|it| it.is_likely)));
-        let imagined = match context.assumed.or(unobserved.as_ref()) {
+        let hypothetical = match context.assumed.or(unobserved.as_ref()) {
             Some(cache) => on_another_stack(context, usage, cache),
             None => latent(context, usage).filter(|_| observed.is_none()),
         };
-        observed.into_iter().chain(imagined).chain(repaired(context, usage))
+        observed.into_iter().chain(hypothetical).chain(repaired(context, usage))
     };
     context.history.uses.iter().flat_map(judge).collect()
 }
@@ -85,7 +85,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         return None;
     }
     let cache = setup::cache_behind(catalog, holder.record);
-    let tell = |level, evidence: String, missing_link: Option<&str>| {
+    let candidate = |level, evidence: String, missing_link: Option<&str>| {
         let story = context.stale_story(holder, record, Some(usage));
         let blamed = match &cache {
             Some(cache) => blame_cache(story, release, cache, Some(context)),
@@ -106,7 +106,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         .any(|work| has_key(work) && holder.release_of(work.span).is_some())
     {
         let key = registration.local_key;
-        return Some(tell(
+        return Some(candidate(
             Level::Confirmed,
             format!("the adapter was given the stale registration's key, {key:#x}"),
             None,
@@ -137,7 +137,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
                 is_likely = false;
             } else if is_likely && (outcome.wrote_old_pages || missed_buffer) {
                 let evidence = "a page witness shows that the message went to the old pages, not to the buffer";
-                return Some(tell(Level::Confirmed, evidence.into(), None));
+                return Some(candidate(Level::Confirmed, evidence.into(), None));
             }
         }
         Some(_) => {}
@@ -167,7 +167,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
     };
     Some(Candidate {
         question: Some(question),
-        ..tell(Level::Likely, evidence, Some(missing_link))
+        ..candidate(Level::Likely, evidence, Some(missing_link))
     })
 }
 
@@ -211,7 +211,7 @@ fn is_superseded(context: &Context, usage: &Use, holder: &Holder) -> bool {
     usage.span().inner_pages(context.trace.page_size()).is_covered_by(newer.map(|fresh| fresh.span))
 }
 
-/// The release under an earlier buffer, if both that and this use are `larger` than a size.
+/// The release under an earlier buffer, if that buffer and this use both exceed `larger` bytes.
 fn reuse<'t>(usage: &Use, buffer: &Holder<'t>, larger: u64) -> Option<(&'t Record, Release)> {
     let (record, release) = buffer.release_of(usage.span())?;
     let was_large =
@@ -238,7 +238,7 @@ fn on_another_stack(context: &Context, usage: &Use, cache: &Cache) -> Option<Can
             level: Level::Likely,
             message: format!("on {}, {} would go through a stale registration", cache.title, story.api(Role::Use)),
             evidence: "the buffer fits inside an earlier one whose pages were released, and neither is small enough to be copied".into(),
-            missing_link: Some(format!("no registration by {} was observed: this rests on {}", cache.title, cache.grounds(release))),
+            missing_link: Some(format!("no registration by {} was observed: this rests on {}", cache.title, cache.why_missed(release))),
             ..story
         };
         Some(Candidate::from(finding))
@@ -255,13 +255,13 @@ fn latent(context: &Context, usage: &Use) -> Option<Candidate> {
             return None;
         }
         let story = context.stale_story(buffer, record, Some(usage));
-        let deaf: Vec<&str> = Cache::names()
+        let missed_by: Vec<&str> = Cache::names()
             .filter(|name| Cache::named(name).is_some_and(|cache| buffer.release_events().all(|(_, it)| !cache.hears.contains(&it.route))))
             .collect();
-        let who = match deaf.len() {
+        let who = match missed_by.len() {
             0 => "the known caches hear that, but another driver version or size may go another way".to_owned(),
             _ if is_unhooked => "no cache that relies on hooks hears that".to_owned(),
-            _ => format!("these stacks do not hear that: {}", deaf.join(", ")),
+            _ => format!("these stacks do not hear that: {}", missed_by.join(", ")),
         };
         let finding = Finding {
             level: Level::Latent,
@@ -274,7 +274,7 @@ fn latent(context: &Context, usage: &Use) -> Option<Candidate> {
             missing_link: Some("no registration cache held this buffer, so this run was unharmed".into()),
             cause: format!("{}; {who}", how_released(&story, release)),
             fault: "the program's calls are legal; a cache that misses the release would be at fault".into(),
-            fixes: [code_cures(release), vec![format!("judge this trace for your cluster: pinwatch analyze DIR --as {}", deaf.first().unwrap_or(&"ucx"))]].concat(),
+            fixes: [code_cures(release), vec![format!("judge this trace for your cluster: pinwatch analyze DIR --as {}", missed_by.first().unwrap_or(&"ucx"))]].concat(),
             ..story
         };
         Some(Candidate::from(finding))
@@ -326,7 +326,7 @@ fn blame_cache(
     Finding { cause, fault: fault.into(), fixes, settings: cure.settings, ..story }
 }
 
-/// For a registration that no cache made.
+/// Blames the program or library that made a registration itself, outside any cache.
 fn blame_owner(story: Finding) -> Finding {
     Finding {
         cause: format!("{} released the pages while they were still registered", story.api(Role::Release)),

@@ -4,7 +4,7 @@ use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{Access, Event, Record, Site, Span, Transfer, facts};
 
 use super::Context;
-use crate::model::{Clash, Holder, StrayUse, Use};
+use crate::model::{Conflict, Holder, InvalidAccess, Use};
 use crate::report::{Address, Finding, Level, Role, Step, words};
 
 impl Context<'_> {
@@ -44,7 +44,7 @@ impl Context<'_> {
         }
     }
 
-    /// Named after the MPI call, if the library registered the memory for one.
+    /// The step is named after the MPI call, if the library registered the memory for one.
     pub(super) fn registration_step(&self, record: &Record) -> Step {
         let mut step = self.step(Role::Registration, "registered", record);
         if let Event::Registration(registration) = record.event
@@ -67,22 +67,22 @@ impl Context<'_> {
         }
     }
 
-    /// Allocated, put in flight, and then what the intruder did, under `role`.
-    pub(super) fn clash_story(&self, clash: &Clash, role: Role, verb: &str) -> Finding {
+    /// The steps of a conflict: allocation, transfer, and the conflicting call as `role`.
+    pub(super) fn conflict_story(&self, conflict: &Conflict, role: Role, verb: &str) -> Finding {
         let doing = |transfer: Transfer| {
             if transfer.access.writes() { "began to write" } else { "began to read" }
         };
-        let (record, transfer) = clash.in_flight;
-        let intrusion = match clash.intruder {
+        let (record, transfer) = conflict.in_flight;
+        let intrusion = match conflict.intruder {
             Some((other, transfer)) => {
-                self.step(role, doing(transfer), &Record { site: clash.record.site, ..*other })
+                self.step(role, doing(transfer), &Record { site: conflict.record.site, ..*other })
             }
-            None => self.step(role, verb, clash.record),
+            None => self.step(role, verb, conflict.record),
         };
         let allocation =
-            clash.allocation.map(|block| self.step(Role::Allocation, "allocated", block));
+            conflict.allocation.map(|block| self.step(Role::Allocation, "allocated", block));
         Finding {
-            count: clash.record.get(REPEATS),
+            count: conflict.record.get(REPEATS),
             addresses: vec![Address(record.span.start)],
             events: allocation
                 .into_iter()
@@ -92,16 +92,16 @@ impl Context<'_> {
         }
     }
 
-    /// Allocated, freed if it was, and used.
-    pub(super) fn stray_story(&self, stray: &StrayUse) -> Finding {
+    /// The steps of an invalid access: the allocation, any free, and the use.
+    pub(super) fn invalid_access_story(&self, invalid: &InvalidAccess) -> Finding {
         let steps = [
-            Some(self.step(Role::Allocation, "allocated", stray.block)),
-            stray.free.map(|free| self.step(Role::Release, "freed", free)),
-            Some(self.step(Role::Use, intent(stray.access), stray.record)),
+            Some(self.step(Role::Allocation, "allocated", invalid.block)),
+            invalid.free.map(|free| self.step(Role::Release, "freed", free)),
+            Some(self.step(Role::Use, intent(invalid.access), invalid.record)),
         ];
         Finding {
-            count: stray.transfer.map_or(1, |transfer| transfer.get(Transfer::STARTED)),
-            addresses: vec![Address(stray.record.span.start)],
+            count: invalid.transfer.map_or(1, |transfer| transfer.get(Transfer::STARTED)),
+            addresses: vec![Address(invalid.record.span.start)],
             events: steps.into_iter().flatten().collect(),
             ..Finding::default()
         }
@@ -134,7 +134,7 @@ impl Context<'_> {
         }
     }
 
-    /// Allocated, held, released, allocated again and used, as far as each is known.
+    /// The steps of a stale use: allocation, holder, release, reallocation and use, where known.
     pub(super) fn stale_story(
         &self,
         holder: &Holder,

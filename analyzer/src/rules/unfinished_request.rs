@@ -3,7 +3,7 @@
 use pinwatch_trace::{Event, Gauge, Hold, Intrusion, Record, Transfer, facts};
 
 use super::{Check, Context, Rule};
-use crate::model::Clash;
+use crate::model::Conflict;
 use crate::report::words::counted;
 use crate::report::{Address, Finding, Level, Role};
 
@@ -90,11 +90,11 @@ fn check(context: &Context) -> Vec<Finding> {
     trace.records.iter().filter_map(judge).chain(abandoned_receive(context)).collect()
 }
 
-/// Only the last transfer of a process can be one: after any other, a reply may have come.
+/// Reported only for a process's last transfer. A later one could be a reply that proves arrival.
 fn abandoned_receive(context: &Context) -> Option<Finding> {
-    let is_abandonment = |clash: &&Clash| clash.how == Intrusion::Abandonment;
-    let clash = context.history.clashes.iter().rfind(is_abandonment)?;
-    let receive = clash.in_flight.0;
+    let is_abandonment = |conflict: &&Conflict| conflict.how == Intrusion::Abandonment;
+    let conflict = context.history.conflicts.iter().rfind(is_abandonment)?;
+    let receive = conflict.in_flight.0;
     let is_later = |it: &Record| {
         matches!(it.event, Event::Transfer(_))
             && it.seq != receive.seq
@@ -103,7 +103,7 @@ fn abandoned_receive(context: &Context) -> Option<Finding> {
     if context.trace.records.iter().any(is_later) {
         return None;
     }
-    let story = context.clash_story(clash, Role::Abandonment, "gave up the request for");
+    let story = context.conflict_story(conflict, Role::Abandonment, "gave up the request for");
     Some(Finding {
         level: Level::Latent,
         message: format!(

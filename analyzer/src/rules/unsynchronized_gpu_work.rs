@@ -3,7 +3,7 @@
 use pinwatch_trace::{Access, Channel, Hold, Intrusion, Transfer};
 
 use super::{Check, Context, Rule};
-use crate::model::Clash;
+use crate::model::Conflict;
 use crate::report::{Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
@@ -45,25 +45,25 @@ graph that was not captured whole. A stream is followed for up to 256 buffers be
 };
 
 fn check(context: &Context) -> Vec<Finding> {
-    context.history.clashes.iter().filter_map(|clash| judge(context, clash)).collect()
+    context.history.conflicts.iter().filter_map(|conflict| judge(context, conflict)).collect()
 }
 
-fn judge(context: &Context, clash: &Clash) -> Option<Finding> {
-    let ((record, work), (used, usage)) = (clash.in_flight, clash.intruder?);
-    if clash.how != Intrusion::Transfer || work.channel != Channel::Gpu {
+fn judge(context: &Context, conflict: &Conflict) -> Option<Finding> {
+    let ((record, work), (used, usage)) = (conflict.in_flight, conflict.intruder?);
+    if conflict.how != Intrusion::Transfer || work.channel != Channel::Gpu {
         return None;
     }
     let is_kernel = work.hold == Hold::Kernel;
     let was_packed = usage.access == Access::Read
         && used.span.start == record.span.start
         && record.get(Transfer::RECEIVED).is_some();
-    let (shared, received) = (clash.record.span, used.get(Transfer::RECEIVED));
+    let (shared, received) = (conflict.record.span, used.get(Transfer::RECEIVED));
     let stops_short = usage.layout == 0
         && received.is_some_and(|bytes| used.span.start.saturating_add(bytes) <= shared.start);
     if is_kernel && !was_packed {
         return None;
     }
-    let mut story = context.clash_story(clash, Role::Use, "used");
+    let mut story = context.conflict_story(conflict, Role::Use, "used");
     if let Some(step) = story.events.iter_mut().find(|step| step.role == Role::Transfer) {
         step.label = match is_kernel {
             true => format!("{} queued a kernel with the argument {:#x}", step.api, step.address.0),

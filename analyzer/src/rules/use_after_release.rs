@@ -3,7 +3,7 @@
 use pinwatch_trace::Straying;
 
 use super::{Check, Context, Rule};
-use crate::model::StrayUse;
+use crate::model::InvalidAccess;
 use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
@@ -40,29 +40,29 @@ stores, and its kernels, are not seen. The last 1,024 freed blocks are remembere
 };
 
 fn check(context: &Context) -> Vec<Finding> {
-    context.history.strays().filter_map(|stray| judge(context, &stray)).collect()
+    context.history.invalid_accesses().filter_map(|invalid| judge(context, &invalid)).collect()
 }
 
-fn judge(context: &Context, stray: &StrayUse) -> Option<Finding> {
+fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
     // Device memory is unreadable too, and can come to the address by a route that is not hooked.
-    let evidence = match (stray.how, stray.error()) {
+    let evidence = match (invalid.how, invalid.error()) {
         (Straying::Kept, _) => {
             "no block had the address, and its pages were left only because of a neighbour".into()
         }
         (Straying::Released, Some(error @ 1)) => {
             format!("no block had the address, and the driver returned error {error}")
         }
-        (Straying::Released, _) if stray.was_fatal(context.trace) => {
+        (Straying::Released, _) if invalid.was_fatal(context.trace) => {
             "the address was unreadable, and the process died before the call's work was over"
                 .into()
         }
         _ => return None,
     };
-    let story = context.stray_story(stray);
+    let story = context.invalid_access_story(invalid);
     let (usage, release) = (story.api(Role::Use), story.api(Role::Release));
     Some(Finding {
         level: Level::Confirmed,
-        message: format!("{usage} was given {} memory that {release} had freed", stray.memory()),
+        message: format!("{usage} was given {} memory that {release} had freed", invalid.memory()),
         evidence,
         cause: "the pointer outlived its block".into(),
         fault: "the program's: a block must outlive its uses".into(),

@@ -13,14 +13,14 @@ use super::names;
 use super::search::{self, ElfFile, Found, Identity};
 use crate::report::{Location, file_name};
 
-/// Debug information names further files, which blazesym opens whatever they are.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Debug information can name further files, and blazesym may block on opening one.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Binary {
     path: String,
     built: Option<SystemTime>,
-    /// Why it gives no lines, for the user.
-    pub shortcoming: Option<String>,
+    /// Why the binary gives no source lines, worded for the user.
+    pub problem: Option<String>,
     reader: Mutex<Option<Reader>>,
     known: DashMap<u64, Vec<Location>>,
 }
@@ -29,12 +29,12 @@ impl Binary {
     pub fn open(identity: &Identity, directories: &[PathBuf]) -> Self {
         let path = identity.path.to_string_lossy().into_owned();
         let found = search::find(identity, directories);
-        let shortcoming = shortcoming(&found, identity, &path);
+        let problem = problem(&found, identity, &path);
         let (reader, built) = match found {
             Found::Match(file, built) => (Reader::start(file, directories.to_vec()), Some(built)),
             Found::OtherBuild | Found::Nothing => (None, None),
         };
-        Self { path, built, shortcoming, reader: Mutex::new(reader), known: DashMap::new() }
+        Self { path, built, problem, reader: Mutex::new(reader), known: DashMap::new() }
     }
 
     /// At least one location, innermost first.
@@ -58,7 +58,7 @@ impl Binary {
         // A reader that fails to answer is not put back.
         let reader = guard.take()?;
         reader.offsets.send(offset).ok()?;
-        let symbol = reader.symbols.recv_timeout(PATIENCE).ok()?;
+        let symbol = reader.symbols.recv_timeout(LOOKUP_TIMEOUT).ok()?;
         *guard = Some(reader);
         symbol
     }
@@ -81,7 +81,7 @@ fn tidy(path: &Path) -> String {
     path.components().collect::<PathBuf>().to_string_lossy().into_owned()
 }
 
-fn shortcoming(found: &Found, identity: &Identity, path: &str) -> Option<String> {
+fn problem(found: &Found, identity: &Identity, path: &str) -> Option<String> {
     let name = file_name(path);
     Some(match found {
         Found::Match(file, _) if file.has_lines => return None,

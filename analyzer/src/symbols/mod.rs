@@ -51,17 +51,17 @@ impl Symbols {
     }
 
     pub fn stack(&self, catalog: &Catalog, stack_id: u32) -> Stack {
-        let (mut frames, mut shortcomings) = (Vec::new(), Vec::new());
+        let (mut frames, mut problems) = (Vec::new(), Vec::new());
         for &frame in catalog.stacks.get(&stack_id).into_iter().flatten() {
             let (locations, binary) = self.locate(catalog, frame);
             frames.extend(locations);
-            shortcomings.resize(frames.len(), binary.and_then(|binary| binary.shortcoming.clone()));
+            problems.resize(frames.len(), binary.and_then(|binary| binary.problem.clone()));
         }
         let origins = origin::of_each(&frames);
         let site = origin::site(&frames, &origins);
         for index in site.map_or(0..0, |site| 0..site + 1) {
             if origins[index] == Origin::Own || Some(index) == site {
-                shortcomings[index].take().map(|note| self.notes.insert(note));
+                problems[index].take().map(|note| self.notes.insert(note));
             }
         }
         let in_runtime = origins.iter().take_while(|&&origin| origin == Origin::Runtime).count();
@@ -81,7 +81,7 @@ impl Symbols {
     pub fn source_line(&self, location: &Location) -> Option<String> {
         let file = location.file.as_deref()?;
         let text = files::source(file.as_ref(), location.built?)?;
-        // A script's path is the trace's word alone, which must not bring any file into a report.
+        // Only the trace vouches for a script's path, which must not pull any file into a report.
         let is_script = || file.ends_with(".py") || text.starts_with("#!");
         (location.module.is_some() || is_script()).then(|| files::line(&text, location.line?))?
     }

@@ -7,7 +7,7 @@ use crate::report::{Location, file_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// Does what it is asked: the language's runtime, MPI, the network, CUDA.
+    /// Code that acts for its caller: the language's runtime, MPI, the network, CUDA.
     Runtime,
     Interpreter,
     /// Installed software, which is the place to show only if the user's own is not on the stack.
@@ -114,7 +114,7 @@ fn of_script(file: &str) -> Origin {
     }
 }
 
-/// The few lines by which pip starts an installed program.
+/// Whether the script is a launcher that pip generated for an installed program.
 fn is_command(script: &str) -> bool {
     script.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['/', '.']))
 }
@@ -138,7 +138,7 @@ fn is_runtime_library(name: &str) -> bool {
         })
 }
 
-/// A profiling tool's, wherever it is linked. The standard reserves the prefix.
+/// Recognizes a profiling tool's wrapper, wherever it is linked. The standard reserves the prefix.
 fn is_mpi_wrapper(function: &str) -> bool {
     function.starts_with("MPI_") || function.starts_with("PMPI_")
 }

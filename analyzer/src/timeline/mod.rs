@@ -1,9 +1,9 @@
 //! Draws a process's records as shapes on the plane of time and address, for the picture formats.
 
 mod clock;
+mod drawing;
 mod generations;
-mod holds;
-mod sketch;
+mod stale_parts;
 mod stories;
 #[cfg(test)]
 mod tests;
@@ -17,12 +17,12 @@ use crate::report::timeline::{OPEN, Timeline};
 use crate::report::words::counted;
 use crate::rules::{Candidate, Context};
 
-/// It takes a share of the room that the pictures of `traces` processes have together.
+/// `traces` is the number of processes that share the limit on shapes.
 pub fn draw(context: &Context, candidates: &[Candidate], traces: usize) -> Timeline {
     let trace = context.trace;
     let room = trim::room(traces);
     let (clock, started) = (clock::Clock::of(trace), trace.identity.started);
-    let (mut shapes, mut labels, given_up) = sketch::draw(context, &clock);
+    let (mut shapes, mut labels, given_up) = drawing::draw(context, &clock);
 
     let mut finder = stories::Finder::new(&shapes, &labels);
     let steps: Vec<_> = candidates.iter().map(|it| finder.find(&it.finding.events)).collect();

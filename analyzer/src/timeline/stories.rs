@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use crate::report::timeline::{Beat, Kind, Label, Shape, Story, Timeline};
+use crate::report::timeline::{Kind, Label, Shape, Story, StoryStep, Timeline};
 use crate::report::{Finding, Step};
 
-/// How many like shapes are tried as the last step of a story.
+/// How many matching shapes are tried as the last step of a story.
 const MAX_ENDINGS: usize = 64;
 
-/// For the finding that the summary's candidate at some position became.
+/// The story of `finding`, which came from the process's candidate at position `candidate`.
 pub fn story_of_candidate(
     timeline: &Timeline,
     process: usize,
@@ -21,7 +21,7 @@ pub fn story_of_candidate(
     story(process, finding, times)
 }
 
-/// This rank's part in a finding that joins several, if any of it is drawn.
+/// This rank's part in a finding that spans several ranks, if any of it is drawn.
 pub fn story_across_ranks(
     timeline: &Timeline,
     process: usize,
@@ -41,7 +41,7 @@ pub fn story_across_ranks(
 }
 
 fn story(process: usize, finding: &Finding, times: impl Iterator<Item = Option<u64>>) -> Story {
-    let beat = |(step, time): (&Step, _)| Beat {
+    let story_step = |(step, time): (&Step, _)| StoryStep {
         role: step.role,
         api: step.api.clone(),
         label: step.label.clone(),
@@ -55,19 +55,19 @@ fn story(process: usize, finding: &Finding, times: impl Iterator<Item = Option<u
         level: finding.level,
         evidence: finding.evidence.clone(),
         missing_link: finding.missing_link.clone(),
-        steps: finding.events.iter().zip(times).map(beat).collect(),
+        steps: finding.events.iter().zip(times).map(story_step).collect(),
     }
 }
 
-/// A step's address, length, call and place, and whether it tells of a free.
-type Sought = (u64, u64, String, String, bool);
+/// A step's address, length, call and place, and whether the step is a free.
+type StepKey = (u64, u64, String, String, bool);
 
 pub struct Finder<'a> {
     shapes: &'a [Shape],
     labels: &'a [Label],
     /// The positions of the shapes, by their address and then in order. Filled on first use.
     by_address: Vec<usize>,
-    known: FxHashMap<Sought, Rc<[usize]>>,
+    known: FxHashMap<StepKey, Rc<[usize]>>,
 }
 
 impl<'a> Finder<'a> {
@@ -107,7 +107,7 @@ impl<'a> Finder<'a> {
         // One call may both free a block and release its pages.
         let is_free = step.label.contains(" freed ");
         let key = (step.address.0, step.length, step.call.clone(), step.site_text(), is_free);
-        let search = |(address, length, call, place, is_free): &Sought| {
+        let search = |(address, length, call, place, is_free): &StepKey| {
             let label = |it: usize| &labels[shapes[it].label as usize];
             let is_call = |&it: &usize| {
                 let is_derived = matches!(label(it).kind, Kind::Stale | Kind::ImpliedPages);

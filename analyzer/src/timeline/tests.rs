@@ -76,11 +76,11 @@ impl Script {
 /// As (offset in MiB, MiB, from and to in microseconds, number).
 fn drawn(timeline: &Timeline, kinds: &[Kind]) -> Vec<(u64, u64, u64, Option<u64>, u64)> {
     let is_wanted = |it: &&Shape| kinds.contains(&timeline.labels[it.label as usize].kind);
-    let tell = |it: &Shape| {
+    let row = |it: &Shape| {
         let to = (it.to != OPEN).then_some(it.to / 1000);
         ((it.start - BUFFER.start) / MIB, it.span().len() / MIB, it.from / 1000, to, it.number)
     };
-    timeline.shapes.iter().filter(is_wanted).map(tell).collect()
+    timeline.shapes.iter().filter(is_wanted).map(row).collect()
 }
 
 const PAGES: &[Kind] = &[Kind::Pages, Kind::ImpliedPages];

@@ -1,4 +1,4 @@
-//! Keeps a timeline within its share of memory, and says what that cost.
+//! Keeps a timeline within its share of memory, and says what it dropped.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -23,12 +23,12 @@ pub fn room(processes: usize) -> usize {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
+enum Priority {
     Step,
     /// At a step's address and time.
-    Scene,
-    /// At a step's address, or that of a block which other processes may tell a story about.
-    Background,
+    DuringStep,
+    /// At a step's address, or in an exported block, which a finding across ranks may refer to.
+    AtStepAddress,
     Lifetime,
     Transfer,
 }
@@ -40,21 +40,21 @@ pub fn shapes(
     steps: &[usize],
     room: usize,
 ) -> Vec<String> {
-    let mut needs = needs(shapes, labels, steps);
-    let mut order: Vec<usize> = (0..shapes.len()).filter(|&it| needs[it].is_some()).collect();
+    let mut priorities = priorities(shapes, labels, steps);
+    let mut order: Vec<usize> = (0..shapes.len()).filter(|&it| priorities[it].is_some()).collect();
     let mut dropped: BTreeMap<&str, u64> = BTreeMap::new();
     if order.len() > room {
-        // By address among those of like size, so that a history is kept whole or not at all.
+        // Shapes of similar size sort by address, so an address keeps all its history or none.
         order.select_nth_unstable_by_key(room, |&it| {
-            (needs[it], Reverse(shapes[it].span().len().checked_ilog2()), shapes[it].start, it)
+            (priorities[it], Reverse(shapes[it].span().len().checked_ilog2()), shapes[it].start, it)
         });
         for &it in &order[room..] {
             *dropped.entry(noun(labels[shapes[it].label as usize].kind)).or_default() += 1;
-            needs[it] = None;
+            priorities[it] = None;
         }
     }
-    let mut needs = needs.into_iter();
-    shapes.retain(|_| needs.next().flatten().is_some());
+    let mut priorities = priorities.into_iter();
+    shapes.retain(|_| priorities.next().flatten().is_some());
     shapes.shrink_to_fit();
 
     let (all, mut new_ids) = (std::mem::take(labels), BTreeMap::new());
@@ -73,30 +73,32 @@ pub fn shapes(
 }
 
 /// `None` for a shape that is never drawn.
-fn needs(shapes: &[Shape], labels: &[Label], steps: &[usize]) -> Vec<Option<Need>> {
+fn priorities(shapes: &[Shape], labels: &[Label], steps: &[usize]) -> Vec<Option<Priority>> {
     let label = |shape: &Shape| &labels[shape.label as usize];
-    let (mut told, mut shared) = (SpanIndex::default(), SpanIndex::default());
-    steps.iter().for_each(|&step| told.insert(shapes[step].span(), step));
+    let (mut of_steps, mut shared) = (SpanIndex::default(), SpanIndex::default());
+    steps.iter().for_each(|&step| of_steps.insert(shapes[step].span(), step));
     for export in shapes.iter().filter(|shape| label(shape).what == EXPORT) {
         shared.insert(export.span(), ());
     }
-    let need = |shape: &Shape| {
+    let priority = |shape: &Shape| {
         let (span, kind) = (shape.span(), label(shape).kind);
         let is_meanwhile = |step: usize| (shape.from..=shape.to).contains(&shapes[step].from);
         match kind {
-            _ if shared.touches(span) => Some(Need::Background),
+            _ if shared.touches(span) => Some(Priority::AtStepAddress),
             Kind::Free => None,
-            // Only some analyses read these, and a picture must not depend on which.
+            // Small finished transfers are not always read, and a picture must not depend on that.
             Kind::Transfer if span.len() <= ALWAYS_COPIED_BYTES && shape.to != OPEN => None,
-            _ if told.overlapping(span).take(MAX_COMPARED).any(is_meanwhile) => Some(Need::Scene),
-            _ if told.touches(span) => Some(Need::Background),
-            Kind::Transfer | Kind::Copy => Some(Need::Transfer),
-            _ => Some(Need::Lifetime),
+            _ if of_steps.overlapping(span).take(MAX_COMPARED).any(is_meanwhile) => {
+                Some(Priority::DuringStep)
+            }
+            _ if of_steps.touches(span) => Some(Priority::AtStepAddress),
+            Kind::Transfer | Kind::Copy => Some(Priority::Transfer),
+            _ => Some(Priority::Lifetime),
         }
     };
-    let mut needs: Vec<_> = shapes.iter().map(need).collect();
-    steps.iter().for_each(|&step| needs[step] = Some(Need::Step));
-    needs
+    let mut priorities: Vec<_> = shapes.iter().map(priority).collect();
+    steps.iter().for_each(|&step| priorities[step] = Some(Priority::Step));
+    priorities
 }
 
 fn noun(kind: Kind) -> &'static str {

@@ -8,7 +8,7 @@ use crate::rules::Context;
 const LAST_CALLS: usize = 5;
 const IN_FLIGHT: usize = 8;
 
-/// When it last happened; `None` for what is no call of the program's.
+/// The sequence number of a call's last repeat, and its verb. `None` if the program made no call.
 fn last_repeat(record: &Record) -> Option<(u64, &'static str)> {
     match record.event {
         Event::Transfer(it) => Some((

@@ -25,12 +25,12 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// `pictured` is the number of traces that share a picture, if one is to be drawn.
+    /// `pictured_traces` is the number of traces that share a picture, if one is to be drawn.
     pub fn of(
         trace: &Trace,
         symbols: &Symbols,
         assumed: Option<&Cache>,
-        pictured: Option<usize>,
+        pictured_traces: Option<usize>,
     ) -> Self {
         let (catalog, history) = (&trace.catalog, History::of(trace));
         let context = Context::new(trace, &history, symbols, assumed);
@@ -64,7 +64,7 @@ impl Summary {
             guard: guard::repairs(&context),
         };
         let draw = |traces| Box::new(timeline::draw(&context, &participant.candidates, traces));
-        let (gaps, timeline) = (coverage::gaps(trace, &history, cache), pictured.map(draw));
+        let (gaps, timeline) = (coverage::gaps(trace, &history, cache), pictured_traces.map(draw));
         Self { participant, process, gaps, timeline }
     }
 }
@@ -79,7 +79,9 @@ mod tests {
     fn no_timeline_is_kept_unless_a_picture_is_asked_for() {
         let ring = Ring::create(VecMemory::with_slots(16), Identity::default());
         let trace = Trace::parse(&ring.memory().bytes()).unwrap();
-        let timeline = |pictured| Summary::of(&trace, &Symbols::new(&[]), None, pictured).timeline;
+        let timeline = |pictured_traces| {
+            Summary::of(&trace, &Symbols::new(&[]), None, pictured_traces).timeline
+        };
         assert!(timeline(None).is_none() && timeline(Some(1)).is_some());
     }
 }

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// Parsed, because sysfs, NVML and CUDA each spell it differently, and cures put it in commands.
+/// Addresses are parsed, because sysfs, NVML and CUDA each spell it differently, and cures put it
+/// in commands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Address {

@@ -102,7 +102,7 @@ pub enum Acs {
 pub struct NumaNode {
     pub id: Option<i32>,
     pub cpus: Option<String>,
-    /// To each node, in the order of the list.
+    /// The distance to each node, in the order of the machine's list.
     pub distances: Vec<u32>,
 }
 
@@ -157,7 +157,7 @@ pub struct Failures {
     pub vulkan: Option<String>,
 }
 
-/// Judging looks at pairs, so an endless list would take for ever.
+/// Limits a list in a profile, since judging takes quadratic time in its length.
 fn at_most<'de, const LIMIT: usize, D, T>(input: D) -> Result<Vec<T>, D::Error>
 where
     D: Deserializer<'de>,

@@ -1,4 +1,4 @@
-//! A measured stack, as `--as` imagines it.
+//! Turns a measured stack into the cache that `--as` assumes.
 
 use anyhow::{Result, ensure};
 use pinwatch_trace::Route;
@@ -6,7 +6,7 @@ use pinwatch_trace::Route;
 use super::facts::{Outcome, Stack};
 use super::routes::{CUDA, ROUTES};
 use crate::libraries::cures::Cure;
-use crate::libraries::{Cache, Family, Measured, Trouble};
+use crate::libraries::{Cache, Family, Harm, Measured};
 use crate::report::CacheState;
 
 impl Stack {
@@ -24,8 +24,8 @@ impl Stack {
         let settings = self.cure().filter(|cure| cure.works != Some(false)).map(|it| it.settings);
         let measured = Measured {
             is_off,
-            routes: kinds.filter_map(|kind| Some((kind, self.trouble_of_kind(kind)?))).collect(),
-            cuda_free_host: trouble([self.as_configured.outcome(CUDA)]),
+            routes: kinds.filter_map(|kind| Some((kind, self.harm_of_kind(kind)?))).collect(),
+            cuda_free_host: harm([self.as_configured.outcome(CUDA)]),
             cure: Cure {
                 settings: settings.unwrap_or_default().to_vec(),
                 advice: format!("with no rebuild: {}", self.cure_advice()),
@@ -38,23 +38,23 @@ impl Stack {
     /// The routes that `--as` must judge without a measurement.
     pub fn unmeasured_routes(&self) -> Vec<&'static str> {
         let unmeasured = ROUTES.iter().filter(|route| match route.traced_as {
-            Some(kind) => self.trouble_of_kind(kind).is_none(),
+            Some(kind) => self.harm_of_kind(kind).is_none(),
             None => route.name == CUDA && self.as_configured.outcome(CUDA) == Outcome::Untested,
         });
         unmeasured.map(|route| route.name).collect()
     }
 
     /// A trace cannot tell the routes of one kind apart, so the worst decides.
-    fn trouble_of_kind(&self, kind: Route) -> Option<Trouble> {
+    fn harm_of_kind(&self, kind: Route) -> Option<Harm> {
         let routes = ROUTES.iter().filter(|route| route.traced_as == Some(kind));
-        trouble(routes.map(|route| self.as_configured.outcome(route.name)))
+        harm(routes.map(|route| self.as_configured.outcome(route.name)))
     }
 }
 
-fn trouble(outcomes: impl IntoIterator<Item = Outcome>) -> Option<Trouble> {
+fn harm(outcomes: impl IntoIterator<Item = Outcome>) -> Option<Harm> {
     Some(match outcomes.into_iter().filter(|&outcome| outcome != Outcome::Untested).max()? {
-        Outcome::Ok => Trouble::None,
-        Outcome::Corrupt => Trouble::WrongData,
-        _ => Trouble::Breakdown,
+        Outcome::Ok => Harm::None,
+        Outcome::Corrupt => Harm::WrongData,
+        _ => Harm::Breakdown,
     })
 }

@@ -21,7 +21,7 @@ impl Stack {
         diagnoses.into_iter().chain([self.memlock()]).flatten().collect()
     }
 
-    /// For a stack that does not prove anything.
+    /// Why the test of this stack proved nothing.
     pub(super) fn why_unproved(&self) -> String {
         let diagnosis = self.failed_control().or_else(|| self.no_rdma());
         diagnosis.map_or("no release route could be tested".into(), |it| it.message)

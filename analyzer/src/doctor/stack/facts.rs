@@ -9,15 +9,15 @@ use crate::report::LeavePinned;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Stack {
     pub measured_at: String,
-    /// Only its name, since its arguments may hold secrets.
+    /// Only the launcher's name, since its arguments may hold secrets.
     pub launcher: String,
     pub job: Job,
     /// `None` if the ranks could not be traced.
     pub network: Option<Network>,
     pub as_configured: Trial,
-    /// Where the cache was on.
+    /// The same test with the cache turned off, if it was on.
     pub with_cache_off: Option<Trial>,
-    /// Where it was off, and could be turned on.
+    /// The same test with the cache turned on, if it was off and that is possible.
     pub with_cache_on: Option<Trial>,
     pub notes: Vec<String>,
 }
@@ -27,7 +27,7 @@ pub struct Job {
     pub mpi: String,
     pub library: String,
     pub ranks: u32,
-    /// Those of the two ranks that exchanged data.
+    /// The hosts of the two ranks that exchanged data.
     pub hosts: Vec<String>,
     /// The lowest limit among all ranks; `None` if none has one.
     pub memlock_bytes: Option<u64>,
@@ -42,7 +42,7 @@ pub struct Network {
     pub buffer_registered: bool,
     /// An adapter was seen to be given the buffer. mlx5 hides that.
     pub work_request_seen: bool,
-    /// Its registrations cannot be seen.
+    /// Whether the network is Slingshot, whose registrations cannot be seen.
     pub slingshot: bool,
     pub caches: Vec<SeenCache>,
     pub leave_pinned: Option<LeavePinned>,
@@ -55,7 +55,7 @@ pub struct SeenCache {
     pub on: bool,
     /// Whether a registration showed that, and not just the settings.
     pub observed: bool,
-    /// Those of its own variables that the ranks had, as `NAME=VALUE`.
+    /// The cache's variables that the ranks had, as `NAME=VALUE`.
     pub settings: Vec<String>,
     pub off_settings: Vec<String>,
     /// What would override `off_settings`.

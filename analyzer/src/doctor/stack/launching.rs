@@ -21,11 +21,11 @@ const KEPT_LINES: usize = 40;
 
 #[derive(Default)]
 pub struct Launch {
-    /// One for each process that got that far.
+    /// An item for each process that loaded its MPI library.
     pub loaded: Vec<Loaded>,
     pub failure: Option<String>,
     pub job: Option<Job>,
-    /// For the plan's first steps.
+    /// The answers to the plan's first steps, in order.
     pub answers: Vec<Answer>,
     /// How far the step after those came.
     pub stage: Stage,
@@ -119,7 +119,7 @@ fn read_lines(output: PipeReader, events: &Sender<Event>) {
     let _ = events.send(Event::OutputEnded);
 }
 
-/// Leaves the process to be reaped.
+/// Waits for the process to end, without reaping it.
 fn await_end(pid: u32) {
     // SAFETY: `siginfo_t` is plain data, which the call fills.
     let wait = || unsafe {
@@ -160,7 +160,7 @@ impl Watch {
         }
     }
 
-    /// What a job says while it is being killed is no result.
+    /// Results that a job prints while it is being killed are ignored.
     fn drain(&mut self) {
         self.deadline = Instant::now() + GRACE;
         while self.next_line().is_some() {}

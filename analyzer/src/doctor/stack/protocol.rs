@@ -28,7 +28,7 @@ pub struct Plan {
 pub enum Step {
     Bandwidth,
     Route(String, Direction),
-    /// Has the whole job traced.
+    /// Runs the whole job under the tracer.
     Observe,
 }
 
@@ -47,11 +47,11 @@ pub enum Answer {
     Impossible(String),
 }
 
-/// What a rank knows before MPI starts, in case that it does not.
+/// What a rank reports before MPI starts, since MPI may fail to.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Loaded {
     pub library: PathBuf,
-    /// Only where the host has an adapter.
+    /// The limit on locked memory, given only if the host has an adapter.
     pub memlock_bytes: Option<u64>,
 }
 
@@ -74,7 +74,7 @@ pub enum Message {
 }
 
 impl Plan {
-    /// One word that no shell or launcher would change.
+    /// Encodes the plan as one word that no shell or launcher would change.
     pub fn encode(&self) -> Result<String> {
         Ok(BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(self)?))
     }

@@ -32,7 +32,7 @@ pub enum Way {
 pub struct ReleaseRoute {
     pub name: &'static str,
     pub way: Way,
-    /// What a trace calls such a release, where that is one thing.
+    /// The route that a trace records for such a release, if it is always the same.
     pub traced_as: Option<Route>,
     pub meaning: &'static str,
 }

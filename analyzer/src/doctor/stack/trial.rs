@@ -18,7 +18,7 @@ pub fn run(launcher: &[OsString], plan: Plan) -> Trial {
     complete(launcher, plan, first)
 }
 
-/// Goes on from the `first` job of the plan.
+/// Runs the steps that the `first` job left unanswered.
 pub fn complete(launcher: &[OsString], plan: Plan, first: Launch) -> Trial {
     gather(plan, first, |plan| launching::launch(launcher, plan).unwrap_or_default())
 }
@@ -52,7 +52,7 @@ fn gather(mut plan: Plan, mut launch: Launch, mut again: impl FnMut(&Plan) -> La
 }
 
 impl Trial {
-    /// Takes the steps of those routes, and any that is of no route, out of `steps`.
+    /// Removes from `steps` the skipped routes' steps, and those that belong to no route.
     fn skip(&mut self, steps: &mut Vec<Step>, is_skipped: impl Fn(&str) -> bool, reason: &str) {
         let is_kept = |step: &Step| matches!(step, Step::Route(route, _) if !is_skipped(route));
         for step in steps.extract_if(.., |step| !is_kept(step)) {

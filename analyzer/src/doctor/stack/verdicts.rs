@@ -47,7 +47,7 @@ pub struct Cure<'a> {
 }
 
 impl SeenCache {
-    /// What its version says of it.
+    /// The cache as the table of versions describes it.
     pub fn known(&self) -> Cache {
         Cache::of(self.family, &self.version)
     }
@@ -125,7 +125,7 @@ impl Stack {
         Bandwidth { cache_on, cache_off }
     }
 
-    /// `None` if nothing needs one, or none is known.
+    /// `None` if no route needs a cure, or no cure is known.
     pub(super) fn cure(&self) -> Option<Cure<'_>> {
         self.as_configured.releases().find(|result| result.worst().is_harm())?;
         Some(Cure { settings: &self.with_cache_off.as_ref()?.settings, works: self.cure_works() })

@@ -1,4 +1,4 @@
-//! What the page carries: the report at large, and each process's picture packed on its own.
+//! The data in the page: the report, and each process's picture packed on its own.
 
 use std::io;
 
@@ -50,8 +50,8 @@ pub fn of(report: &Report) -> io::Result<Value> {
 fn finding(report: &Report, listed: Listed) -> Value {
     let finding = listed.finding;
     let mut value = json!(finding);
-    (value["standing"], value["reason"]) = (listed.standing().into(), listed.reason.into());
-    value["baseline"] = overview::novelty(finding).into();
+    (value["standing"], value["reason"]) = (listed.exemption().into(), listed.reason.into());
+    value["baseline"] = overview::baseline_state(finding).into();
     let (times, ranks) = (words::counted(finding.count, "time"), words::ranks(&finding.ranks));
     value["seen"] = format!("{times} in {ranks}").into();
     value["places"] = finding.events.iter().map(Step::site_text).collect();

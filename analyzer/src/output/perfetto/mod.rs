@@ -8,14 +8,15 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
-use self::slices::{Slice, facts, headline, instant, slice, tell};
+use self::slices::{Slice, facts, headline, instant, slice, story_slices};
 use self::writer::Writer;
 use super::overview;
 use crate::output::pictures::{self, Listed};
 use crate::report::timeline::{NEVER_DRAWN, Story};
 use crate::report::{Process, Report, words};
 
-/// Holds what is said of the whole run. Hosts reuse pids, so ranks are numbered from the next.
+/// The pseudo-process that holds the run's overview. Hosts reuse pids, so ranks are numbered from
+/// the next.
 const RUN_PID: usize = 1;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
@@ -32,10 +33,10 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         let Some(timeline) = report.timelines.of(position) else { continue };
         (writer.pid, writer.offset) =
             (RUN_PID + 1 + position, timeline.started - origin.unwrap_or(0));
-        let told = stories.remove(&position).unwrap_or_default();
-        let told = told.into_iter().flat_map(|(listed, story)| tell(listed, story));
+        let findings = stories.remove(&position).unwrap_or_default();
+        let findings = findings.into_iter().flat_map(|(listed, story)| story_slices(listed, story));
         let drawn = timeline.shapes.iter().map(|shape| slice(timeline, shape));
-        writer.process(&title(process), told.chain(drawn).collect())?;
+        writer.process(&title(process), findings.chain(drawn).collect())?;
         for &(time, bytes) in &timeline.pinned {
             writer.event("C", "pinned", time, json!({ "args": { "bytes": bytes } }))?;
         }

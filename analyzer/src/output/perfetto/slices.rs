@@ -14,9 +14,9 @@ pub const TRACKS: [&str; 8] =
 pub struct Slice<'a> {
     pub track: &'static str,
     pub from: u64,
-    /// An instant has none.
+    /// `None` for an instant.
     pub to: Option<u64>,
-    /// Its name and arguments, which would take much memory to keep.
+    /// Makes its name and arguments on demand, since they would take much memory to keep.
     pub describe: Box<dyn Fn() -> (String, Value) + 'a>,
 }
 
@@ -26,8 +26,8 @@ pub fn instant<'a>(track: &'static str, time: u64, name: String, args: Value) ->
 
 pub fn headline(listed: Listed) -> String {
     let Finding { level, rule, message, .. } = listed.finding;
-    let standing = listed.standing().map_or(String::new(), |word| format!("{word}, "));
-    format!("{standing}{}[{rule}]: {message}", level.name())
+    let exemption = listed.exemption().map_or(String::new(), |word| format!("{word}, "));
+    format!("{exemption}{}[{rule}]: {message}", level.name())
 }
 
 pub fn facts(Listed { finding, reason }: Listed) -> Value {
@@ -35,12 +35,12 @@ pub fn facts(Listed { finding, reason }: Listed) -> Value {
     let ranks = words::ranks(&finding.ranks);
     let mut facts = json!({ "ranks": ranks, "count": count, "evidence": evidence, "not seen": missing_link,
             "cause": cause, "fault": fault, "cures": fixes, "fingerprint": finding.fingerprint,
-            "baseline": overview::novelty(finding), "suppressed because": reason });
+            "baseline": overview::baseline_state(finding), "suppressed because": reason });
     facts.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
     facts
 }
 
-pub fn tell<'a>(listed: Listed<'a>, story: &'a Story) -> Vec<Slice<'a>> {
+pub fn story_slices<'a>(listed: Listed<'a>, story: &'a Story) -> Vec<Slice<'a>> {
     let finding = listed.finding;
     let steps = (1..).zip(&story.steps).filter_map(|(number, step)| {
         let args = json!({ "rule": finding.rule, "role": step.role, "place": step.place });

@@ -1,6 +1,6 @@
 //! A report as SARIF 2.1.0, with a result for each cause.
 
-mod places;
+mod locations;
 
 use std::io::{self, Write};
 
@@ -8,19 +8,19 @@ use serde_json::{Value, json};
 
 use super::overview;
 use crate::report::words::{self, printable};
-use crate::report::{Finding, Level, Novelty, Report, by_cause, json};
+use crate::report::{BaselineState, Finding, Level, Report, by_cause, json};
 use crate::rules::{RULES, Rule};
-use places::Places;
+use locations::Locations;
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let places = Places::of(report);
-    let live = by_cause(&report.findings).into_iter().map(|group| result(&group, &places));
+    let locations = Locations::of(report);
+    let live = by_cause(&report.findings).into_iter().map(|group| result(&group, &locations));
     let suppressed = by_cause(&report.suppressed).into_iter().map(|group| {
         let findings: Vec<_> = group.iter().map(|it| &it.finding).collect();
-        let (mut result, reason) = (result(&findings, &places), &group[0].suppression.reason);
+        let (mut result, reason) = (result(&findings, &locations), &group[0].suppression.reason);
         result["suppressions"] =
             json!([{"kind": "external", "status": "accepted", "justification": printable(reason)}]);
         result
@@ -32,7 +32,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
             "semanticVersion": env!("CARGO_PKG_VERSION"),
             "rules": RULES.iter().copied().map(rule).collect::<Value>(),
         }},
-        "originalUriBaseIds": places.bases(),
+        "originalUriBaseIds": locations.bases(),
         "invocations": [invocation(report)],
         "results": live.chain(suppressed).collect::<Value>(),
         "properties": {"complete": report.complete, "judgedAs": report.judged_as},
@@ -68,7 +68,7 @@ fn invocation(report: &Report) -> Value {
 }
 
 /// `group` has the findings of one cause, a job each.
-fn result(group: &[&Finding], places: &Places) -> Value {
+fn result(group: &[&Finding], locations: &Locations) -> Value {
     let finding = group[0];
     let is_error = finding.fails_gate || finding.level > Level::Latent;
     let seen = |it: &&Finding| json!({"job": it.job, "ranks": it.ranks, "count": it.count});
@@ -77,9 +77,9 @@ fn result(group: &[&Finding], places: &Places) -> Value {
         "ruleIndex": RULES.iter().position(|rule| rule.name == finding.rule),
         "level": if is_error { "error" } else { "warning" },
         "message": message(&wording(finding)),
-        "locations": [places.main(finding)],
-        "relatedLocations": places.other_uses(finding),
-        "codeFlows": places.code_flows(finding),
+        "locations": [locations.main(finding)],
+        "relatedLocations": locations.other_uses(finding),
+        "codeFlows": locations.code_flows(finding),
         "partialFingerprints": {"pinwatchCause/v1": finding.fingerprint},
         "suppressions": [],
         "properties": {
@@ -89,11 +89,11 @@ fn result(group: &[&Finding], places: &Places) -> Value {
             "seen": group.iter().map(seen).collect::<Value>(),
         },
     });
-    if let Some(novelty) = finding.baseline {
-        result["baselineState"] = json!(match novelty {
-            Novelty::New => "new",
-            Novelty::Known => "unchanged",
-            Novelty::Risen => "updated",
+    if let Some(baseline_state) = finding.baseline {
+        result["baselineState"] = json!(match baseline_state {
+            BaselineState::New => "new",
+            BaselineState::Known => "unchanged",
+            BaselineState::Risen => "updated",
         });
     }
     result

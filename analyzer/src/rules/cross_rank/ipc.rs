@@ -12,10 +12,11 @@ use crate::rules::Context;
 /// Of more freed exports or imports than twice this, a summary has the first and the last.
 const KEPT_AT_EACH_END: usize = 1024;
 
-/// One process's part. Times are nanoseconds since the Unix epoch; sharing stays within a host.
+/// One process's exports and mappings. Times are nanoseconds since the Unix epoch; sharing stays
+/// within a host.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct IpcRecords {
-    /// One for each site.
+    /// A step for each call site.
     steps: Vec<Step>,
     freed: Vec<Freed>,
     mappings: Vec<Mapping>,
@@ -23,7 +24,7 @@ pub struct IpcRecords {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Call {
-    /// The same for the same site of one process.
+    /// A position among the process's steps, which identifies the call site.
     pub step: usize,
     pub time: u64,
     address: u64,
@@ -52,7 +53,7 @@ pub struct Mapping {
 
 /// A mapping of a block that its owner freed at some time.
 #[derive(Clone, Copy)]
-pub struct Share<'a> {
+pub struct SharedBlock<'a> {
     pub owner: &'a Participant,
     pub block: &'a Freed,
     pub peer: &'a Participant,
@@ -124,9 +125,9 @@ impl IpcRecords {
     }
 }
 
-/// Peer by peer. A driver may give a later block the handle of an earlier one, so a token that
-/// was exported twice names the latest block before the mapping.
-pub fn join<'a>(participants: &[&'a Participant]) -> Vec<Share<'a>> {
+/// Pairs each mapping with its freed block. A driver may give a later block the handle of an
+/// earlier one, so a token that was exported twice names the latest block before the mapping.
+pub fn join<'a>(participants: &[&'a Participant]) -> Vec<SharedBlock<'a>> {
     let mut blocks: FxHashMap<(&str, u64), Vec<(&Participant, &Freed)>> = FxHashMap::default();
     for &owner in participants {
         for block in &owner.ipc.freed {
@@ -140,7 +141,7 @@ pub fn join<'a>(participants: &[&'a Participant]) -> Vec<Share<'a>> {
         let earlier = exports.filter(|(_, block)| block.export.time <= mapping.open.time);
         let &(owner, block) = earlier.max_by_key(|(_, block)| block.export.time)?;
         // A handle that opens names a live block, whichever had it before.
-        (mapping.error != 0 || mapping.open.time <= block.free.time).then_some(Share {
+        (mapping.error != 0 || mapping.open.time <= block.free.time).then_some(SharedBlock {
             owner,
             block,
             peer,
@@ -150,7 +151,7 @@ pub fn join<'a>(participants: &[&'a Participant]) -> Vec<Share<'a>> {
     mappings.filter_map(share).collect()
 }
 
-impl Share<'_> {
+impl SharedBlock<'_> {
     pub fn ranks(&self) -> Vec<u32> {
         let mut ranks = vec![self.owner.member.rank, self.peer.member.rank];
         ranks.sort_unstable();
@@ -158,7 +159,7 @@ impl Share<'_> {
         ranks
     }
 
-    /// Allocated, exported, mapped and freed, in the order in which they happened.
+    /// The steps of a shared block in order: allocation, export, mapping and free.
     pub fn story(&self) -> Vec<Step> {
         let mut steps = vec![
             step(self.owner, Role::Allocation, "allocated", self.block.allocation),

@@ -17,7 +17,7 @@ use crate::rules::Context;
 pub struct Messages {
     /// In the order in which they were posted.
     messages: Vec<Message>,
-    /// One for each place that sent or received.
+    /// A step for each call site that sent or received.
     pub steps: Vec<Step>,
     totals: Vec<Total>,
 }

@@ -85,7 +85,7 @@ fn end(child: &mut Child) -> Option<ExitStatus> {
     })
 }
 
-/// The child's whole life.
+/// The child process's main function.
 pub fn serve(add_facts: impl FnOnce(&mut Machine) -> Result<()>) -> ! {
     let no_core = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: both calls set an attribute of this process, from valid arguments. They keep a hung

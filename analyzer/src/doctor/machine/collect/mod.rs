@@ -59,7 +59,7 @@ fn number_of(machine: &mut Machine, seen: &Gpu, is_taken: fn(&Gpu) -> bool) -> u
     number
 }
 
-/// As NVML spells it, less its `GPU-`.
+/// A UUID in NVML's format, without the `GPU-` prefix.
 fn uuid_text(bytes: [u8; 16]) -> String {
     let digits = format!("{:032x}", u128::from_be_bytes(bytes));
     [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..]].join("-")

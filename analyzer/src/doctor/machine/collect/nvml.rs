@@ -10,7 +10,7 @@ use super::number_of;
 use crate::doctor::machine::address::Address;
 use crate::doctor::machine::facts::{Gpu, Link, Machine};
 
-/// Past the most that any GPU has. NVML refuses the numbers that one lacks.
+/// More NVLinks than any GPU has. NVML returns an error for a link that does not exist.
 const NVLINK_NUMBERS: u32 = 64;
 const GENERATION_GTS: [f64; 7] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0];
 
@@ -96,7 +96,7 @@ fn nvlinks_between(machine: &Machine, from: &Listed, to: &Listed) -> Option<u32>
     if direct > 0 || elsewhere == 0 {
         return Some(direct as u32);
     }
-    // Those end at a switch, or at a GPU that this container is not shown.
+    // The other links end at a switch, or at a GPU that this container cannot see.
     let status = from.device.p2p_status(&to.device, P2pCapabilitiesIndex::NvLink).ok()?;
     Some(if status == P2pStatus::Ok { elsewhere as u32 } else { 0 })
 }

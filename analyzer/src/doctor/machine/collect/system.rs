@@ -44,7 +44,7 @@ fn numa_nodes(directory: &Path) -> Vec<NumaNode> {
     nodes
 }
 
-/// Only Intel's publishes its page sizes, in bits 34 and 35 of its capability register.
+/// Only Intel's IOMMU publishes its page sizes, in bits 34 and 35 of its capability register.
 fn iommu(entry: &Path) -> Iommu {
     let page_sizes = sysfs::hexadecimal(entry.join("intel-iommu/cap")).map(|capabilities| {
         let large = [(34, 2 << 20), (35, 1 << 30)].into_iter();
@@ -63,7 +63,7 @@ fn huge_pages(entry: &Path) -> HugePages {
     }
 }
 
-/// Those who pass GPUs through often hide the processor's flag, so QEMU's devices count too.
+/// Guests with GPUs often have the processor's hypervisor flag hidden, so QEMU's devices count too.
 fn add_hypervisor(machine: &mut Machine, root: &Path) {
     let vendor = sysfs::text(root.join("sys/class/dmi/id/sys_vendor"));
     let is_qemu =

@@ -8,7 +8,7 @@ use super::uuid_text;
 use crate::doctor::machine::facts::{Machine, VulkanDevice};
 
 pub fn add(machine: &mut Machine) -> Result<()> {
-    // SAFETY: loading runs the loader's initializers, in a process that is there to be lost.
+    // SAFETY: loading runs the loader's initializers, in a child process that may crash.
     let entry = unsafe { Entry::load() }.map_err(|_| anyhow!("libvulkan.so.1 cannot be loaded"))?;
     let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_1);
     let request = vk::InstanceCreateInfo::default().application_info(&application);

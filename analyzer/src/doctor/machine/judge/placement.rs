@@ -6,7 +6,7 @@ use crate::doctor::machine::tree::Tree;
 use crate::doctor::{Diagnosis, Severity};
 
 pub fn far_from_adapters(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
-    // A software device such as Soft-RoCE has no place.
+    // A software device such as Soft-RoCE has no PCI address.
     let is_hardware = |it: &&Adapter| it.address.is_some() || it.numa_node.is_some();
     let adapters = machine.adapters.iter().filter(|it| it.carries_rdma()).filter(is_hardware);
     let places = adapters.clone().filter_map(|it| Some((it.label(), it.numa_node?)));

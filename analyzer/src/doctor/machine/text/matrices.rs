@@ -26,7 +26,7 @@ pub fn lines(machine: &Machine) -> Vec<String> {
     lines
 }
 
-/// No lines if no cell is known.
+/// The table is left out if no cell is known.
 fn table(title: &str, count: usize, cell: impl Fn(usize, usize) -> Option<String>) -> Vec<String> {
     if !(0..count).any(|from| (0..count).any(|to| from != to && cell(from, to).is_some())) {
         return Vec::new();

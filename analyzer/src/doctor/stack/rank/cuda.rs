@@ -9,7 +9,7 @@ use cudarc::driver::sys;
 /// Smaller blocks share their pages, and keep them while a neighbour lives.
 const BLOCK_BYTES: usize = 4 << 20;
 
-/// By its code, since asking the driver for a description is one more call that may be missing.
+/// Reports an error by its code, since the driver call that describes it may be missing.
 fn failed(call: &'static str) -> impl Fn(DriverError) -> anyhow::Error {
     move |error| anyhow!("{call} gave {:?}", error.0)
 }

@@ -52,7 +52,7 @@ pub fn choose(named: Option<&Path>) -> Result<PathBuf> {
     found.context("found no MPI library for this launcher; load its module, or give --mpi-library")
 }
 
-/// From the file alone, since loading a library installs its hooks.
+/// Reads the file without loading it, since loading a library installs its hooks.
 pub fn abi_of(path: &Path) -> Result<Abi> {
     ensure!(fs::metadata(path)?.is_file(), "it is not a file");
     let file = ReadCache::new(File::open(path)?);
@@ -70,7 +70,7 @@ pub fn abi_of(path: &Path) -> Result<Abi> {
     })
 }
 
-/// The nearest such ancestor, which sees through scripts, links and wrappers.
+/// The nearest ancestor that is a launcher. This sees through scripts, links and wrappers.
 fn launchers_prefix() -> Option<PathBuf> {
     let parent = |pid: &u32| {
         let status = fs::read(format!("/proc/{pid}/status")).ok()?;

@@ -47,7 +47,7 @@ fn start_again(plan: Plan) -> Result<()> {
         library.display()
     );
     let mut command = Command::new(env::current_exe()?);
-    // Above all the guard, which would repair what is to be measured.
+    // pinwatch's settings are removed, since the guard would repair what is to be measured.
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"PINWATCH_")) {
         command.env_remove(name);
     }

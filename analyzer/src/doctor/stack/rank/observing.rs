@@ -72,7 +72,7 @@ fn describe(catalog: &Catalog, cache: &Cache, on: bool, observed: bool) -> SeenC
     }
 }
 
-/// Those that decide whether a cache runs. A profile holds no others, and so no secret.
+/// The variables that decide whether a cache runs. A profile holds no others, and so no secret.
 fn variables(family: Family) -> &'static [&'static str] {
     match family {
         Family::OpenMpi => &["OMPI_MCA_mpi_leave_pinned", "OMPI_MCA_mpi_leave_pinned_pipeline"],

@@ -65,7 +65,7 @@ impl<'a> Leader<'a> {
         }
     }
 
-    /// From the median round trip of one buffer, whose reuse is what a cache rewards.
+    /// Measured by the median round trip of one buffer, since a cache speeds up reuse.
     pub fn bytes_per_second(&self) -> Result<u64> {
         let (buffer, start, mut rounds) = (permanent_buffer(), Instant::now(), Vec::new());
         while rounds.len() < MIN_ROUNDS || start.elapsed() < BANDWIDTH_TIME {

@@ -19,7 +19,7 @@ use crate::libraries::setup;
 const SPARE_SECONDS: u32 = 30;
 
 /// A host's name, and then the limit on locked memory.
-type Card = [u8; HOST_BYTES + size_of::<u64>()];
+type RankInfo = [u8; HOST_BYTES + size_of::<u64>()];
 const HOST_BYTES: usize = 72;
 
 pub fn run(plan: &Plan, library: &Path, traces: Option<&Path>) -> Result<Mpi> {
@@ -28,13 +28,13 @@ pub fn run(plan: &Plan, library: &Path, traces: Option<&Path>) -> Result<Mpi> {
     Message::Loaded(Loaded { library: library.into(), memlock_bytes }).say()?;
     die_after(longest);
     let mpi = Mpi::init(library)?;
-    let cards = mpi.allgather(&own_card())?;
-    let hosts: Vec<String> = cards.iter().map(host_on).collect();
+    let cards = mpi.allgather(&own_info())?;
+    let hosts: Vec<String> = cards.iter().map(host_of).collect();
     let partner = partner_among(&hosts);
     if mpi.rank == LEADER {
         let lowest_limit = cards
             .iter()
-            .filter_map(|card| card.last_chunk().copied().map(u64::from_ne_bytes))
+            .filter_map(|info| info.last_chunk().copied().map(u64::from_ne_bytes))
             .min();
         Message::Ready(Job {
             mpi: setup::title_of_library(&mpi.version()),
@@ -59,7 +59,7 @@ pub fn run(plan: &Plan, library: &Path, traces: Option<&Path>) -> Result<Mpi> {
     Ok(mpi)
 }
 
-/// So that no rank outlives a launcher that was killed, wherever it is stuck.
+/// Sets an alarm, so that a stuck rank does not outlive a launcher that was killed.
 fn die_after(seconds: u32) {
     // SAFETY: neither takes a pointer.
     unsafe {
@@ -79,19 +79,19 @@ fn limited(limit: u64) -> Option<u64> {
     (limit != libc::RLIM_INFINITY).then_some(limit)
 }
 
-fn own_card() -> Card {
-    let mut card = [0; size_of::<Card>()];
-    // SAFETY: the card has that much room.
-    unsafe { libc::gethostname(card.as_mut_ptr().cast(), HOST_BYTES) };
-    card[HOST_BYTES..].copy_from_slice(&memlock_limit().to_ne_bytes());
-    card
+fn own_info() -> RankInfo {
+    let mut info = [0; size_of::<RankInfo>()];
+    // SAFETY: `info` has that much room.
+    unsafe { libc::gethostname(info.as_mut_ptr().cast(), HOST_BYTES) };
+    info[HOST_BYTES..].copy_from_slice(&memlock_limit().to_ne_bytes());
+    info
 }
 
-fn host_on(card: &Card) -> String {
-    String::from_utf8_lossy(&card[..HOST_BYTES]).trim_end_matches('\0').to_owned()
+fn host_of(info: &RankInfo) -> String {
+    String::from_utf8_lossy(&info[..HOST_BYTES]).trim_end_matches('\0').to_owned()
 }
 
-/// One on another host if there is any, since only that must use the network.
+/// Prefers a rank on another host, since only that traffic must use the network.
 fn partner_among(hosts: &[String]) -> Option<usize> {
     hosts.iter().position(|host| *host != hosts[LEADER]).or((hosts.len() > 1).then_some(1))
 }

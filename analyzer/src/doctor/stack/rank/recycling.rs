@@ -17,7 +17,7 @@ use crate::doctor::stack::routes::{MESSAGE_BYTES as SIZE, Way};
 
 type Address = *mut c_void;
 
-/// Far from all else. Each buffer gets a slot of its own there, so that none affects another.
+/// An address range far from other mappings. Each buffer has its own slot, so none affects another.
 const ARENA: usize = 0x2000_0000_0000;
 const SLOT_BYTES: usize = 16 << 20;
 const ABOVE_MMAP_THRESHOLD: usize = 64 << 20;
@@ -169,8 +169,8 @@ fn malloc_in_heap(bytes: usize) -> Address {
     }
 }
 
-/// For MPI's own blocks, which would otherwise land above the buffer and stop the heap from
-/// shrinking. A fence keeps the hole away from the top.
+/// Leaves a hole for MPI's blocks, which would otherwise land above the buffer and stop the heap
+/// from shrinking. A second block keeps the hole from merging with the top.
 fn open_heap_hole() {
     let (hole, _fence) = (malloc_in_heap(HEAP_BLOCK / 2), malloc_in_heap(HEAP_BLOCK));
     // SAFETY: it came from malloc.
@@ -218,7 +218,8 @@ unsafe fn overlay(start: Address, protection: c_int, way: Way) -> Address {
     }
 }
 
-/// The instruction itself, which no hook can hear. The second argument is `SIZE`.
+/// Makes a system call by the instruction itself, which no hook can intercept. The second argument
+/// is `SIZE`.
 ///
 /// # Safety
 /// Nothing may refer to the memory that the call releases.

@@ -26,7 +26,7 @@ impl Witness {
         self.pipe.is_some()
     }
 
-    /// Can be asked once.
+    /// Call this only once, since it uses up the reference to the old page.
     pub fn sees_a_release(&self, buffer: &mut [u8]) -> bool {
         let byte = &raw mut buffer[buffer.len() - 1];
         let mut held = [0];

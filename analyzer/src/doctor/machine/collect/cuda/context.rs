@@ -10,7 +10,7 @@ pub const BUFFER_BYTES: usize = 64 << 20;
 
 /// Its handles and buffers stay valid until the process ends.
 pub struct Context {
-    /// Among the machine's GPUs.
+    /// The GPU's position in the machine's list.
     pub number: usize,
     pub handle: CUcontext,
     pub stream: CUstream,
@@ -48,7 +48,7 @@ impl Context {
     }
 
     /// The GPU's seconds for the work that `queue` puts on the stream, in each of some rounds.
-    /// One more comes before them, to wake the link and touch the pages.
+    /// An untimed round comes first, to wake the link and touch the pages.
     pub fn time(&self, rounds: usize, queue: impl Fn() -> Result<()>) -> Result<Vec<f64>> {
         let round = || {
             let mut milliseconds = 0.0;
@@ -87,12 +87,12 @@ impl Context {
     }
 }
 
-/// To a thousandth: further digits are noise.
+/// Rounds to a thousandth, since further digits are noise.
 pub fn rounded(figure: f64) -> f64 {
     (figure * 1e3).round() / 1e3
 }
 
-/// In GB/s, for that many copies of a whole buffer.
+/// The rate in GB/s of `copies` copies of a whole buffer.
 pub fn rate(copies: usize, seconds: f64) -> f64 {
     rounded((copies * BUFFER_BYTES) as f64 / seconds / 1e9)
 }

@@ -74,7 +74,7 @@ fn check_wanted(gpu: &Gpu, measure: Measure) -> Result<()> {
 /// Each device that CUDA shows, after its number among the machine's GPUs.
 fn list(machine: &mut Machine) -> Result<Vec<(usize, CUdevice)>> {
     let mut count = 0;
-    // SAFETY: loading runs the driver's initializers, in a process that is there to be lost. The
+    // SAFETY: loading runs the driver's initializers, in a child process that may crash. The
     // count is one integer.
     unsafe {
         ensure!(sys::is_culib_present(), "libcuda.so.1 cannot be loaded");
@@ -115,7 +115,7 @@ fn text(fill: impl FnOnce(*mut c_char, i32) -> Result<()>) -> Option<String> {
     Some(CStr::from_bytes_until_nul(&buffer).ok()?.to_string_lossy().into())
 }
 
-/// Takes a number: a newer driver has codes that cudarc's enum lacks, and only it can name them.
+/// The code is a plain number, since a newer driver has errors that cudarc's enum lacks.
 fn check(function: &str, code: u32) -> Result<()> {
     type GetErrorName = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;
     if code == 0 {

@@ -12,7 +12,7 @@ const SMALL_COPIES: usize = 100;
 const SMALL_BYTES: usize = 4;
 const CHECKED_BYTES: usize = 1 << 20;
 
-/// One pair's failure does not stop the others. The first is returned.
+/// One pair's failure does not stop the others. The first error is returned.
 pub fn measure(machine: &mut Machine, contexts: &[Context]) -> Result<()> {
     let mut outcome = Ok(());
     for (place, a) in contexts.iter().enumerate() {

@@ -3,10 +3,10 @@
 use pinwatch_trace::{Event, Level, Measure, Trace};
 
 /// The bytes from each time on, in nanoseconds since the epoch. In order of time.
-pub type Course = Vec<(u64, u64)>;
+pub type Series = Vec<(u64, u64)>;
 
-pub fn of(trace: &Trace, measure: Measure) -> Course {
-    let mut course = Course::new();
+pub fn of(trace: &Trace, measure: Measure) -> Series {
+    let mut series = Series::new();
     for record in trace
         .records
         .iter()
@@ -15,23 +15,23 @@ pub fn of(trace: &Trace, measure: Measure) -> Course {
         let (most, latest) = (record.get(Level::MOST_BYTES), record.get(Level::LATEST_BYTES));
         let started = trace.identity.started;
         let changed = record.get(Level::LATEST).map_or(started, |time| time.after(started));
-        let start = record.time.max(course.last().map_or(0, |&(time, _)| time));
-        course.push((start, most));
-        course.extend((latest != most).then_some((changed.max(start), latest)));
+        let start = record.time.max(series.last().map_or(0, |&(time, _)| time));
+        series.push((start, most));
+        series.extend((latest != most).then_some((changed.max(start), latest)));
     }
-    course
+    series
 }
 
-pub fn peak(course: &[(u64, u64)]) -> u64 {
-    course.iter().map(|&(_, bytes)| bytes).max().unwrap_or(0)
+pub fn peak(series: &[(u64, u64)]) -> u64 {
+    series.iter().map(|&(_, bytes)| bytes).max().unwrap_or(0)
 }
 
 /// Each part is a process's course, and the time at which it ended.
-pub fn sum<'a>(parts: impl Iterator<Item = (&'a Course, u64)>) -> Course {
+pub fn sum<'a>(parts: impl Iterator<Item = (&'a Series, u64)>) -> Series {
     let mut changes: Vec<(u64, i128)> = Vec::new();
-    for (course, end) in parts {
-        let (mut before, end) = (0, end.max(course.last().map_or(0, |it| it.0.saturating_add(1))));
-        for &(time, bytes) in course.iter().chain(&[(end, 0)]) {
+    for (series, end) in parts {
+        let (mut before, end) = (0, end.max(series.last().map_or(0, |it| it.0.saturating_add(1))));
+        for &(time, bytes) in series.iter().chain(&[(end, 0)]) {
             changes.push((time, i128::from(bytes) - std::mem::replace(&mut before, bytes.into())));
         }
     }
@@ -45,11 +45,11 @@ pub fn sum<'a>(parts: impl Iterator<Item = (&'a Course, u64)>) -> Course {
 }
 
 /// The most bytes in each of `count` equal parts of the time from `start` to `end`.
-pub fn in_columns(course: &[(u64, u64)], (start, end): (u64, u64), count: usize) -> Vec<u64> {
+pub fn in_columns(series: &[(u64, u64)], (start, end): (u64, u64), count: usize) -> Vec<u64> {
     let length = u128::from(end.saturating_sub(start)) + 1;
     let column =
         |time: u64| (u128::from(time.saturating_sub(start)) * count as u128 / length) as usize;
-    let (mut steps, mut bytes) = (course.iter().peekable(), 0);
+    let (mut steps, mut bytes) = (series.iter().peekable(), 0);
     let most_in = |index: usize| {
         let mut most = bytes;
         while let Some(&(_, now)) = steps.next_if(|it| column(it.0).min(count - 1) <= index) {
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn a_brief_peak_shows_in_its_column() {
-        let course = [(10, 1), (45, 9), (46, 2)];
-        assert_eq!(in_columns(&course, (0, 79), 4), [1, 1, 9, 2]);
+        let series = [(10, 1), (45, 9), (46, 2)];
+        assert_eq!(in_columns(&series, (0, 79), 4), [1, 1, 9, 2]);
     }
 }

@@ -1,4 +1,4 @@
-//! A call, told as the user would look for it.
+//! A call, described in the user's own code.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use crate::report::Location;
 use crate::symbols::Symbols;
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Place {
+pub struct CallSite {
     /// The call that pinwatch saw, and the name under which it was made.
     pub call: String,
     pub api: String,
@@ -32,25 +32,25 @@ pub struct LibraryCall {
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum During {
     Call {
-        call: Box<Place>,
+        call: Box<CallSite>,
     },
     /// Between two driver calls that one call into a library made.
     Library {
         library: Box<LibraryCall>,
-        after: Box<Place>,
-        before: Box<Place>,
+        after: Box<CallSite>,
+        before: Box<CallSite>,
     },
     /// In the program's own code, or in a library at either end. `after` is missing at the start.
     Between {
-        after: Option<Box<Place>>,
-        before: Box<Place>,
+        after: Option<Box<CallSite>>,
+        before: Box<CallSite>,
     },
     /// There were too many places to tell them apart.
     Unknown,
 }
 
-impl Place {
-    /// `None` for what is laid to no call.
+impl CallSite {
+    /// `None` for memory that is attributed to no call.
     pub fn of(catalog: &Catalog, symbols: &Symbols, site: Site) -> Option<Self> {
         let call = (site.call != 0).then(|| catalog.call(site.call).to_owned())?;
         let stack = symbols.stack(catalog, site.stack);
@@ -74,7 +74,7 @@ impl Place {
         })
     }
 
-    /// The same for one call of the user's, whatever the runtime does inside it, in any process.
+    /// Identifies the user's call in any process, whatever the runtime does inside it.
     pub fn identity(&self) -> String {
         let frames = self.frames_from(self.site.as_ref()).iter().map(|frame| format!("{frame};"));
         format!("{self} {}", frames.collect::<String>())
@@ -87,13 +87,13 @@ impl Place {
 }
 
 impl During {
-    /// `is_onward` says that the stack of `after` was first seen before that of `before`. If it was
-    /// not, the same user's frames mean that a loop has come round, through the user's own code.
-    pub fn between(after: Option<Box<Place>>, before: Box<Place>, is_onward: bool) -> Self {
+    /// `is_onward` says that the stack of `after` was first seen before that of `before`. If not,
+    /// equal frames mean the next iteration of a loop, so the user's code ran in between.
+    pub fn between(after: Option<Box<CallSite>>, before: Box<CallSite>, is_onward: bool) -> Self {
         let Some(after) = after else { return Self::Between { after: None, before } };
-        let callers = |place: &Place| {
-            let library = place.library.as_ref()?;
-            Some((library.to_string(), place.frames_from(Some(&library.caller)).to_vec()))
+        let callers = |call_site: &CallSite| {
+            let library = call_site.library.as_ref()?;
+            Some((library.to_string(), call_site.frames_from(Some(&library.caller)).to_vec()))
         };
         match before.library.clone() {
             Some(library) if is_onward && callers(&after) == callers(&before) => {
@@ -110,7 +110,7 @@ impl During {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for CallSite {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A line of a script says more than the extension module behind it.
         match (&self.site, self.library.as_ref().filter(|it| it.caller.module.is_some())) {

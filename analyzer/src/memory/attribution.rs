@@ -6,13 +6,13 @@ use pinwatch_trace::{Account, Event, Growth, Measure, Record, Trace, facts};
 use serde::Serialize;
 
 use super::amounts::{Amount, Amounts};
-use super::place::{During, Place};
+use super::call_site::{CallSite, During};
 use crate::symbols::Symbols;
 
 #[derive(Debug, Serialize)]
-pub struct Holding {
+pub struct SiteUsage {
     #[serde(flatten)]
-    pub place: Place,
+    pub call_site: CallSite,
     pub ranks: Vec<u32>,
     #[serde(flatten)]
     pub amounts: Amounts,
@@ -21,36 +21,36 @@ pub struct Holding {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Jump {
+pub struct ResidentGrowth {
     pub bytes: u64,
     pub times: u64,
     pub ranks: Vec<u32>,
     pub during: During,
-    pub reserved_by: Option<Place>,
+    pub reserved_by: Option<CallSite>,
 }
 
-/// Of one process, or the sum of several.
+/// Memory by call site, for one process or summed over several.
 #[derive(Default)]
-pub struct Ledger {
-    pub holdings: BTreeMap<String, Holding>,
-    pub jumps: BTreeMap<String, Jump>,
+pub struct Attribution {
+    pub sites: BTreeMap<String, SiteUsage>,
+    pub growth: BTreeMap<String, ResidentGrowth>,
     pub unattributed: Amounts,
 }
 
 fn add_ranks(ranks: &mut Vec<u32>, more: Vec<u32>) {
     for rank in more {
-        if let Err(place) = ranks.binary_search(&rank) {
-            ranks.insert(place, rank);
+        if let Err(position) = ranks.binary_search(&rank) {
+            ranks.insert(position, rank);
         }
     }
 }
 
-impl Ledger {
+impl Attribution {
     pub fn of(trace: &Trace, symbols: &Symbols, rank: u32) -> Self {
         let is_measured = trace.catalog.fact(facts::MEASURED).is_some();
-        let place = |site| Place::of(&trace.catalog, symbols, site);
+        let call_site = |site| CallSite::of(&trace.catalog, symbols, site);
         let unattributed = Amounts::new(is_measured, |_| Amount::default());
-        let mut ledger = Self { unattributed, ..Self::default() };
+        let mut attribution = Self { unattributed, ..Self::default() };
         for record @ &Record { site, event, .. } in &trace.records {
             match event {
                 Event::Account(account) => {
@@ -63,62 +63,62 @@ impl Ledger {
                     };
                     let (amounts, never_transferred) =
                         (Amounts::new(is_measured, only_this), record.get(Account::UNTRANSFERRED));
-                    match place(site) {
-                        Some(place) => ledger.add_holding(Holding {
-                            place,
+                    match call_site(site) {
+                        Some(call_site) => attribution.add_site(SiteUsage {
+                            call_site,
                             ranks: vec![rank],
                             amounts,
                             never_transferred,
                         }),
-                        None => ledger.unattributed.add(&amounts),
+                        None => attribution.unattributed.add(&amounts),
                     }
                 }
                 Event::Growth(Growth { owner, is_inside, after }) => {
-                    let during = match place(site).map(Box::new) {
+                    let during = match call_site(site).map(Box::new) {
                         Some(call) if is_inside => During::Call { call },
                         Some(before) => During::between(
-                            place(after).map(Box::new),
+                            call_site(after).map(Box::new),
                             before,
                             { after.stack } < { site.stack },
                         ),
                         None => During::Unknown,
                     };
                     let (bytes, times) = (record.get(Growth::BYTES), record.get(Growth::TIMES));
-                    ledger.add_jump(Jump {
+                    attribution.add_growth(ResidentGrowth {
                         bytes,
                         times,
                         ranks: vec![rank],
                         during,
-                        reserved_by: place(owner),
+                        reserved_by: call_site(owner),
                     });
                 }
                 _ => {}
             }
         }
-        ledger
+        attribution
     }
 
     pub fn add(&mut self, other: Self) {
         self.unattributed.add(&other.unattributed);
-        other.holdings.into_values().for_each(|holding| self.add_holding(holding));
-        other.jumps.into_values().for_each(|jump| self.add_jump(jump));
+        other.sites.into_values().for_each(|usage| self.add_site(usage));
+        other.growth.into_values().for_each(|growth| self.add_growth(growth));
     }
 
-    fn add_holding(&mut self, new: Holding) {
-        let identity = new.place.identity();
-        let Some(known) = self.holdings.get_mut(&identity) else {
-            return drop(self.holdings.insert(identity, new));
+    fn add_site(&mut self, new: SiteUsage) {
+        let identity = new.call_site.identity();
+        let Some(known) = self.sites.get_mut(&identity) else {
+            return drop(self.sites.insert(identity, new));
         };
         known.amounts.add(&new.amounts);
         known.never_transferred = known.never_transferred.saturating_add(new.never_transferred);
         add_ranks(&mut known.ranks, new.ranks);
     }
 
-    fn add_jump(&mut self, new: Jump) {
+    fn add_growth(&mut self, new: ResidentGrowth) {
         let identity =
-            format!("{} {:?}", new.during, new.reserved_by.as_ref().map(Place::identity));
-        let Some(known) = self.jumps.get_mut(&identity) else {
-            return drop(self.jumps.insert(identity, new));
+            format!("{} {:?}", new.during, new.reserved_by.as_ref().map(CallSite::identity));
+        let Some(known) = self.growth.get_mut(&identity) else {
+            return drop(self.growth.insert(identity, new));
         };
         known.bytes = known.bytes.saturating_add(new.bytes);
         known.times = known.times.saturating_add(new.times);

@@ -8,46 +8,46 @@ use rustc_hash::FxHashMap;
 
 use super::clock::{Clock, MAX_TIME};
 use super::generations::Generations;
-use super::holds::Holds;
+use super::stale_parts::StaleParts;
 use crate::report::timeline::{Kind, Label, OPEN, Shape};
 use crate::report::words::counted;
 use crate::rules::Context;
 
-struct Sketch<'a> {
+struct Drawing<'a> {
     context: &'a Context<'a>,
     clock: &'a Clock,
     shapes: Vec<Shape>,
     labels: Vec<Label>,
     label_ids: FxHashMap<(Kind, &'static str, Site), u32>,
     generations: Generations,
-    network_holds: Holds,
-    gpu_holds: Holds,
+    network: StaleParts,
+    gpu: StaleParts,
 }
 
-/// Also says what it left out.
+/// Returns the shapes, their labels, and a sentence on what was left out.
 pub fn draw(context: &Context, clock: &Clock) -> (Vec<Shape>, Vec<Label>, Option<String>) {
-    let (shapes, labels, label_ids, network_holds, gpu_holds) = Default::default();
+    let (shapes, labels, label_ids, network, gpu) = Default::default();
     let generations = Generations::new(context.trace.page_size());
-    let mut sketch =
-        Sketch { context, clock, shapes, labels, label_ids, generations, network_holds, gpu_holds };
+    let mut drawing =
+        Drawing { context, clock, shapes, labels, label_ids, generations, network, gpu };
     for record in context.trace.records.iter().filter(|record| !record.span.is_empty()) {
-        sketch.add(record);
+        drawing.add(record);
     }
-    let given_up = sketch.network_holds.given_up + sketch.gpu_holds.given_up;
+    let given_up = drawing.network.given_up + drawing.gpu.given_up;
     let left_out = (given_up > 0).then(|| {
         format!("the later stale parts of {} with very many", counted(given_up, "registration"))
     });
-    (sketch.shapes, sketch.labels, left_out)
+    (drawing.shapes, drawing.labels, left_out)
 }
 
-impl Sketch<'_> {
+impl Drawing<'_> {
     fn add(&mut self, record: &Record) {
         let (span, now) = (record.span, self.clock.at(record.seq));
         match record.event {
             Event::Allocation(block) => {
                 let mut pages =
                     self.lifetime(record, Allocation::ENDED, Kind::Pages, memory_name(block.kind));
-                // A block that is no driver's is written when it is first used.
+                // Other blocks than a GPU driver's are recorded late, at their first use.
                 let made = record.time.checked_sub(self.context.trace.identity.started);
                 pages.from = made.map_or(now, |made| made.min(now));
                 self.generations.allocate(&mut self.shapes, pages, record.seq);
@@ -58,8 +58,8 @@ impl Sketch<'_> {
                 let what = if release.witnessed { "release, noticed here" } else { "release" };
                 self.mark(record, Kind::Release, what);
                 self.generations.release(&mut self.shapes, span, now, release.cutoff);
-                self.network_holds.release(&mut self.shapes, span, now, release.cutoff);
-                self.gpu_holds.release(&mut self.shapes, span, now, release.cutoff);
+                self.network.release(&mut self.shapes, span, now, release.cutoff);
+                self.gpu.release(&mut self.shapes, span, now, release.cutoff);
             }
             Event::Free(free) => {
                 self.mark(record, Kind::Free, "free");
@@ -67,7 +67,7 @@ impl Sketch<'_> {
                 if free.kind == MemoryKind::Device {
                     self.generations.release(&mut self.shapes, span, now, free.cutoff);
                 }
-                self.gpu_holds.release(&mut self.shapes, span, now, free.cutoff);
+                self.gpu.release(&mut self.shapes, span, now, free.cutoff);
             }
             Event::Import(import) if import.error == 0 => {
                 let mapping = self.shape(record, Kind::Registration, "IPC mapping");
@@ -97,8 +97,8 @@ impl Sketch<'_> {
         self.shapes.push(shape);
         match registration.pinner {
             _ if registration.on_demand => {}
-            Pinner::Network => self.network_holds.add(stale, record.seq),
-            Pinner::GpuDriver => self.gpu_holds.add(stale, record.seq),
+            Pinner::Network => self.network.add(stale, record.seq),
+            Pinner::GpuDriver => self.gpu.add(stale, record.seq),
         }
     }
 

@@ -3,8 +3,8 @@
 use pinwatch_trace::{Intrusion, Record, Transfer};
 
 #[derive(Debug)]
-pub struct Clash<'t> {
-    /// Its span is the bytes at stake, and its site is the intruder's.
+pub struct Conflict<'t> {
+    /// Its span is the affected bytes, and its site is the call that touched them.
     pub record: &'t Record,
     pub how: Intrusion,
     pub in_flight: (&'t Record, Transfer),

@@ -14,11 +14,11 @@ const ROOT: &str = "%SRCROOT%";
 const RESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
-pub struct Places<'a> {
+pub struct Locations<'a> {
     report: &'a Report,
 }
 
-impl<'a> Places<'a> {
+impl<'a> Locations<'a> {
     pub fn of(report: &'a Report) -> Self {
         Self { report }
     }
