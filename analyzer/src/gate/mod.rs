@@ -47,6 +47,8 @@ impl Gate {
         report.gate.repository = self.repository.clone();
         cause::set_fingerprints(&mut report.findings);
         self.suppress(report);
+        let suppressed = report.suppressed.iter_mut().map(|it| &mut it.finding);
+        report.findings.iter_mut().chain(suppressed).for_each(Finding::shorten_other_uses);
         if let Some(baseline) = baseline {
             baseline.compare(report);
         }

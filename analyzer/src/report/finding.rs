@@ -191,18 +191,27 @@ impl Finding {
                 self.ranks.insert(position, rank);
             }
         }
-        extend_listed(&mut self.addresses, other.addresses);
-        let line = |site: &Location| {
-            (site.file.clone(), site.line, site.line.is_none().then(|| site.offset.clone()))
+        for address in other.addresses {
+            if self.addresses.len() < MAX_LISTED && !self.addresses.contains(&address) {
+                self.addresses.push(address);
+            }
+        }
+        let is_same_line = |a: &Location, b: &Location| {
+            a.line == b.line && a.file == b.file && (a.line.is_some() || a.offset == b.offset)
         };
-        let shown = self.events.last().and_then(|step| step.site.as_ref()).map(line);
+        let shown = self.events.last().and_then(|step| step.site.as_ref());
         for site in
             other.events.pop().and_then(|step| step.site).into_iter().chain(other.other_uses)
         {
-            let is_new = shown != Some(line(&site))
-                && !self.other_uses.iter().any(|known| line(known) == line(&site));
-            extend_listed(&mut self.other_uses, is_new.then_some(site));
+            if !shown.into_iter().chain(&self.other_uses).any(|known| is_same_line(known, &site)) {
+                self.other_uses.push(site);
+            }
         }
+    }
+
+    /// Call this only after the suppressions, which must see every use.
+    pub fn shorten_other_uses(&mut self) {
+        self.other_uses.truncate(MAX_LISTED);
     }
 }
 
@@ -215,12 +224,4 @@ pub fn by_cause<'a, T: AsRef<Finding>>(items: impl IntoIterator<Item = &'a T>) -
         groups[position].push(item);
     }
     groups
-}
-
-fn extend_listed<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {
-    for item in items {
-        if list.len() < MAX_LISTED && !list.contains(&item) {
-            list.push(item);
-        }
-    }
 }

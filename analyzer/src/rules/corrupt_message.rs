@@ -2,7 +2,7 @@
 
 use super::cross_rank::JobContext;
 use super::cross_rank::messages::{Corruption, Message};
-use super::{Check, Rule};
+use super::{Check, Findings, Rule};
 use crate::report::{Address, Finding, Level, Role, Step, words};
 
 pub static RULE: Rule = Rule {
@@ -42,8 +42,8 @@ the report says that it is incomplete.
 ",
 };
 
-fn check(job: &JobContext) -> Vec<Finding> {
-    job.matching.corruptions.iter().map(|corruption| judge(job, corruption)).collect()
+fn check<'a>(job: &'a JobContext) -> Findings<'a> {
+    Box::new(job.matching.corruptions.iter().map(|corruption| judge(job, corruption)))
 }
 
 fn judge(job: &JobContext, corruption: &Corruption) -> Finding {

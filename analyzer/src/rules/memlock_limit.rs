@@ -1,7 +1,9 @@
 //! A network registration that failed because the rank may lock too little memory.
 
+use std::collections::BTreeMap;
+
 use pinwatch_trace::tallies::REPEATS;
-use pinwatch_trace::{Event, Record, facts};
+use pinwatch_trace::{Denial, Event, Record, Span, facts};
 
 use super::{Check, Context, Rule};
 use crate::report::words::bytes;
@@ -44,16 +46,11 @@ pinned memory does not count.
 };
 
 fn check(context: &Context) -> Vec<Finding> {
-    let (records, is_finalized) =
-        (&context.trace.records, context.trace.catalog.fact(facts::FINALIZED).is_some());
-    let judge = |(index, record): (usize, &Record)| {
-        let Event::Denial(denial) = record.event else { return None };
-        let is_retry = |later: &Record| {
-            matches!(later.event, Event::Registration(_)) && later.span.contains(record.span)
-        };
-        let has_recovered = is_finalized && records[index..].iter().take(4096).any(is_retry);
+    let is_finalized = context.trace.catalog.fact(facts::FINALIZED).is_some();
+    let judge = |(record, denial, was_retried): (&Record, Denial, bool)| {
+        let has_recovered = is_finalized && was_retried;
         let step = context.step(Role::Registration, "could not register", record);
-        Some(Finding {
+        Finding {
             level: if has_recovered { Level::Latent } else { Level::Confirmed },
             count: record.get(REPEATS),
             message: format!("a network registration failed at the locked-memory limit of {}", bytes(denial.limit)),
@@ -72,7 +69,68 @@ fn check(context: &Context) -> Vec<Finding> {
             addresses: vec![Address(record.span.start)],
             events: vec![step],
             ..Finding::default()
-        })
+        }
     };
-    records.iter().enumerate().filter_map(judge).collect()
+    denials(&context.trace.records).into_iter().map(judge).collect()
+}
+
+/// Each failed registration, with whether any later registration contains its buffer.
+fn denials(records: &[Record]) -> Vec<(&Record, Denial, bool)> {
+    let first = records.iter().position(|it| matches!(it.event, Event::Denial(_)));
+    let (mut denials, mut later) = (Vec::new(), OutermostSpans::default());
+    for record in records[first.unwrap_or(records.len())..].iter().rev() {
+        match record.event {
+            Event::Registration(_) => later.insert(record.span),
+            Event::Denial(denial) => {
+                denials.push((record, denial, later.any_contains(record.span)))
+            }
+            _ => {}
+        }
+    }
+    denials.reverse();
+    denials
+}
+
+/// Spans of which none contains another, so the later a span starts, the later it ends.
+#[derive(Default)]
+struct OutermostSpans {
+    ends_by_start: BTreeMap<u64, u64>,
+}
+
+impl OutermostSpans {
+    fn any_contains(&self, span: Span) -> bool {
+        self.ends_by_start.range(..=span.start).next_back().is_some_and(|(_, &end)| span.end <= end)
+    }
+
+    fn insert(&mut self, span: Span) {
+        if self.any_contains(span) {
+            return;
+        }
+        while let Some((&start, &end)) = self.ends_by_start.range(span.start..).next()
+            && end <= span.end
+        {
+            self.ends_by_start.remove(&start);
+        }
+        self.ends_by_start.insert(span.start, span.end);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn the_outermost_spans_contain_what_any_span_does(pairs in prop::collection::vec((0..20u64, 0..8u64), 0..20)) {
+            let spans: Vec<_> = pairs.iter().map(|&(start, length)| Span::new(start, length)).collect();
+            let mut outermost = OutermostSpans::default();
+            for (count, &span) in spans.iter().enumerate() {
+                let expected = spans[..count].iter().any(|it| it.contains(span));
+                prop_assert_eq!(outermost.any_contains(span), expected);
+                outermost.insert(span);
+            }
+        }
+    }
 }

@@ -72,8 +72,11 @@ enum Check {
     /// Judges one process, and may leave a question for its peers.
     WithPeers(fn(&Context) -> Vec<Candidate>),
     /// Judges a whole job. Each finding names its ranks itself.
-    Job(fn(&JobContext) -> Vec<Finding>),
+    Job(for<'a> fn(&'a JobContext) -> Findings<'a>),
 }
+
+/// A job can have very many occurrences, so they are made one by one and merged at once.
+type Findings<'a> = Box<dyn Iterator<Item = Finding> + 'a>;
 
 /// What a rule may look at: one process.
 pub struct Context<'a> {

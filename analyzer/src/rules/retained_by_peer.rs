@@ -2,7 +2,7 @@
 
 use super::cross_rank::JobContext;
 use super::cross_rank::ipc::{self, SharedBlock};
-use super::{Check, Rule};
+use super::{Check, Findings, Rule};
 use crate::report::{Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
@@ -41,12 +41,13 @@ descriptor or a pool is not followed.
 
 const FEWEST_RETAINED: usize = 16;
 
-fn check(job: &JobContext) -> Vec<Finding> {
+fn check<'a>(job: &'a JobContext) -> Findings<'a> {
     let mut shares = ipc::join(job.participants);
     shares.retain(|share| share.mapping.error == 0);
     let site = |it: &SharedBlock| (it.peer.member.rank, it.peer.member.pid, it.mapping.open.step);
     shares.sort_by_key(site);
-    shares.chunk_by(|a, b| site(a) == site(b)).filter_map(judge).collect()
+    let findings: Vec<_> = shares.chunk_by(|a, b| site(a) == site(b)).filter_map(judge).collect();
+    Box::new(findings.into_iter())
 }
 
 /// `shares` were all mapped by one line of one process.

@@ -2,6 +2,7 @@
 
 use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, Gauge, Pinner, Remedy, Span};
+use rustc_hash::FxHashSet;
 
 use super::{Check, Context, Rule};
 use crate::model::{Holder, Repaired, Use};
@@ -55,14 +56,9 @@ fn check(context: &Context) -> Vec<Finding> {
         .iter()
         .filter_map(|usage| usage.stale.iter().find_map(|holder| used(context, usage, holder)));
     // A registration that was used is reported for that use, and not again as left behind.
-    let is_used = |holder: &&Holder| {
-        let uses = &context.history.uses;
-        let later = &uses[uses.partition_point(|usage| usage.record.seq < holder.record.seq)..];
-        later
-            .iter()
-            .take(1024)
-            .any(|usage| usage.stale.iter().any(|it| it.record.seq == holder.record.seq))
-    };
+    let reached = context.history.uses.iter().flat_map(|usage| &usage.stale);
+    let reached: FxHashSet<u64> = reached.map(|holder| holder.record.seq).collect();
+    let is_used = |holder: &Holder| reached.contains(&holder.record.seq);
     let is_repaired = |repaired: &&Repaired| {
         matches!(repaired.repair.remedy, Remedy::Unregistered | Remedy::Renewed)
     };

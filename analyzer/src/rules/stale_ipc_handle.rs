@@ -2,7 +2,7 @@
 
 use super::cross_rank::JobContext;
 use super::cross_rank::ipc::{self, SharedBlock};
-use super::{Check, Rule};
+use super::{Check, Findings, Rule};
 use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
@@ -41,8 +41,8 @@ ended, the first 512 and the last 1,024 of a process are kept.
 ",
 };
 
-fn check(job: &JobContext) -> Vec<Finding> {
-    ipc::join(job.participants).iter().filter_map(judge).collect()
+fn check<'a>(job: &'a JobContext) -> Findings<'a> {
+    Box::new(ipc::join(job.participants).into_iter().filter_map(|share| judge(&share)))
 }
 
 fn judge(share: &SharedBlock) -> Option<Finding> {

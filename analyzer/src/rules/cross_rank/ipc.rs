@@ -9,15 +9,14 @@ use super::Participant;
 use crate::report::{Address, Role, Step, words};
 use crate::rules::Context;
 
-/// Of more freed exports or imports than twice this, a summary has the first and the last.
-const KEPT_AT_EACH_END: usize = 1024;
-
 /// One process's exports and mappings. Times are nanoseconds since the Unix epoch; sharing stays
 /// within a host.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct IpcRecords {
     /// A step for each call site.
     steps: Vec<Step>,
+    /// By call site: how many mappings it made, and when it made the last.
+    opened: FxHashMap<usize, (usize, u64)>,
     freed: Vec<Freed>,
     mappings: Vec<Mapping>,
 }
@@ -60,12 +59,6 @@ pub struct SharedBlock<'a> {
     pub mapping: &'a Mapping,
 }
 
-fn keep_ends<T>(items: &mut Vec<T>) {
-    if items.len() > 2 * KEPT_AT_EACH_END {
-        items.drain(KEPT_AT_EACH_END..items.len() - KEPT_AT_EACH_END);
-    }
-}
-
 impl IpcRecords {
     pub fn of(context: &Context) -> Self {
         let (mut ipc, history) = (Self::default(), context.history);
@@ -91,10 +84,13 @@ impl IpcRecords {
                     }));
                 }
                 Event::Import(it) => {
+                    let open = call(record);
+                    let (count, latest) = ipc.opened.entry(open.step).or_default();
+                    (*count, *latest) = (*count + 1, open.time.max(*latest));
                     by_seq.insert(record.seq, ipc.mappings.len());
                     ipc.mappings.push(Mapping {
                         token: it.token,
-                        open: call(record),
+                        open,
                         error: it.error,
                         is_by_mpi: it.mpi_call != 0,
                         closed: record.get(Import::CLOSED).map(absolute),
@@ -113,15 +109,12 @@ impl IpcRecords {
                 _ => {}
             }
         }
-        keep_ends(&mut ipc.freed);
-        keep_ends(&mut ipc.mappings);
         ipc
     }
 
     /// How many mappings were made at the site of `open`, and when the last one was.
     pub fn mappings_like(&self, open: Call) -> (usize, u64) {
-        let like = self.mappings.iter().filter(|it| it.open.step == open.step);
-        like.fold((0, 0), |(count, latest), it| (count + 1, it.open.time.max(latest)))
+        self.opened.get(&open.step).copied().unwrap_or_default()
     }
 }
 
@@ -134,12 +127,13 @@ pub fn join<'a>(participants: &[&'a Participant]) -> Vec<SharedBlock<'a>> {
             blocks.entry((&owner.member.host, block.token)).or_default().push((owner, block));
         }
     }
+    blocks.values_mut().for_each(|exports| exports.sort_by_key(|(_, block)| block.export.time));
     let mappings =
         participants.iter().flat_map(|&peer| peer.ipc.mappings.iter().map(move |it| (peer, it)));
     let share = |(peer, mapping): (&'a Participant, &'a Mapping)| {
-        let exports = blocks.get(&(peer.member.host.as_str(), mapping.token))?.iter();
-        let earlier = exports.filter(|(_, block)| block.export.time <= mapping.open.time);
-        let &(owner, block) = earlier.max_by_key(|(_, block)| block.export.time)?;
+        let exports = blocks.get(&(peer.member.host.as_str(), mapping.token))?;
+        let earlier = exports.partition_point(|(_, block)| block.export.time <= mapping.open.time);
+        let &(owner, block) = exports[..earlier].last()?;
         // A handle that opens names a live block, whichever had it before.
         (mapping.error != 0 || mapping.open.time <= block.free.time).then_some(SharedBlock {
             owner,
