@@ -21,10 +21,13 @@ mod event;
 pub mod facts;
 mod header;
 pub mod job;
+pub mod libraries;
 mod note;
 mod payload;
 mod reader;
 mod ring;
+#[cfg(feature = "serde")]
+mod serialize;
 mod slot;
 mod span;
 mod span_index;

@@ -6,10 +6,8 @@ use anyhow::Result;
 
 use super::cause;
 use super::toml_entries::Entry;
-use crate::finding::{Finding, Level, Step};
-use crate::report::{Process, Report};
-use crate::symbols::Location;
-use crate::words::bytes;
+use crate::report::words::bytes;
+use crate::report::{Finding, Level, Location, Process, Report, Role, Step};
 
 pub struct Budget {
     limit: u64,
@@ -28,7 +26,7 @@ impl Budget {
         let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
         let file = Some(file.to_string_lossy().into_owned());
         let step = Step {
-            role: "budget".into(),
+            role: Role::Budget,
             label: format!("the budget is {} for each process", bytes(limit)),
             site: Some(Location { file, line: Some(entry.line), ..Location::default() }),
             source: Some(line.to_owned()),

@@ -4,20 +4,14 @@ pub mod baseline;
 mod budget;
 mod cause;
 pub mod config;
-mod repository;
 mod suppression;
 mod toml_entries;
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-
-use crate::finding::{Finding, Level, Novelty};
-use crate::report::Report;
-use baseline::{Baseline, Entry};
+use crate::report::{BaselineState, Finding, Level, Report, Repository, Suppressed};
+use baseline::Baseline;
 use config::Config;
-pub use repository::Repository;
-use suppression::Suppression;
 
 /// The lowest level that fails the gate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -47,50 +41,27 @@ pub struct Gate {
     pub config: Config,
 }
 
-/// What a report says about the gate that it went through.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Outcome {
-    pub config: Option<String>,
-    pub baseline: Option<String>,
-    pub unused_suppressions: Vec<Suppression>,
-    /// The baseline's entries that did not occur.
-    pub absent: Vec<Entry>,
-    #[serde(skip)]
-    pub repository: Repository,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Suppressed {
-    #[serde(flatten)]
-    pub finding: Finding,
-    pub suppression: Suppression,
-}
-
-impl AsRef<Finding> for Suppressed {
-    fn as_ref(&self) -> &Finding {
-        &self.finding
-    }
-}
-
 impl Gate {
     /// Returns the baseline that would accept the report's findings.
     pub fn apply(&self, report: &mut Report, baseline: Option<&Baseline>) -> Baseline {
         report.gate.repository = self.repository.clone();
         cause::set_fingerprints(&mut report.findings);
         self.suppress(report);
+        let suppressed = report.suppressed.iter_mut().map(|it| &mut it.finding);
+        report.findings.iter_mut().chain(suppressed).for_each(Finding::shorten_other_uses);
         if let Some(baseline) = baseline {
             baseline.compare(report);
         }
         let accepted = Baseline::of(report);
         for finding in &mut report.findings {
-            finding.fails_gate = finding.baseline != Some(Novelty::Known)
+            finding.fails_gate = finding.baseline != Some(BaselineState::Known)
                 && self.level_for(&finding.rule).fails(finding.level);
         }
-        // Nothing excuses going over the budget, or the memory could grow unseen.
+        // No suppression or baseline applies to the budget, or pinned memory could grow unseen.
         let overruns = self.config.budget.iter().flat_map(|budget| budget.overruns(report));
         let overruns = overruns.map(|finding| Finding {
             fails_gate: self.fail_on != Some(FailOn::Never),
-            baseline: baseline.map(|_| Novelty::New),
+            baseline: baseline.map(|_| BaselineState::New),
             ..finding
         });
         report.findings = [overruns.collect(), std::mem::take(&mut report.findings)].concat();
@@ -112,7 +83,7 @@ impl Gate {
         for finding in std::mem::take(&mut report.findings) {
             let covers = |&index: &usize| suppressions[index].covers(&finding, &self.repository);
             let covering: Vec<usize> = (0..suppressions.len()).filter(covers).collect();
-            match covering.first().map(|&first| suppressions[first].clone()) {
+            match covering.first().map(|&first| suppressions[first].written.clone()) {
                 Some(suppression) => report.suppressed.push(Suppressed { finding, suppression }),
                 None => report.findings.push(finding),
             }
@@ -121,6 +92,7 @@ impl Gate {
         report.gate.config = Some(name.clone());
         report.notes.push(format!("the configuration is {name}"));
         for (_, unused) in suppressions.iter().enumerate().filter(|(it, _)| !used.contains(it)) {
+            let unused = &unused.written;
             report.notes.push(format!("unused suppression at {name}:{}: {unused}", unused.line));
             report.gate.unused_suppressions.push(unused.clone());
         }

@@ -1,26 +1,14 @@
-//! Uses that strayed from a GPU driver's block.
+//! Accesses that overran a GPU driver's block, or came after its free.
 
 use pinwatch_trace::{
-    Access, Channel, Event, Gauge, MemoryKind, Record, Straying, Trace, Transfer, facts,
+    Access, Channel, Event, Gauge, MemoryKind, Record, Stray, Straying, Trace, Transfer, Waits,
+    facts, libraries,
 };
 
 use super::History;
 
-/// How the names of the libraries begin that copy buffers on behalf of a transfer.
-const COMMUNICATION_LIBRARIES: [&str; 9] = [
-    "libmpi.",
-    "libmpich",
-    "libmpi_",
-    "libopen-pal",
-    "mca_",
-    "libuc",
-    "libfabric",
-    "libpsm",
-    "libnccl",
-];
-
 #[derive(Debug)]
-pub struct StrayUse<'t> {
+pub struct InvalidAccess<'t> {
     /// Its span is the buffer, and its site is the call's.
     pub record: &'t Record,
     pub access: Access,
@@ -35,18 +23,18 @@ pub struct StrayUse<'t> {
 }
 
 impl<'t> History<'t> {
-    pub fn strays(&self) -> impl Iterator<Item = StrayUse<'t>> {
-        self.gpu_notes.iter().filter_map(|&record| {
-            let Event::Stray(stray) = record.event else { return None };
-            let block = self.record(stray.block)?;
+    pub fn invalid_accesses(&self) -> impl Iterator<Item = InvalidAccess<'t>> {
+        self.records.iter().filter_map(|record| {
+            let Event::Stray(invalid) = record.event else { return None };
+            let block = self.record(invalid.block)?;
             let Event::Allocation(allocation) = block.event else { return None };
-            let transfer = match stray.transfer {
+            let transfer = match invalid.transfer {
                 0 => None,
                 seq => Some(self.record(seq)?),
             };
-            let (free, earlier) = (self.record(stray.free), self.record(stray.earlier));
-            let (how, access, kind) = (stray.how, stray.access, allocation.kind);
-            Some(StrayUse { record, access, how, transfer, block, kind, free, earlier })
+            let (free, earlier) = (self.record(invalid.free), self.record(invalid.earlier));
+            let (how, access, kind) = (invalid.how, invalid.access, allocation.kind);
+            Some(InvalidAccess { record, access, how, transfer, block, kind, free, earlier })
         })
     }
 
@@ -60,24 +48,25 @@ impl<'t> History<'t> {
 
     /// The sequence number of the last thing that the process did.
     pub fn end(&self) -> u64 {
-        let latest = |record: &Record| match record.event {
-            Event::Transfer(_) | Event::Waits(_) => record.seq.max(record.tallies.last),
-            _ => record.seq,
+        let latest_repeat = |record: &Record| match record.event {
+            Event::Transfer(_) => record.get(Transfer::LATEST),
+            Event::Waits(_) => record.get(Waits::LATEST),
+            _ => None,
         };
-        self.records.iter().map(latest).max().unwrap_or(0)
+        self.records.iter().map(|it| it.seq.max(latest_repeat(it).unwrap_or(0))).max().unwrap_or(0)
     }
 }
 
-impl StrayUse<'_> {
+impl InvalidAccess<'_> {
     /// What a GPU call returned.
     pub fn error(&self) -> Option<u64> {
-        self.record.tallies.received.checked_sub(1).filter(|_| self.transfer.is_none())
+        self.record.get(Stray::ERROR).filter(|_| self.transfer.is_none())
     }
 
     /// Whether the process died before this use was over.
     pub fn was_fatal(&self, trace: &Trace) -> bool {
         let is_over = match self.transfer {
-            Some(transfer) => transfer.tallies.finished > 0,
+            Some(transfer) => transfer.get(Transfer::FINISHED) > 0,
             None => self.error().is_some(),
         };
         !is_over
@@ -102,8 +91,6 @@ pub fn memory_name(kind: MemoryKind) -> &'static str {
 pub(super) fn is_library_work(trace: &Trace, (record, transfer): (&Record, Transfer)) -> bool {
     let frames = trace.catalog.stacks.get(&{ record.site.stack }).into_iter().flatten();
     let modules = frames.filter_map(|frame| trace.catalog.modules.get(&frame.module()));
-    let mut names = modules.filter_map(|module| module.path.rsplit(|&byte| byte == b'/').next());
-    transfer.channel == Channel::Gpu
-        && names
-            .any(|name| COMMUNICATION_LIBRARIES.iter().any(|it| name.starts_with(it.as_bytes())))
+    let mut libraries = modules.filter_map(|module| libraries::find(&module.path));
+    transfer.channel == Channel::Gpu && libraries.any(|library| library.copies_buffers)
 }

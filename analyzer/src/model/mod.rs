@@ -4,7 +4,8 @@
 //! released. A [`Holder`] is tied to the generation that it began in, and a [`Use`] that reaches an
 //! ended generation through a holder is what the rules judge.
 
-mod clash;
+mod cache;
+mod conflict;
 mod gpu;
 mod holder;
 mod live;
@@ -15,20 +16,19 @@ mod usage;
 use pinwatch_trace::{Event, Record, Trace, Transfer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::clash::Clash;
-pub use self::gpu::{StrayUse, memory_name};
+pub use self::cache::{cache_state, network_cache};
+pub use self::conflict::Conflict;
+pub use self::gpu::{InvalidAccess, memory_name};
 pub use self::holder::Holder;
 pub use self::repair::Repaired;
 pub use self::usage::Use;
 
-pub const PAGE: u64 = 4096;
-
-/// All that the rules may ask about one process.
+/// What happened in one process, in the terms that the rules use.
 #[derive(Default)]
 pub struct History<'t> {
     /// The uses that met a holder whose memory was released or freed.
     pub uses: Vec<Use<'t>>,
-    pub clashes: Vec<Clash<'t>>,
+    pub conflicts: Vec<Conflict<'t>>,
     /// Registrations with a GPU driver that outlived their memory.
     pub dangling: Vec<Holder<'t>>,
     /// Network registrations of buffers in transfer, each with whether it outlasted the transfer.
@@ -38,14 +38,12 @@ pub struct History<'t> {
     pub first_registration: Option<&'t Record>,
     /// The local keys that were seen in work requests.
     pub posted_keys: FxHashSet<u32>,
-    /// What the recorder noted of a GPU driver's memory: strays, rejections, holdings and sharing.
-    pub gpu_notes: Vec<&'t Record>,
     pub repairs: Vec<Repaired<'t>>,
     /// So many things overlapped that the replay was given up.
     pub is_cut_short: bool,
     records: &'t [Record],
-    /// A place among the repairs, by the sequence number of a release and of a registration.
-    repair_places: FxHashMap<u64, usize>,
+    /// A position among the repairs, by the sequence number of a release and of a registration.
+    repair_positions: FxHashMap<u64, usize>,
 }
 
 impl<'t> History<'t> {
@@ -62,7 +60,7 @@ impl<'t> History<'t> {
 
     /// The latest repair of a registration, or of one that a release had left stale.
     pub fn repair_of(&self, record: &Record) -> Option<&Repaired<'t>> {
-        self.repair_places.get(&record.seq).map(|&place| &self.repairs[place])
+        self.repair_positions.get(&record.seq).map(|&place| &self.repairs[place])
     }
 
     pub fn transfer(&self, seq: u64) -> Option<(&'t Record, Transfer)> {

@@ -1,12 +1,13 @@
 //! Walks through a trace's records once, keeping only what is alive.
 
+use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{ALWAYS_COPIED_BYTES, Channel, Event, Pinner, Record, Span, Trace, Transfer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::gpu::is_library_work;
 use super::holder::end_of;
 use super::live::{Id, Live};
-use super::{Clash, History, Holder, Repaired, Use};
+use super::{Conflict, History, Holder, Repaired, Use};
 
 /// The recorder writes no more than this for one holder.
 const MAX_RELEASES: usize = 128;
@@ -105,15 +106,15 @@ impl<'t> Replay<'t> {
                 self.history.uses.extend(usage);
             }
             Event::Interference(it) => {
-                let is_librarys =
+                let is_by_library =
                     |seq| self.history.transfer(seq).is_some_and(|it| is_library_work(trace, it));
                 if let Some(in_flight) = self.history.transfer(it.transfer)
-                    && !is_librarys(it.transfer)
-                    && !is_librarys(it.other)
+                    && !is_by_library(it.transfer)
+                    && !is_by_library(it.other)
                 {
                     let (intruder, allocation) =
                         (self.history.transfer(it.other), self.block_of(in_flight.0.span));
-                    self.history.clashes.push(Clash {
+                    self.history.conflicts.push(Conflict {
                         record,
                         how: it.how,
                         in_flight,
@@ -129,23 +130,23 @@ impl<'t> Replay<'t> {
                     self.holders.visits += holder.releases.len() as u64;
                     let (causes, place) = (holder.releases.iter(), self.history.repairs.len());
                     let causes = causes.chain([&holder.record]).map(|record| (record.seq, place));
-                    self.history.repair_places.extend(causes);
+                    self.history.repair_positions.extend(causes);
                     self.history.repairs.push(Repaired { record, repair, holder });
                 }
             }
-            Event::Stray(_)
-            | Event::Rejection(_)
-            | Event::Holdings(_)
-            | Event::Waits(_)
-            | Event::Export(_)
-            | Event::Import(_)
-            | Event::ImportUse(_) => self.history.gpu_notes.push(record),
             // A registration's own record says when it ended, and the others need no context.
             Event::Deregistration(_)
             | Event::Message(_)
             | Event::Traffic(_)
             | Event::Denial(_)
             | Event::Fork(_)
+            | Event::Stray(_)
+            | Event::Rejection(_)
+            | Event::Holdings(_)
+            | Event::Waits(_)
+            | Event::Export(_)
+            | Event::Import(_)
+            | Event::ImportUse(_)
             | Event::Account(_)
             | Event::Level(_)
             | Event::Growth(_) => {}
@@ -211,7 +212,7 @@ impl<'t> Replay<'t> {
 
     /// `None` if the use meets nothing that has ended, or another record stands for it.
     fn begin_use(&mut self, record: &'t Record, pinner: Option<Pinner>) -> Option<Use<'t>> {
-        let (span, pinner) = (record.span, pinner.filter(|_| record.tallies.weight > 0)?);
+        let (span, pinner) = (record.span, pinner.filter(|_| record.get(WEIGHT) > 0)?);
         let (mut stale, mut fresh) = (Vec::new(), Vec::new());
         for holder in self.holders.at(span) {
             if holder.registration().is_some_and(|it| it.pinner == pinner) {
@@ -241,8 +242,8 @@ impl<'t> Replay<'t> {
 
     /// Counts the transfer towards the buffer that holds it with today's pages, or begins one.
     fn note_buffer(&mut self, id: Id, record: &'t Record) {
-        let (span, tallies) = (record.span, record.tallies);
-        let last_use = if tallies.finished < tallies.started { u64::MAX } else { tallies.last };
+        let (span, latest) = (record.span, record.get(Transfer::LATEST).unwrap_or(0));
+        let last_use = if record.unfinished() > 0 { u64::MAX } else { latest };
         let mut others = self.buffers.ids(span);
         for &other in others.iter().rev() {
             let buffer = self.buffers.get_mut(other);

@@ -7,21 +7,21 @@ use std::io::{self, Write};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::{overview, text};
-use crate::finding::{Finding, Novelty};
-use crate::report::Report;
-use crate::words::printable;
+use crate::report::words::printable;
+use crate::report::{BaselineState, Finding, Report, by_cause};
+use crate::rules;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let mut suite = TestSuite::new("pinwatch");
     suite.add_test_cases(run_cases(report));
-    for group in overview::by_cause(&report.findings) {
+    for group in by_cause(&report.findings) {
         let excuse = match group[0].baseline {
-            Some(Novelty::Known) => "in the baseline",
+            Some(BaselineState::Known) => "in the baseline",
             _ => "below the level that fails",
         };
         suite.add_test_case(finding_case(&group, excuse, report));
     }
-    for group in overview::by_cause(&report.suppressed) {
+    for group in by_cause(&report.suppressed) {
         let excuse = format!("suppressed ({})", group[0].suppression.reason);
         let findings: Vec<_> = group.iter().map(|it| &it.finding).collect();
         suite.add_test_case(finding_case(&findings, &excuse, report));
@@ -45,7 +45,7 @@ fn run_cases(report: &Report) -> impl Iterator<Item = TestCase> {
     let trace = if report.complete { TestCaseStatus::success() } else { error(&report.incomplete) };
     let job = match &report.job_failure {
         Some(_) => Some(error(report.job_failure.as_slice())),
-        None => overview::unfinished(report).map(|it| with(TestCaseStatus::skipped(), &[it])),
+        None => report.unfinished().map(|it| with(TestCaseStatus::skipped(), &[it])),
     };
     let cases = [("the trace is complete", Some(trace)), ("the job succeeded", job)];
     cases.into_iter().filter_map(|(name, status)| {
@@ -55,7 +55,7 @@ fn run_cases(report: &Report) -> impl Iterator<Item = TestCase> {
     })
 }
 
-/// `excuse` says why it is no failure, if it is none.
+/// `excuse` is shown if the finding does not fail the gate.
 fn finding_case(group: &[&Finding], excuse: &str, report: &Report) -> TestCase {
     let finding = group[0];
     let message = format!("{}: {}", finding.level.name(), finding.message);
@@ -70,7 +70,7 @@ fn finding_case(group: &[&Finding], excuse: &str, report: &Report) -> TestCase {
         .set_description(stories.join("\n\n"));
 
     // Readers follow a case from run to run by its name, so that has no line number.
-    let site = finding.main_step().and_then(|step| step.site.as_ref());
+    let site = rules::main_step(finding).and_then(|step| step.site.as_ref());
     let function = site.and_then(|site| site.function.as_ref());
     let place = function.map_or(String::new(), |function| format!(" in {function}"));
     let name = format!("{}{place} ({})", finding.rule, finding.fingerprint);

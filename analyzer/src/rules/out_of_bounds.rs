@@ -1,16 +1,19 @@
 //! A buffer that begins in a pinned, managed or device block and ends beyond it.
 
-use pinwatch_trace::{Event, Straying};
+use pinwatch_trace::{Event, Straying, Transfer};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level};
-use crate::model::StrayUse;
-use crate::words;
+use super::{Check, Context, Rule};
+use crate::model::InvalidAccess;
+use crate::report::{Finding, Level, Role, words};
 
-pub static RULE: Rule = Rule::new(
-    "out-of-bounds",
-    "An MPI call, a copy or a memset ran past the end of a CUDA block.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "out-of-bounds",
+    summary: "An MPI call, a copy or a memset ran past the end of a CUDA block.",
+    // A library passes an oversized buffer on, so only the block identifies the cause.
+    cause: &[Role::Allocation],
+    shown_at: Role::Use,
+    check: Check::Process(check),
+    explanation: "\
 CUDA packs small blocks side by side, so an MPI call that runs past one reads or overwrites the
 next, and past a large one it crashes. CUDA refuses such a copy or memset with an error that is
 easily ignored.
@@ -35,36 +38,37 @@ Heap blocks, registered memory, cuMemMap mappings and the blocks inside a progra
 checked, nor are kernels. A buffer that begins before its block is missed, and so is a datatype
 whose parts could lie in several blocks.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
-    let overruns = context.history.strays().filter(|stray| stray.how == Straying::PastEnd);
-    overruns.filter_map(|stray| judge(context, &stray)).collect()
+fn check(context: &Context) -> Vec<Finding> {
+    let overruns =
+        context.history.invalid_accesses().filter(|invalid| invalid.how == Straying::PastEnd);
+    overruns.filter_map(|invalid| judge(context, &invalid)).collect()
 }
 
-fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
-    let (span, block) = (stray.record.span, stray.block.span);
-    let ending = match stray.error() {
-        // The driver knows better.
+fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
+    let (span, block) = (invalid.record.span, invalid.block.span);
+    let ending = match invalid.error() {
+        // The driver accepted the range, so the block must be larger than the trace shows.
         Some(0) => return None,
         Some(error) => format!(", and the driver returned error {error}"),
-        None if stray.was_fatal(context.trace) => ", and the process died meanwhile".into(),
+        None if invalid.was_fatal(context.trace) => ", and the process died meanwhile".into(),
         None => String::new(),
     };
-    let is_harmless = stray.transfer.is_some_and(|record| {
+    let is_harmless = invalid.transfer.is_some_and(|record| {
         let is_contiguous = matches!(record.event, Event::Transfer(it) if it.layout == 0);
-        let received = record.tallies.received.checked_sub(1).filter(|_| is_contiguous);
+        let received = record.get(Transfer::RECEIVED).filter(|_| is_contiguous);
         received.is_some_and(|bytes| span.start.saturating_add(bytes) <= block.end)
     });
-    let (story, excess) = (context.stray_story(stray), span.end.saturating_sub(block.end));
-    let finding = Finding {
+    let (story, excess) =
+        (context.invalid_access_story(invalid), span.end.saturating_sub(block.end));
+    Some(Finding {
         level: if is_harmless { Level::Latent } else { Level::Confirmed },
         message: format!(
             "{} was given {} more than its {} block has",
-            story.api("use"),
+            story.api(Role::Use),
             words::bytes(excess),
-            stray.memory()
+            invalid.memory()
         ),
         evidence: format!(
             "the block ends at {:#x} and the buffer at {:#x}{ending}",
@@ -77,11 +81,9 @@ fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
         fault: "the program's: a buffer must lie within its block".into(),
         fixes: vec![format!(
             "correct the size or the offset, or ask {} for at least {} bytes",
-            story.api("allocation"),
+            story.api(Role::Allocation),
             span.end.saturating_sub(block.start)
         )],
         ..story
-    };
-    // A library that is given too much passes it on, so the block alone tells the cause.
-    Some(Candidate::new(finding, &["allocation"]))
+    })
 }

@@ -1,15 +1,17 @@
 //! Pinned memory, events or streams that pile up for as long as the program runs.
 
-use pinwatch_trace::{Event, Record, Resource, Span};
+use pinwatch_trace::{Event, Holdings, Record, Resource, Span};
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level, Step};
-use crate::words;
+use super::{Check, Context, Rule};
+use crate::report::{Finding, Level, Role, Step, words};
 
-pub static RULE: Rule = Rule::new(
-    "pinned-growth",
-    "One line kept making pinned memory, events or streams, and they were never released.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "pinned-growth",
+    summary: "One line kept making pinned memory, events or streams, and they were never released.",
+    cause: &[Role::Allocation, Role::Registration, Role::Creation],
+    shown_at: Role::Allocation,
+    check: Check::Process(check),
+    explanation: "\
 Pinned memory cannot be swapped, and neither VmPin nor VmLck counts what CUDA pins. A block that is
 left behind at each output step takes the node down after hours. Events and streams hold driver
 memory on the host in the same way.
@@ -38,38 +40,41 @@ A pool that is still filling when the run ends looks the same. What the program 
 exits is not reported, nor is growth in a loop that never waits for the GPU, or growth of device
 memory or of network registrations.
 ",
-    check,
-);
+};
 
 const FEWEST_STEPS: u64 = 64;
 
-fn check(context: &Context) -> Vec<Candidate> {
+fn check(context: &Context) -> Vec<Finding> {
     let mut end = None;
-    let has_grown = |record: &&&Record| {
-        let tallies = record.tallies;
+    let has_grown = |record: &&Record| {
+        let peak = record.get(Holdings::LATEST_PEAK).unwrap_or(0);
         matches!(record.event, Event::Holdings(_))
-            && tallies.weight.min(tallies.started.saturating_sub(tallies.finished)) >= FEWEST_STEPS
-            && end.get_or_insert_with(|| context.history.end()).saturating_sub(tallies.last)
-                <= tallies.last.saturating_sub(record.seq) / 4
+            && record.get(Holdings::PEAKS).min(left_at_end(record)) >= FEWEST_STEPS
+            && end.get_or_insert_with(|| context.history.end()).saturating_sub(peak)
+                <= peak.saturating_sub(record.seq) / 4
     };
-    context.history.gpu_notes.iter().filter(has_grown).filter_map(|it| judge(context, it)).collect()
+    context.trace.records.iter().filter(has_grown).filter_map(|it| judge(context, it)).collect()
 }
 
-fn judge(context: &Context, record: &Record) -> Option<Candidate> {
+fn left_at_end(holdings: &Record) -> u64 {
+    holdings.get(Holdings::MADE).saturating_sub(holdings.get(Holdings::ENDED))
+}
+
+fn judge(context: &Context, record: &Record) -> Option<Finding> {
     let Event::Holdings(holdings) = record.event else { return None };
     let (role, things, release) = match holdings.resource {
-        Resource::Block => ("allocation", "pinned blocks", "cudaFreeHost"),
-        Resource::Registration => ("registration", "registrations", "cudaHostUnregister"),
-        Resource::Event => ("creation", "events", "cudaEventDestroy"),
-        Resource::Queue => ("creation", "streams", "cudaStreamDestroy"),
+        Resource::Block => (Role::Allocation, "pinned blocks", "cudaFreeHost"),
+        Resource::Registration => (Role::Registration, "registrations", "cudaHostUnregister"),
+        Resource::Event => (Role::Creation, "events", "cudaEventDestroy"),
+        Resource::Queue => (Role::Creation, "streams", "cudaStreamDestroy"),
     };
-    let (made, bytes) = (record.tallies.started, record.tallies.received);
-    let left = made.saturating_sub(record.tallies.finished);
+    let (made, bytes) = (record.get(Holdings::MADE), record.get(Holdings::BYTES_ALIVE));
+    let left = left_at_end(record);
     let size =
         if bytes > 0 { format!(", which hold {}", words::bytes(bytes)) } else { String::new() };
     let step = context.step_at(role, record.site, Span::new(0, bytes));
     let api = step.api.clone();
-    let finding = Finding {
+    Some(Finding {
         level: Level::Latent,
         count: left,
         message: format!("the {things} of {api} kept piling up"),
@@ -84,6 +89,5 @@ fn judge(context: &Context, record: &Record) -> Option<Candidate> {
         )],
         events: vec![Step { label: format!("{api} made {made} {things}"), ..step }],
         ..Finding::default()
-    };
-    Some(Candidate::new(finding, &[role]))
+    })
 }

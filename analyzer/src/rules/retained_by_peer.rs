@@ -1,14 +1,17 @@
 //! Freed device memory that piles up behind a peer's IPC mappings.
 
-use super::{Candidate, JobContext, Rule};
-use crate::finding::{Finding, Level};
-use crate::sharing::{self, Share};
-use crate::words;
+use super::cross_rank::JobContext;
+use super::cross_rank::ipc::{self, SharedBlock};
+use super::{Check, Findings, Rule};
+use crate::report::{Finding, Level, Role, words};
 
-pub static RULE: Rule = Rule::across_ranks(
-    "retained-by-peer",
-    "Device memory was freed again and again while a peer kept it mapped.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "retained-by-peer",
+    summary: "Device memory was freed again and again while a peer kept it mapped.",
+    cause: &[Role::Mapping],
+    shown_at: Role::Mapping,
+    check: Check::Job(check),
+    explanation: "\
 cudaFree gives no memory back while another process has the block mapped. If a peer opens a handle
 at each step and never closes it, the GPU runs out of memory although everything was freed.
 
@@ -34,26 +37,26 @@ Call cudaIpcCloseMemHandle for each mapping. If the MPI library made them, reuse
 A cache that is still filling when the run ends looks the same. Memory that is shared through a file
 descriptor or a pool is not followed.
 ",
-    check,
-);
+};
 
 const FEWEST_RETAINED: usize = 16;
 
-fn check(job: &JobContext) -> Vec<Candidate> {
-    let mut shares = sharing::join(job.members);
+fn check<'a>(job: &'a JobContext) -> Findings<'a> {
+    let mut shares = ipc::join(job.participants);
     shares.retain(|share| share.mapping.error == 0);
-    let site = |it: &Share| (it.peer.member.rank, it.peer.member.pid, it.mapping.open.step);
+    let site = |it: &SharedBlock| (it.peer.member.rank, it.peer.member.pid, it.mapping.open.step);
     shares.sort_by_key(site);
-    shares.chunk_by(|a, b| site(a) == site(b)).filter_map(judge).collect()
+    let findings: Vec<_> = shares.chunk_by(|a, b| site(a) == site(b)).filter_map(judge).collect();
+    Box::new(findings.into_iter())
 }
 
 /// `shares` were all mapped by one line of one process.
-fn judge(shares: &[Share]) -> Option<Candidate> {
-    let (opened, last) = shares[0].peer.sharing.mappings_like(shares[0].mapping.open);
-    let is_retained = |share: &&Share| {
+fn judge(shares: &[SharedBlock]) -> Option<Finding> {
+    let (opened, last) = shares[0].peer.ipc.mappings_like(shares[0].mapping.open);
+    let is_retained = |share: &&SharedBlock| {
         share.block.free.time < last && share.mapping.closed.is_none_or(|closed| closed > last)
     };
-    let retained: Vec<&Share> = shares.iter().filter(is_retained).collect();
+    let retained: Vec<&SharedBlock> = shares.iter().filter(is_retained).collect();
     if retained.len() < FEWEST_RETAINED.max(opened / 2) {
         return None;
     }
@@ -70,13 +73,13 @@ fn judge(shares: &[Share]) -> Option<Candidate> {
             "call cudaIpcCloseMemHandle for each mapping, before the owner frees the block",
         ),
     };
-    let finding = Finding {
+    Some(Finding {
         level: Level::Latent,
         ranks: first.ranks(),
         count: retained.len() as u64,
         message: format!(
             "{} gave no memory back, because a peer kept the blocks mapped",
-            story.api("release")
+            story.api(Role::Release)
         ),
         evidence: format!(
             "{} of {opened} mappings from this line held freed blocks, {} in all",
@@ -89,6 +92,5 @@ fn judge(shares: &[Share]) -> Option<Candidate> {
         fixes: vec![fix.into()],
         addresses: vec![story.events[0].address],
         ..story
-    };
-    Some(Candidate::new(finding, &["mapping"]))
+    })
 }

@@ -2,18 +2,19 @@
 
 use pinwatch_trace::{Comparison, Event, Record, Release, Remedy, Route, Span, facts};
 
-use super::{Candidate, Context, Rule};
-use crate::caches::{Cache, Family};
-use crate::finding::{Finding, Level};
-use crate::model::{Holder, PAGE, Use};
-use crate::peers::{Question, RemoteAccess};
-use crate::report::CacheState;
-use crate::{cures, guard, setup, words};
+use super::cross_rank::remote_access::{Question, RemoteAccess};
+use super::{Candidate, Check, Context, Rule};
+use crate::libraries::{Cache, Family, cures, setup};
+use crate::model::{Holder, Use};
+use crate::report::{CacheState, Finding, Level, Role, words};
 
-pub static RULE: Rule = Rule::new(
-    "stale-registration",
-    "A transfer went through a network registration whose pages had been released.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "stale-registration",
+    summary: "A transfer went through a network registration whose pages had been released.",
+    cause: &[Role::Release],
+    shown_at: Role::Release,
+    check: Check::WithPeers(check),
+    explanation: "\
 An RDMA adapter moves bytes to and from pages that were registered with it. That is slow to set
 up, so MPI libraries cache registrations by address, and rely on hooks to hear when memory is
 released. If a release escapes the hooks and the address comes back, the next transfer moves the
@@ -52,10 +53,9 @@ A release that bypasses libc is noticed by sampling the first and last page of a
 that spares both, or after which they hold the same bytes, is missed. Where no cache is running, a
 release from a library opened with RTLD_DEEPBIND looks like a raw system call.
 ",
-    check,
-);
+};
 
-/// Below this, no stack is taken to be at risk.
+/// A transfer of up to this size gives no latent finding, since stacks copy it.
 const LATENT_BYTES: u64 = 12 << 10;
 
 fn check(context: &Context) -> Vec<Candidate> {
@@ -64,14 +64,13 @@ fn check(context: &Context) -> Vec<Candidate> {
     let unobserved = slingshot.map(|_| setup::cache_of(&context.trace.catalog, Family::Libfabric));
     let judge = |usage: &Use| {
         let observed = usage.stale.iter().filter_map(|holder| observed(context, usage, holder));
-        let observed = observed.max_by_key(|it| {
-            (it.finding.level, it.question.as_ref().map(|it| it.stands_unanswered))
-        });
-        let imagined = match context.assumed.or(unobserved.as_ref()) {
+        let observed = observed
+            .max_by_key(|it| (it.finding.level, it.question.as_ref().map(|it| it.is_likely)));
+        let hypothetical = match context.assumed.or(unobserved.as_ref()) {
             Some(cache) => on_another_stack(context, usage, cache),
             None => latent(context, usage).filter(|_| observed.is_none()),
         };
-        observed.into_iter().chain(imagined).chain(repaired(context, usage))
+        observed.into_iter().chain(hypothetical).chain(repaired(context, usage))
     };
     context.history.uses.iter().flat_map(judge).collect()
 }
@@ -86,7 +85,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         return None;
     }
     let cache = setup::cache_behind(catalog, holder.record);
-    let tell = |level, evidence: String, missing_link: Option<&str>| {
+    let candidate = |level, evidence: String, missing_link: Option<&str>| {
         let story = context.stale_story(holder, record, Some(usage));
         let blamed = match &cache {
             Some(cache) => blame_cache(story, release, cache, Some(context)),
@@ -94,11 +93,11 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         };
         let message = format!(
             "{} went through a stale registration, to pages that had been released",
-            blamed.api("use")
+            blamed.api(Role::Use)
         );
         let missing_link = missing_link.map(String::from);
         let finding = Finding { level, message, evidence, missing_link, ..blamed };
-        Candidate::new(context.despite_guard(finding, holder), &["release"])
+        Candidate::from(context.despite_guard(finding, holder))
     };
     let has_key = |work: &Record| matches!(work.event, Event::WorkRequest(it) if it.local_key == registration.local_key);
     if usage
@@ -107,7 +106,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         .any(|work| has_key(work) && holder.release_of(work.span).is_some())
     {
         let key = registration.local_key;
-        return Some(tell(
+        return Some(candidate(
             Level::Confirmed,
             format!("the adapter was given the stale registration's key, {key:#x}"),
             None,
@@ -129,7 +128,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         None => false,
     };
     let is_in_place = transfer.direct && usage.message_bytes() > cache.copy_threshold();
-    let mut is_likely = is_in_place && !is_heard && !is_superseded(usage, holder);
+    let mut is_likely = is_in_place && !is_heard && !is_superseded(context, usage, holder);
     match usage.outcome() {
         Some(outcome) if transfer.access.writes() => {
             let missed_buffer =
@@ -138,7 +137,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
                 is_likely = false;
             } else if is_likely && (outcome.wrote_old_pages || missed_buffer) {
                 let evidence = "a page witness shows that the message went to the old pages, not to the buffer";
-                return Some(tell(Level::Confirmed, evidence.into(), None));
+                return Some(candidate(Level::Confirmed, evidence.into(), None));
             }
         }
         Some(_) => {}
@@ -162,14 +161,13 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
             times: (usage.record.time, until),
         },
         transfer: usage.record.seq,
-        is_plausible: is_likely,
+        is_likely,
         is_key_visible: context.history.posted_keys.contains(&{ registration.local_key }),
         has_ended: usage.completion.is_some(),
-        stands_unanswered: is_likely,
     };
     Some(Candidate {
         question: Some(question),
-        ..tell(Level::Likely, evidence, Some(missing_link))
+        ..candidate(Level::Likely, evidence, Some(missing_link))
     })
 }
 
@@ -183,7 +181,7 @@ fn repaired(context: &Context, usage: &Use) -> Option<Candidate> {
         let is_in_place =
             usage.transfer()?.direct && usage.message_bytes() > cache.copy_threshold();
         if !is_in_place
-            || !guard::was_needed(context, repaired)
+            || !repaired.was_needed(&context.trace.catalog)
             || usage.may_have_the_same_pages(release.route)
         {
             return None;
@@ -193,27 +191,27 @@ fn repaired(context: &Context, usage: &Use) -> Option<Candidate> {
         let finding = Finding {
             message: format!(
                 "repaired: {} reused an address whose registration had gone stale",
-                story.api("use")
+                story.api(Role::Use)
             ),
             evidence: "the cache missed the release, and --guard told it before this transfer"
                 .into(),
             ..story
         };
-        Some(Candidate::new(Context::thanks_to_guard(finding), &["release"]))
+        Some(Candidate::from(Context::thanks_to_guard(finding)))
     })
 }
 
 /// Whether newer registrations with the same adapter cover the buffer.
-fn is_superseded(usage: &Use, holder: &Holder) -> bool {
+fn is_superseded(context: &Context, usage: &Use, holder: &Holder) -> bool {
     let domain = |record: &Record| match record.event {
         Event::Registration(registration) => Some((registration.pinner, registration.domain)),
         _ => None,
     };
     let newer = usage.fresh.iter().filter(|fresh| domain(fresh) == domain(holder.record));
-    usage.span().inner_pages(PAGE).is_covered_by(newer.map(|fresh| fresh.span))
+    usage.span().inner_pages(context.trace.page_size()).is_covered_by(newer.map(|fresh| fresh.span))
 }
 
-/// The release under an earlier buffer, if both that and this use are `larger` than a size.
+/// The release under an earlier buffer, if that buffer and this use both exceed `larger` bytes.
 fn reuse<'t>(usage: &Use, buffer: &Holder<'t>, larger: u64) -> Option<(&'t Record, Release)> {
     let (record, release) = buffer.release_of(usage.span())?;
     let was_large =
@@ -232,18 +230,18 @@ fn on_another_stack(context: &Context, usage: &Use, cache: &Cache) -> Option<Can
         let (record, release) = reuse(usage, buffer, cache.copy_threshold())?;
         let is_heard = buffer.release_events().any(|(_, release)| cache.hears_release(release));
         // A buffer that outgrows the registration gets a new one.
-        if is_heard || !buffer.record.span.outer_pages(PAGE).contains(usage.span()) {
+        if is_heard || !buffer.record.span.outer_pages(context.trace.page_size()).contains(usage.span()) {
             return None;
         }
         let story = blame_cache(context.stale_story(buffer, record, Some(usage)), release, cache, None);
         let finding = Finding {
             level: Level::Likely,
-            message: format!("on {}, {} would go through a stale registration", cache.title, story.api("use")),
+            message: format!("on {}, {} would go through a stale registration", cache.title, story.api(Role::Use)),
             evidence: "the buffer fits inside an earlier one whose pages were released, and neither is small enough to be copied".into(),
-            missing_link: Some(format!("no registration by {} was observed: this rests on {}", cache.title, cache.grounds(release))),
+            missing_link: Some(format!("no registration by {} was observed: this rests on {}", cache.title, cache.why_missed(release))),
             ..story
         };
-        Some(Candidate::new(finding, &["release"]))
+        Some(Candidate::from(finding))
     })
 }
 
@@ -257,29 +255,29 @@ fn latent(context: &Context, usage: &Use) -> Option<Candidate> {
             return None;
         }
         let story = context.stale_story(buffer, record, Some(usage));
-        let deaf: Vec<&str> = Cache::names()
+        let missed_by: Vec<&str> = Cache::names()
             .filter(|name| Cache::named(name).is_some_and(|cache| buffer.release_events().all(|(_, it)| !cache.hears.contains(&it.route))))
             .collect();
-        let who = match deaf.len() {
+        let who = match missed_by.len() {
             0 => "the known caches hear that, but another driver version or size may go another way".to_owned(),
             _ if is_unhooked => "no cache that relies on hooks hears that".to_owned(),
-            _ => format!("these stacks do not hear that: {}", deaf.join(", ")),
+            _ => format!("these stacks do not hear that: {}", missed_by.join(", ")),
         };
         let finding = Finding {
             level: Level::Latent,
             message: format!(
                 "{} reused an address whose pages {} had released; `--as STACK` tells whether a stack would move the old ones",
-                story.api("use"),
-                story.api("release")
+                story.api(Role::Use),
+                story.api(Role::Release)
             ),
             evidence: "the address was transferred before and after its pages were released".into(),
             missing_link: Some("no registration cache held this buffer, so this run was unharmed".into()),
             cause: format!("{}; {who}", how_released(&story, release)),
             fault: "the program's calls are legal; a cache that misses the release would be at fault".into(),
-            fixes: [code_cures(release), vec![format!("judge this trace for your cluster: pinwatch analyze DIR --as {}", deaf.first().unwrap_or(&"ucx"))]].concat(),
+            fixes: [code_cures(release), vec![format!("judge this trace for your cluster: pinwatch analyze DIR --as {}", missed_by.first().unwrap_or(&"ucx"))]].concat(),
             ..story
         };
-        Some(Candidate::new(finding, &["release"]))
+        Some(Candidate::from(finding))
     })
 }
 
@@ -296,7 +294,7 @@ fn how_released(story: &Finding, release: Release) -> String {
         Route::File => "by cutting them out of their file, which unmaps nothing",
         Route::Unseen => "by a route that bypasses libc, such as a raw system call",
     };
-    format!("{} released the pages {how}", story.api("release"))
+    format!("{} released the pages {how}", story.api(Role::Release))
 }
 
 /// `observed` is the process, if it really ran with that cache.
@@ -328,10 +326,10 @@ fn blame_cache(
     Finding { cause, fault: fault.into(), fixes, settings: cure.settings, ..story }
 }
 
-/// For a registration that no cache made.
+/// Blames the program or library that made a registration itself, outside any cache.
 fn blame_owner(story: Finding) -> Finding {
     Finding {
-        cause: format!("{} released the pages while they were still registered", story.api("release")),
+        cause: format!("{} released the pages while they were still registered", story.api(Role::Release)),
         fault: "the program's, or that of the library that registered the memory: no cache of MPI's was involved".into(),
         fixes: vec!["deregister the memory (ibv_dereg_mr, ncclCommDeregister) before releasing it".into()],
         ..story

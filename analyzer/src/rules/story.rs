@@ -1,15 +1,15 @@
 //! Turns records into the steps of a finding.
 
+use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{Access, Event, Record, Site, Span, Transfer, facts};
 
 use super::Context;
-use crate::finding::{Address, Finding, Level, Step};
-use crate::model::{Clash, Holder, StrayUse, Use};
-use crate::{guard, words};
+use crate::model::{Conflict, Holder, InvalidAccess, Use};
+use crate::report::{Address, Finding, Level, Role, Step, words};
 
 impl Context<'_> {
     /// Labelled as "CALL `verb` SIZE at ADDRESS".
-    pub fn step(&self, role: &str, verb: &str, record: &Record) -> Step {
+    pub fn step(&self, role: Role, verb: &str, record: &Record) -> Step {
         let (span, mut step) = (record.span, self.step_at(role, record.site, record.span));
         let what = format!("{} at {:#x}", words::bytes(span.len()), span.start);
         step.label = format!("{} {verb} {what}", step.api);
@@ -18,21 +18,21 @@ impl Context<'_> {
             && step.stack.is_empty()
         {
             step.label = format!("something {verb} {what} without passing through libc");
-            step.between = [("after", release.after), ("before", release.before)]
+            step.between = [(Role::After, release.after), (Role::Before, release.before)]
                 .map(|(role, site)| {
                     let step = self.step_at(role, site, span);
-                    Step { label: format!("{role} this {}", step.api), ..step }
+                    Step { label: format!("{} this {}", words::name_of(role), step.api), ..step }
                 })
                 .into();
         }
         step
     }
 
-    pub fn step_at(&self, role: &str, site: Site, span: Span) -> Step {
+    pub fn step_at(&self, role: Role, site: Site, span: Span) -> Step {
         let stack = self.symbols.stack(&self.trace.catalog, site.stack);
         let call = self.trace.catalog.call(site.call).to_owned();
         Step {
-            role: role.to_owned(),
+            role,
             api: stack.api.unwrap_or_else(|| call.clone()),
             call,
             address: Address(span.start),
@@ -44,9 +44,9 @@ impl Context<'_> {
         }
     }
 
-    /// Named after the MPI call, if the library registered the memory for one.
+    /// The step is named after the MPI call, if the library registered the memory for one.
     pub(super) fn registration_step(&self, record: &Record) -> Step {
-        let mut step = self.step("registration", "registered", record);
+        let mut step = self.step(Role::Registration, "registered", record);
         if let Event::Registration(registration) = record.event
             && registration.mpi_call != 0
         {
@@ -63,44 +63,45 @@ impl Context<'_> {
     fn holder_step(&self, holder: &Holder) -> Step {
         match holder.registration() {
             Some(_) => self.registration_step(holder.record),
-            None => self.step("first-use", "transferred", holder.record),
+            None => self.step(Role::FirstUse, "transferred", holder.record),
         }
     }
 
-    /// Allocated, put in flight, and then what the intruder did, under `role`.
-    pub(super) fn clash_story(&self, clash: &Clash, role: &str, verb: &str) -> Finding {
+    /// The steps of a conflict: allocation, transfer, and the conflicting call as `role`.
+    pub(super) fn conflict_story(&self, conflict: &Conflict, role: Role, verb: &str) -> Finding {
         let doing = |transfer: Transfer| {
             if transfer.access.writes() { "began to write" } else { "began to read" }
         };
-        let (record, transfer) = clash.in_flight;
-        let intrusion = match clash.intruder {
+        let (record, transfer) = conflict.in_flight;
+        let intrusion = match conflict.intruder {
             Some((other, transfer)) => {
-                self.step(role, doing(transfer), &Record { site: clash.record.site, ..*other })
+                self.step(role, doing(transfer), &Record { site: conflict.record.site, ..*other })
             }
-            None => self.step(role, verb, clash.record),
+            None => self.step(role, verb, conflict.record),
         };
-        let allocation = clash.allocation.map(|block| self.step("allocation", "allocated", block));
+        let allocation =
+            conflict.allocation.map(|block| self.step(Role::Allocation, "allocated", block));
         Finding {
-            count: clash.record.tallies.started,
+            count: conflict.record.get(REPEATS),
             addresses: vec![Address(record.span.start)],
             events: allocation
                 .into_iter()
-                .chain([self.step("transfer", doing(transfer), record), intrusion])
+                .chain([self.step(Role::Transfer, doing(transfer), record), intrusion])
                 .collect(),
             ..Finding::default()
         }
     }
 
-    /// Allocated, freed if it was, and used.
-    pub(super) fn stray_story(&self, stray: &StrayUse) -> Finding {
+    /// The steps of an invalid access: the allocation, any free, and the use.
+    pub(super) fn invalid_access_story(&self, invalid: &InvalidAccess) -> Finding {
         let steps = [
-            Some(self.step("allocation", "allocated", stray.block)),
-            stray.free.map(|free| self.step("release", "freed", free)),
-            Some(self.step("use", intent(stray.access), stray.record)),
+            Some(self.step(Role::Allocation, "allocated", invalid.block)),
+            invalid.free.map(|free| self.step(Role::Release, "freed", free)),
+            Some(self.step(Role::Use, intent(invalid.access), invalid.record)),
         ];
         Finding {
-            count: stray.transfer.map_or(1, |transfer| transfer.tallies.started),
-            addresses: vec![Address(stray.record.span.start)],
+            count: invalid.transfer.map_or(1, |transfer| transfer.get(Transfer::STARTED)),
+            addresses: vec![Address(invalid.record.span.start)],
             events: steps.into_iter().flatten().collect(),
             ..Finding::default()
         }
@@ -121,18 +122,19 @@ impl Context<'_> {
         if !self.is_guarded() {
             return finding;
         }
-        let why = match self.history.repair_of(holder.record).map(|it| guard::outcome(self, it)) {
-            Some(Err(why)) => why,
-            Some(Ok(_)) => "the registration's owner went on using it".into(),
-            None => "the use came before it could act".into(),
-        };
+        let why =
+            match self.history.repair_of(holder.record).map(|it| it.outcome(&self.trace.catalog)) {
+                Some(Err(why)) => why,
+                Some(Ok(_)) => "the registration's owner went on using it".into(),
+                None => "the use came before it could act".into(),
+            };
         Finding {
             message: format!("{}. --guard could NOT repair this: {why}", finding.message),
             ..finding
         }
     }
 
-    /// Allocated, held, released, allocated again and used, as far as each is known.
+    /// The steps of a stale use: allocation, holder, release, reallocation and use, where known.
     pub(super) fn stale_story(
         &self,
         holder: &Holder,
@@ -142,14 +144,14 @@ impl Context<'_> {
         let verb = if matches!(release.event, Event::Free(_)) { "freed" } else { "released" };
         let is_new = |block: &&Record| holder.allocation.is_none_or(|old| old.seq != block.seq);
         let steps = [
-            holder.allocation.map(|block| self.step("allocation", "allocated", block)),
+            holder.allocation.map(|block| self.step(Role::Allocation, "allocated", block)),
             Some(self.holder_step(holder)),
-            Some(self.step("release", verb, release)),
+            Some(self.step(Role::Release, verb, release)),
             usage.and_then(|usage| usage.allocation).filter(is_new).map(|block| {
-                let step = self.step("reallocation", "allocated", block);
+                let step = self.step(Role::Reallocation, "allocated", block);
                 Step { label: format!("{}: the address came back", step.label), ..step }
             }),
-            usage.map(|usage| self.step("use", verb_of(usage), usage.record)),
+            usage.map(|usage| self.step(Role::Use, verb_of(usage), usage.record)),
         ];
         Finding {
             count: usage.map_or(1, Use::count),
@@ -169,13 +171,5 @@ fn verb_of(usage: &Use) -> &'static str {
         Event::Transfer(transfer) => intent(transfer.access),
         Event::Refusal(_) => "was refused for",
         _ => "gave the adapter",
-    }
-}
-
-impl Finding {
-    /// The name under which the user made the call of a step.
-    pub(super) fn api(&self, role: &str) -> &str {
-        let step = self.events.iter().find(|step| step.role == role && step.call != "unknown");
-        step.map_or("an unseen call", |step| &step.api)
     }
 }

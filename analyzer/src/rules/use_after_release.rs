@@ -2,14 +2,17 @@
 
 use pinwatch_trace::Straying;
 
-use super::{Candidate, Context, Rule};
-use crate::finding::{Finding, Level};
-use crate::model::StrayUse;
+use super::{Check, Context, Rule};
+use crate::model::InvalidAccess;
+use crate::report::{Finding, Level, Role};
 
-pub static RULE: Rule = Rule::new(
-    "use-after-release",
-    "An MPI call, a copy or a memset was given a CUDA block that had been freed.",
-    "\
+pub static RULE: Rule = Rule {
+    name: "use-after-release",
+    summary: "An MPI call, a copy or a memset was given a CUDA block that had been freed.",
+    cause: &[Role::Release],
+    shown_at: Role::Use,
+    check: Check::Process(check),
+    explanation: "\
 After cudaFreeHost or cudaFree, the address leads nowhere until CUDA hands it out again. MPI
 crashes on it, and CUDA returns an error that is easily ignored. A small pinned block shares its
 pages with its neighbours, so using it goes unnoticed until they are freed too.
@@ -34,33 +37,32 @@ including those in persistent requests.
 Once a new block has the address, a use is taken to mean that block. The program's own loads and
 stores, and its kernels, are not seen. The last 1,024 freed blocks are remembered.
 ",
-    check,
-);
+};
 
-fn check(context: &Context) -> Vec<Candidate> {
-    context.history.strays().filter_map(|stray| judge(context, &stray)).collect()
+fn check(context: &Context) -> Vec<Finding> {
+    context.history.invalid_accesses().filter_map(|invalid| judge(context, &invalid)).collect()
 }
 
-fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
+fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
     // Device memory is unreadable too, and can come to the address by a route that is not hooked.
-    let evidence = match (stray.how, stray.error()) {
+    let evidence = match (invalid.how, invalid.error()) {
         (Straying::Kept, _) => {
             "no block had the address, and its pages were left only because of a neighbour".into()
         }
         (Straying::Released, Some(error @ 1)) => {
             format!("no block had the address, and the driver returned error {error}")
         }
-        (Straying::Released, _) if stray.was_fatal(context.trace) => {
+        (Straying::Released, _) if invalid.was_fatal(context.trace) => {
             "the address was unreadable, and the process died before the call's work was over"
                 .into()
         }
         _ => return None,
     };
-    let story = context.stray_story(stray);
-    let (usage, release) = (story.api("use"), story.api("release"));
-    let finding = Finding {
+    let story = context.invalid_access_story(invalid);
+    let (usage, release) = (story.api(Role::Use), story.api(Role::Release));
+    Some(Finding {
         level: Level::Confirmed,
-        message: format!("{usage} was given {} memory that {release} had freed", stray.memory()),
+        message: format!("{usage} was given {} memory that {release} had freed", invalid.memory()),
         evidence,
         cause: "the pointer outlived its block".into(),
         fault: "the program's: a block must outlive its uses".into(),
@@ -68,6 +70,5 @@ fn judge(context: &Context, stray: &StrayUse) -> Option<Candidate> {
             "call {release} after the last use, or give {usage} the pointer to the block that replaced it"
         )],
         ..story
-    };
-    Some(Candidate::new(finding, &["release"]))
+    })
 }

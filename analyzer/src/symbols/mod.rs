@@ -3,21 +3,22 @@
 mod api;
 mod binary;
 mod files;
-mod location;
 mod names;
 mod origin;
 mod search;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
 use dashmap::{DashMap, DashSet};
 use pinwatch_trace::{Catalog, Frame, facts};
 
 use binary::Binary;
-pub use location::Location;
 use origin::Origin;
 use search::Identity;
+
+use crate::report::Location;
 
 const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
@@ -50,17 +51,17 @@ impl Symbols {
     }
 
     pub fn stack(&self, catalog: &Catalog, stack_id: u32) -> Stack {
-        let (mut frames, mut shortcomings) = (Vec::new(), Vec::new());
+        let (mut frames, mut problems) = (Vec::new(), Vec::new());
         for &frame in catalog.stacks.get(&stack_id).into_iter().flatten() {
             let (locations, binary) = self.locate(catalog, frame);
             frames.extend(locations);
-            shortcomings.resize(frames.len(), binary.and_then(|binary| binary.shortcoming.clone()));
+            problems.resize(frames.len(), binary.and_then(|binary| binary.problem.clone()));
         }
         let origins = origin::of_each(&frames);
         let site = origin::site(&frames, &origins);
         for index in site.map_or(0..0, |site| 0..site + 1) {
             if origins[index] == Origin::Own || Some(index) == site {
-                shortcomings[index].take().map(|note| self.notes.insert(note));
+                problems[index].take().map(|note| self.notes.insert(note));
             }
         }
         let in_runtime = origins.iter().take_while(|&&origin| origin == Origin::Runtime).count();
@@ -80,7 +81,7 @@ impl Symbols {
     pub fn source_line(&self, location: &Location) -> Option<String> {
         let file = location.file.as_deref()?;
         let text = files::source(file.as_ref(), location.built?)?;
-        // A script's path is the trace's word alone, which must not bring any file into a report.
+        // Only the trace vouches for a script's path, which must not pull any file into a report.
         let is_script = || file.ends_with(".py") || text.starts_with("#!");
         (location.module.is_some() || is_script()).then(|| files::line(&text, location.line?))?
     }
@@ -94,7 +95,7 @@ impl Symbols {
 
     fn locate(&self, catalog: &Catalog, frame: Frame) -> (Vec<Location>, Option<Arc<Binary>>) {
         if frame.module() == Frame::SCRIPT {
-            return (Location::in_script(catalog, frame).into_iter().collect(), None);
+            return (script_location(catalog, frame).into_iter().collect(), None);
         }
         // The call itself lies just before the address that it returns to.
         let address = frame.address().wrapping_sub(1);
@@ -112,4 +113,17 @@ impl Symbols {
         let cell = self.binaries.entry(identity.clone()).or_default().clone();
         cell.get_or_init(|| Arc::new(Binary::open(&identity, &self.directories))).clone()
     }
+}
+
+fn script_location(catalog: &Catalog, frame: Frame) -> Option<Location> {
+    let script = catalog.script_frames.get(&frame.address().try_into().ok()?)?;
+    let read = catalog.fact(facts::SCRIPTS_READ);
+    let since_epoch = read.and_then(|text| text.parse().ok()).map(Duration::from_nanos);
+    Some(Location {
+        function: Some(script.function.clone()),
+        file: Some(script.file.clone()),
+        line: Some(script.line).filter(|&line| line != 0),
+        built: since_epoch.map(|since| SystemTime::UNIX_EPOCH + since),
+        ..Location::default()
+    })
 }

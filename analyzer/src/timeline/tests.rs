@@ -1,7 +1,10 @@
 use pinwatch_trace::*;
 
-use super::{Kind, OPEN, Shape, Timeline, trim};
-use crate::summary::Summary;
+use super::trim;
+use crate::model::History;
+use crate::report::timeline::{Kind, OPEN, Shape, Timeline};
+use crate::rules::Context;
+use crate::rules::cross_rank::Participant;
 use crate::symbols::Symbols;
 
 const MIB: u64 = 1 << 20;
@@ -19,8 +22,16 @@ impl Script {
     fn write(&mut self, span: Span, event: Event, lasts: u64) -> &mut Self {
         self.1 += 1;
         let mut record = Record { time: 1000 * self.1, ..Record::new(self.1, event, span) };
-        record.tallies.finished = 1;
-        record.tallies.last = if lasts == 0 { 0 } else { self.1 + lasts };
+        let end = (lasts != 0).then_some(self.1 + lasts);
+        match event {
+            Event::Allocation(_) => record.set(Allocation::ENDED, end),
+            Event::Registration(_) => record.set(Registration::ENDED, end),
+            Event::Transfer(_) => {
+                record.set(Transfer::FINISHED, 1);
+                record.set(Transfer::LATEST, end);
+            }
+            _ => {}
+        }
         self.0.append(&record);
         self
     }
@@ -54,32 +65,25 @@ impl Script {
         self.write(span, Event::WorkRequest(it), 0)
     }
 
-    fn summary(&self, pictured: Option<usize>) -> Summary {
-        let trace = Trace::parse(&self.0.memory().bytes()).unwrap();
-        Summary::of(&trace, &Symbols::new(&[]), None, pictured)
-    }
-
     fn timeline(&self, traces: usize) -> Timeline {
-        *self.summary(Some(traces)).timeline.unwrap()
+        let trace = &Trace::parse(&self.0.memory().bytes()).unwrap();
+        let (history, symbols) = (&History::of(trace), &Symbols::new(&[]));
+        let context = Context::new(trace, history, symbols, None);
+        super::draw(&context, &Participant::of(&context).candidates, traces)
     }
 }
 
 /// As (offset in MiB, MiB, from and to in microseconds, number).
 fn drawn(timeline: &Timeline, kinds: &[Kind]) -> Vec<(u64, u64, u64, Option<u64>, u64)> {
     let is_wanted = |it: &&Shape| kinds.contains(&timeline.labels[it.label as usize].kind);
-    let tell = |it: &Shape| {
+    let row = |it: &Shape| {
         let to = (it.to != OPEN).then_some(it.to / 1000);
         ((it.start - BUFFER.start) / MIB, it.span().len() / MIB, it.from / 1000, to, it.number)
     };
-    timeline.shapes.iter().filter(is_wanted).map(tell).collect()
+    timeline.shapes.iter().filter(is_wanted).map(row).collect()
 }
 
 const PAGES: &[Kind] = &[Kind::Pages, Kind::ImpliedPages];
-
-#[test]
-fn nothing_is_kept_unless_a_picture_is_asked_for() {
-    assert!(Script::new().allocate(BUFFER, 0).summary(None).timeline.is_none());
-}
 
 #[test]
 fn a_release_in_the_middle_cuts_only_that_part() {

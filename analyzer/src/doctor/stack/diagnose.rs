@@ -5,7 +5,8 @@ use super::routes::{CONTROL, CUDA};
 use super::verdicts::{Bandwidth, Rdma};
 use crate::doctor::diagnosis::diagnosis;
 use crate::doctor::{Diagnosis, Severity};
-use crate::{cures, words};
+use crate::libraries::cures;
+use crate::report::words;
 
 const TWO_HOSTS: &str = "put the ranks on two hosts that have RDMA adapters: `mpirun -n 2 \
     --map-by node` (Open MPI), `mpirun -n 2 -ppn 1` (MPICH) or `srun -N 2 -n 2`";
@@ -20,7 +21,7 @@ impl Stack {
         diagnoses.into_iter().chain([self.memlock()]).flatten().collect()
     }
 
-    /// For a stack that does not prove anything.
+    /// Why the test of this stack proved nothing.
     pub(super) fn why_unproved(&self) -> String {
         let diagnosis = self.failed_control().or_else(|| self.no_rdma());
         diagnosis.map_or("no release route could be tested".into(), |it| it.message)

@@ -5,13 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use pinwatch_trace::{Catalog, Channel, Event, Identity, Pinner, Record, facts};
 
-use crate::caches::{Cache, Family};
 use crate::doctor::stack::facts::{Network, SeenCache};
 use crate::doctor::stack::routes::MESSAGE_BYTES;
-use crate::model::History;
+use crate::input::{Selection, reading};
+use crate::libraries::{Cache, Family, cures, setup};
+use crate::model::{History, cache_state, network_cache};
 use crate::report::CacheState;
-use crate::runs::Selection;
-use crate::{cures, reading, setup};
 
 pub fn network(directory: &Path) -> Result<Network> {
     let files = Selection::find(directory, true).map(|it| it.files).unwrap_or_default();
@@ -26,7 +25,7 @@ pub fn network(directory: &Path) -> Result<Network> {
         .records
         .iter()
         .filter(is_buffer)
-        .map(|it| it.span.inner_pages(crate::model::PAGE))
+        .map(|it| it.span.inner_pages(trace.page_size()))
         .collect();
     let on_buffers =
         || trace.records.iter().filter(|it| buffers.iter().any(|&buffer| it.span.overlaps(buffer)));
@@ -51,8 +50,8 @@ fn caches(catalog: &Catalog, history: &History) -> Vec<SeenCache> {
         }
     }
     if caches.is_empty() {
-        let is_on = setup::cache_state(catalog, history) == CacheState::On;
-        let cache = setup::network_cache(catalog, history);
+        let is_on = cache_state(catalog, history) == CacheState::On;
+        let cache = network_cache(catalog, history);
         caches.extend(cache.map(|cache| describe(catalog, &cache, is_on, false)));
     }
     caches
@@ -73,7 +72,7 @@ fn describe(catalog: &Catalog, cache: &Cache, on: bool, observed: bool) -> SeenC
     }
 }
 
-/// Those that decide whether a cache runs. A profile holds no others, and so no secret.
+/// The variables that decide whether a cache runs. A profile holds no others, and so no secret.
 fn variables(family: Family) -> &'static [&'static str] {
     match family {
         Family::OpenMpi => &["OMPI_MCA_mpi_leave_pinned", "OMPI_MCA_mpi_leave_pinned_pipeline"],

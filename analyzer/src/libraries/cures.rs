@@ -1,0 +1,102 @@
+//! The settings that turn each stack's registration cache off.
+
+use std::fmt::Display;
+
+use pinwatch_trace::{Catalog, facts};
+
+use super::{Cache, Family};
+
+#[derive(Clone, Debug)]
+pub struct Cure {
+    /// Each as `NAME=VALUE`.
+    pub settings: Vec<String>,
+    pub advice: String,
+}
+
+/// `observed` holds the facts of the run, if it really ran on that stack.
+pub fn turn_off(cache: &Cache, observed: Option<&Catalog>) -> Cure {
+    if let Some(measured) = &cache.measured {
+        return measured.cure.clone();
+    }
+    let fact = |key| observed.and_then(|catalog| catalog.fact(key));
+    let mut settings = match (cache.family, cache.version) {
+        (Family::OpenMpi, _) => vec!["OMPI_MCA_mpi_leave_pinned=0"],
+        (Family::Ucx, Some((1, ..13))) => vec!["UCX_IB_REG_METHODS=direct"],
+        (Family::Ucx, Some((1, ..16))) => vec!["UCX_RCACHE_ENABLE=n", "UCX_IB_REG_METHODS=direct"],
+        (Family::Ucx, _) => vec!["UCX_RCACHE_ENABLE=n"],
+        (Family::Libfabric, _) => vec!["FI_MR_CACHE_MAX_COUNT=0"],
+        (Family::Mvapich2, _) => vec!["MV2_USE_LAZY_MEM_UNREGISTER=0"],
+    };
+    if cache.family == Family::OpenMpi && fact(facts::LEAVE_PINNED_PIPELINE).is_some() {
+        settings.push("OMPI_MCA_mpi_leave_pinned_pipeline=0");
+    }
+    let mut remarks = Vec::from_iter(observed.and_then(|catalog| obstacle(cache, catalog)));
+    if cache.family == Family::Ucx && cache.version.is_none() {
+        remarks.push("before UCX 1.16, add UCX_IB_REG_METHODS=direct");
+    }
+    remarks.extend(untested(cache, observed));
+    let remarks = appended(&remarks);
+    Cure {
+        advice: format!(
+            "with no rebuild: set {} for the job, which turns the cache off at some cost in bandwidth{remarks}",
+            settings.join(" ")
+        ),
+        settings: settings.into_iter().map(String::from).collect(),
+    }
+}
+
+/// `None` if the run was under the guard already.
+pub fn guard(cache: &Cache, observed: Option<&Catalog>) -> Option<String> {
+    let remarks = appended(untested(cache, observed).as_slice());
+    observed.is_none_or(|catalog| catalog.fact(facts::GUARDED).is_none()).then(|| {
+        format!(
+            "with no rebuild and the cache on: run the job under `pinwatch record --guard`{remarks}"
+        )
+    })
+}
+
+fn untested(cache: &Cache, observed: Option<&Catalog>) -> Option<&'static str> {
+    let is_slingshot = observed.is_some_and(|catalog| catalog.fact(facts::SLINGSHOT).is_some());
+    (!is_tested(cache) || is_slingshot).then_some("this advice is untested on that stack")
+}
+
+pub fn appended(remarks: &[impl Display]) -> String {
+    remarks.iter().map(|remark| format!("; {remark}")).collect()
+}
+
+/// What to do about a setting of that run which would override the cure.
+pub fn obstacle(cache: &Cache, observed: &Catalog) -> Option<&'static str> {
+    match observed.fact(facts::LEAVE_PINNED_SOURCE).filter(|_| cache.family == Family::OpenMpi)? {
+        "environment" | "command line" => {
+            Some("remove any `--mca mpi_leave_pinned` option, which would override it")
+        }
+        "override file" => {
+            Some("the site's openmpi-mca-params-override.conf overrides it, so have that changed")
+        }
+        _ => None,
+    }
+}
+
+/// The settings that undo [`turn_off`].
+pub fn turn_on(cache: &Cache) -> Vec<String> {
+    let settings: &[&str] = match (cache.family, cache.version) {
+        (Family::OpenMpi, _) => &["OMPI_MCA_mpi_leave_pinned=1"],
+        (Family::Ucx, Some((1, ..16))) => {
+            &["UCX_RCACHE_ENABLE=try", "UCX_IB_REG_METHODS=rcache,odp,direct"]
+        }
+        (Family::Ucx, _) => &["UCX_RCACHE_ENABLE=try"],
+        (Family::Libfabric, _) => &["FI_MR_CACHE_MAX_COUNT=1024"],
+        (Family::Mvapich2, _) => &["MV2_USE_LAZY_MEM_UNREGISTER=1"],
+    };
+    settings.iter().map(|&setting| setting.into()).collect()
+}
+
+/// Whether the lab's tests apply this very advice to such a stack.
+fn is_tested(cache: &Cache) -> bool {
+    match (cache.family, cache.version) {
+        (Family::OpenMpi, version) => version == Some((4, 1)),
+        (Family::Ucx, version) => matches!(version, Some((1, 13..16))),
+        (Family::Libfabric, _) => true,
+        (Family::Mvapich2, _) => false,
+    }
+}

@@ -1,0 +1,227 @@
+//! One hazard, with its story and its cures. Every output format is made from this.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Location;
+
+/// A finding lists no more addresses and further uses than this.
+const MAX_LISTED: usize = 32;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// This run was unharmed, but another stack or a longer run would not be.
+    #[default]
+    Latent,
+    /// One link of the chain could not be observed.
+    Likely,
+    /// The trace shows the faulty use.
+    Confirmed,
+}
+
+impl Level {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Latent => "latent",
+            Self::Likely => "likely",
+            Self::Confirmed => "confirmed",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub rule: String,
+    pub level: Level,
+    pub job: String,
+    pub ranks: Vec<u32>,
+    pub count: u64,
+    pub message: String,
+    /// What the trace shows.
+    pub evidence: String,
+    /// What the trace does not show. `None` if the finding is confirmed.
+    pub missing_link: Option<String>,
+    pub cause: String,
+    /// Whether the program or a library is to blame.
+    pub fault: String,
+    pub fixes: Vec<String>,
+    /// The variables among the fixes, each as `NAME=VALUE`.
+    pub settings: Vec<String>,
+    pub addresses: Vec<Address>,
+    /// The story of one occurrence, in order.
+    pub events: Vec<Step>,
+    /// Other lines whose calls met the same hazard.
+    pub other_uses: Vec<Location>,
+    /// Identifies the cause from run to run. The gate sets this field and the next two.
+    pub fingerprint: String,
+    pub fails_gate: bool,
+    /// `None` unless there is a baseline.
+    pub baseline: Option<BaselineState>,
+}
+
+/// How a finding compares with a baseline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BaselineState {
+    New,
+    Known,
+    /// The baseline has it at a lower level.
+    Risen,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub role: Role,
+    /// The call that pinwatch saw.
+    pub call: String,
+    /// The name under which the user made it.
+    pub api: String,
+    pub address: Address,
+    pub length: u64,
+    /// What happened, in a few words.
+    pub label: String,
+    /// The user's own frame.
+    pub site: Option<Location>,
+    /// The text of that line.
+    pub source: Option<String>,
+    pub stack: Vec<Location>,
+    /// For a release that only a witness saw: the calls before and after it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub between: Vec<Step>,
+}
+
+/// The part that a step plays in a finding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Allocation,
+    Registration,
+    /// The first transfer of a buffer, where a cache would have registered it.
+    FirstUse,
+    Release,
+    /// A new block got the released address.
+    Reallocation,
+    /// The call that put a buffer in flight.
+    Transfer,
+    Use,
+    Completion,
+    /// A request was freed without being completed.
+    Abandonment,
+    Fork,
+    /// A GPU event or stream was made.
+    Creation,
+    Export,
+    Mapping,
+    Send,
+    Receive,
+    /// The last call before a release that only a page witness saw.
+    After,
+    /// The call at which the witness noticed that release.
+    Before,
+    /// The line of the configuration that sets the budget.
+    Budget,
+    /// A transfer that was open when its process stopped.
+    InFlight,
+    /// Any other call, such as one of a process's last.
+    #[default]
+    Call,
+}
+
+/// Written in hexadecimal, since JSON's numbers are too short for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Address(pub u64);
+
+impl From<Address> for String {
+    fn from(address: Address) -> Self {
+        format!("{:#x}", address.0)
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let digits = text.trim().to_ascii_lowercase();
+        let number = u64::from_str_radix(digits.trim_start_matches("0x"), 16);
+        number.map(Self).map_err(|_| format!("{text:?} is not a hexadecimal address"))
+    }
+}
+
+impl Step {
+    /// The user's own frame as text, or nothing.
+    pub fn site_text(&self) -> String {
+        self.site.as_ref().map(ToString::to_string).unwrap_or_default()
+    }
+
+    /// Identifies the source line, whatever the process and the address.
+    pub fn identity(&self) -> String {
+        let place = match self.site.as_ref().or(self.stack.first()) {
+            Some(Location { file: Some(file), line: Some(line), .. }) => format!("{file}:{line}"),
+            Some(Location { module, offset, .. }) => format!("{module:?}+{offset:?}"),
+            None => self.between.iter().map(Self::identity).collect::<Vec<_>>().join(" "),
+        };
+        format!("{} {place}", self.api)
+    }
+}
+
+impl AsRef<Self> for Finding {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl Finding {
+    /// The name under which the user made the call of the step with that role.
+    pub fn api(&self, role: Role) -> &str {
+        let step = self.events.iter().find(|step| step.role == role && step.call != "unknown");
+        step.map_or("an unseen call", |step| &step.api)
+    }
+
+    /// Adds another occurrence of the same cause. The highest level supplies the steps.
+    pub fn absorb(&mut self, mut other: Self) {
+        if other.level > self.level {
+            std::mem::swap(self, &mut other);
+        }
+        self.count = self.count.saturating_add(other.count);
+        for rank in other.ranks {
+            if let Err(position) = self.ranks.binary_search(&rank) {
+                self.ranks.insert(position, rank);
+            }
+        }
+        for address in other.addresses {
+            if self.addresses.len() < MAX_LISTED && !self.addresses.contains(&address) {
+                self.addresses.push(address);
+            }
+        }
+        let is_same_line = |a: &Location, b: &Location| {
+            a.line == b.line && a.file == b.file && (a.line.is_some() || a.offset == b.offset)
+        };
+        let shown = self.events.last().and_then(|step| step.site.as_ref());
+        for site in
+            other.events.pop().and_then(|step| step.site).into_iter().chain(other.other_uses)
+        {
+            if !shown.into_iter().chain(&self.other_uses).any(|known| is_same_line(known, &site)) {
+                self.other_uses.push(site);
+            }
+        }
+    }
+
+    /// Call this only after the suppressions, which must see every use.
+    pub fn shorten_other_uses(&mut self) {
+        self.other_uses.truncate(MAX_LISTED);
+    }
+}
+
+/// Groups findings by fingerprint, across jobs. The order is kept, so each group's worst is first.
+pub fn by_cause<'a, T: AsRef<Finding>>(items: impl IntoIterator<Item = &'a T>) -> Vec<Vec<&'a T>> {
+    let (mut groups, mut positions) = (Vec::<Vec<&T>>::new(), BTreeMap::new());
+    for item in items {
+        let position = *positions.entry(&item.as_ref().fingerprint).or_insert(groups.len());
+        groups.resize_with(groups.len().max(position + 1), Vec::new);
+        groups[position].push(item);
+    }
+    groups
+}
