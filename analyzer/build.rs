@@ -26,7 +26,7 @@ fn main() {
 
     let built = target_dir.join(variable("TARGET")).join("preload/libpinwatch_interposer.so");
     std::fs::copy(built, out.join("libpinwatch.so")).expect("the library was just built");
-    for input in ["interposer", "trace/src", "Cargo.toml"] {
+    for input in ["interposer", "trace/src", "tracker/src", "Cargo.toml"] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
 }

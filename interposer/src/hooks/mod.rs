@@ -1,23 +1,28 @@
 //! The hooked functions, a file for each family.
 
 mod cuda;
-mod files;
-mod heap;
+mod libc;
 mod loader;
-mod mapping;
-pub mod mpi;
-mod process;
-mod scopes;
+mod mpi;
 mod verbs;
-mod weak;
 
-use crate::hook::Binding;
+use pinwatch_trace::Affects;
+use pinwatch_tracker::Gap;
+
+use crate::dispatch::{self, Binding, Hook};
+use crate::session;
+
+static UNWRAPPED: Gap = Gap {
+    name: "thunks",
+    affects: Affects::Verdicts,
+    text: "the program looked up too many functions at run time to wrap them all, so some calls were not seen",
+};
 
 /// Runs when the library is loaded. Hooks may have been called before.
 pub fn prepare() {
-    mapping::resolve();
-    files::resolve();
-    weak::unbind_missing();
+    libc::mapping::resolve();
+    libc::files::resolve();
+    loader::weak::unbind_missing();
 }
 
 /// The hooks of libraries that a process may lack, or load and unload at any time.
@@ -37,4 +42,12 @@ fn forget_addresses() {
     mpi::forget_addresses();
     cuda::forget_addresses();
     crate::guard::forget_addresses();
+}
+
+/// A function that runs `hook` in front of `real`, or else `real` itself.
+fn wrap(hook: &'static Hook, real: usize) -> usize {
+    dispatch::wrap(hook, real).unwrap_or_else(|| {
+        session::record(|tracker| tracker.report(&UNWRAPPED));
+        real
+    })
 }

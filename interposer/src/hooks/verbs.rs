@@ -4,12 +4,14 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use once_cell::race::OnceBool;
-use pinwatch_trace::{Pinner, Span, WorkRequest, facts};
+use pinwatch_trace::{Denial, Pinner, Registration, Span, WorkRequest, facts};
+use pinwatch_tracker::{Posted, Registered};
 
-use crate::hook::{self, Binding, Call, Hook, exported};
-use crate::recorder::{NewHolder, Posted, cutoff, has_stale_keys};
-use crate::session;
-use crate::thread::{Scoped, Thread};
+use crate::dispatch::{Binding, Call, Hook, exported};
+use crate::host::HINTS;
+use crate::os::sys;
+use crate::os::thread::{Scoped, Thread};
+use crate::session::{self, cutoff};
 
 const ACCESS_ON_DEMAND: i32 = 64;
 const REREG_CHANGE_TRANSLATION: i32 = 1;
@@ -85,12 +87,28 @@ fn register(call: &Call, access: i32) -> usize {
     let region = call.forward();
     if region == 0 {
         let error = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);
-        let span = Span::new(call.word(1), call.word(2));
-        session::record(|recorder| recorder.registration_failed(call.name(), span, error));
+        note_failure(call, error);
     }
     // SAFETY: the call returns a `struct ibv_mr` or null.
     unsafe { note_registered(call, region, access) };
     region
+}
+
+fn note_failure(call: &Call, error: i32) {
+    let limit = sys::limit(libc::RLIMIT_MEMLOCK);
+    if matches!(error, libc::ENOMEM | libc::EPERM | libc::EAGAIN) && limit != u64::MAX {
+        session::observe(call.name(), |tracker, seen| {
+            let denial = Denial { error, limit, pinned: pinned_bytes().unwrap_or(0) };
+            tracker.registration_failed(seen, Span::new(call.word(1), call.word(2)), denial);
+        });
+    }
+}
+
+/// What the kernel has charged to the limit, which includes the adapter's own queues.
+fn pinned_bytes() -> Option<u64> {
+    let status = sys::read_text(c"/proc/self/status")?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmPin:"))?;
+    Some(kibibytes.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
 }
 
 fn register_again(call: &mut Call) -> usize {
@@ -113,43 +131,47 @@ unsafe fn note_registered(call: &Call, handle: usize, access: i32) {
     let &Region { domain, local_key, remote_key, .. } = region;
     let (span, on_demand) =
         (Span::new(region.address, region.length), access & ACCESS_ON_DEMAND != 0);
-    let recorded = session::record(|recorder| {
-        recorder.log.fact(&[facts::ADAPTER, &adapter.to_string_lossy()].concat(), "");
-        let site = recorder.log.here(call.name());
-        recorder.registered(
-            site,
-            NewHolder {
-                handle,
-                span,
-                pinner: Pinner::Network,
-                on_demand,
-                domain,
-                local_key,
-                remote_key,
-                flags: 0,
-            },
+    let recorded = session::observe(call.name(), |tracker, seen| {
+        tracker.fact(&[facts::ADAPTER, &adapter.to_string_lossy()].concat(), "");
+        let event = Registration {
+            pinner: Pinner::Network,
+            on_demand,
+            mpi_call: 0,
+            domain,
+            local_key,
+            remote_key,
+        };
+        let stack = tracker.site(seen).stack;
+        let is_librarys =
+            seen.library_call.is_some() || tracker.host().stacks.is_through_network_layer(stack);
+        let (handle, adapter) = (handle as u64, context.device as u64);
+        tracker.registered(
+            seen,
+            span,
+            Registered { event, handle, adapter, flags: 0, is_librarys },
         );
     });
     // `ibv_post_send` is an inline call through this table.
     let post_send = context.post_send.load(Relaxed);
     if recorded.is_some() && post_send != 0 && watches_work_requests() {
-        context.post_send.store(hook::wrap(&POST_SEND, post_send), Relaxed);
+        context.post_send.store(super::wrap(&POST_SEND, post_send), Relaxed);
     }
 }
 
 fn watches_work_requests() -> bool {
     static WANTED: OnceBool = OnceBool::new();
-    WANTED
-        .get_or_init(|| std::env::var_os("PINWATCH_WORK_REQUESTS").is_none_or(|value| value != "0"))
+    WANTED.get_or_init(|| {
+        let is_wanted =
+            || std::env::var_os("PINWATCH_WORK_REQUESTS").is_none_or(|value| value != "0");
+        session::shielded(is_wanted) == Some(true)
+    })
 }
 
 fn deregister(call: &mut Call) -> usize {
     let (cutoff, result) = (cutoff(), call.forward());
     if result as i32 == 0 {
-        session::record(|recorder| {
-            recorder.deregistered(Pinner::Network, call.arguments[0], cutoff, |log| {
-                log.here(call.name())
-            });
+        session::observe(call.name(), |tracker, seen| {
+            tracker.deregistered(seen, Pinner::Network, call.word(0), cutoff)
         });
     }
     result
@@ -157,6 +179,8 @@ fn deregister(call: &mut Call) -> usize {
 
 /// Recorded first: the damage may be done, and the job dead, before the call returns.
 fn post_send(call: &mut Call) -> usize {
+    // SAFETY: the first argument is a queue pair, which begins with a pointer to its context.
+    let adapter = unsafe { (*call.pointee::<*const Context>(0).unwrap_unchecked()).device } as u64;
     // SAFETY: the second argument is a list of requests, each with its array of segments.
     let requests = std::iter::successors(
         unsafe { (call.arguments[1] as *const SendRequest).as_ref() },
@@ -176,6 +200,7 @@ fn post_send(call: &mut Call) -> usize {
         {
             let span = Span::new(segment.address, segment.length.into());
             let posted = Posted {
+                adapter,
                 span,
                 request: WorkRequest {
                     local_key: segment.local_key,
@@ -184,8 +209,8 @@ fn post_send(call: &mut Call) -> usize {
                     remote_address,
                 },
             };
-            if has_stale_keys() || posted.may_prove_peer_stale() {
-                session::record(|recorder| recorder.posted(call.name(), &posted));
+            if HINTS.has_stale_keys() || posted.may_prove_peer_stale() {
+                session::observe(call.name(), |tracker, seen| tracker.posted(seen, &posted));
             }
             remote_address = remote_address.wrapping_add(span.len());
         }

@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 use pinwatch_trace::{Access, Affects, Hold};
 use rustc_hash::FxHashMap;
 
-use super::{Buffers, Ending, Flying, Outcome, Ticket, Tickets, Transfers, count_finished};
+use super::{Buffer, Buffers, Ending, Flying, Outcome, Ticket, Tickets, Transfers, count_finished};
 use crate::host::{Cap, Gap, Host};
 use crate::log::{BoundedQueue, Kept, Log};
 
@@ -68,7 +68,7 @@ pub enum RequestEvent<'a> {
     MadePersistent {
         handle: u64,
         name: &'static str,
-        buffers: Buffers,
+        buffers: &'a [Buffer],
     },
     /// An operation that its window or file will complete.
     Owned {
@@ -109,7 +109,7 @@ pub struct Requests {
     /// The earlier ones, oldest first. Sends that finish at once all get the same handle.
     earlier: FxHashMap<u64, VecDeque<Pending>>,
     count: usize,
-    persistent: FxHashMap<u64, (&'static str, Box<[super::Buffer]>)>,
+    persistent: FxHashMap<u64, (&'static str, Box<[Buffer]>)>,
     owners: FxHashMap<u64, Owner>,
     /// The requests of one-sided operations, each with when it began.
     in_epoch: FxHashMap<u64, u64>,
@@ -178,7 +178,7 @@ impl Requests {
                 }
             }
             RequestEvent::MadePersistent { handle, name, buffers } => {
-                self.persistent.insert(handle, (name, buffers.into_iter().collect()));
+                self.persistent.insert(handle, (name, buffers.into()));
             }
             RequestEvent::Owned { owner, target, tickets } => {
                 self.own(log, transfers, owner, target, tickets)

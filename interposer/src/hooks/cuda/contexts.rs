@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Finished, driver_hooks, lifetime_call};
-use crate::hook::{Call, Import};
-use crate::{session, sys};
+use super::{Finished, driver_hooks, launches, lifetime_call};
+use crate::dispatch::{Call, Import};
+use crate::os::sys;
+use crate::session;
 
 static GET_CURRENT: Import = Import::new("cuCtxGetCurrent");
 static PRIMARY_STATE: Import = Import::new("cuDevicePrimaryCtxGetState");
@@ -35,7 +36,7 @@ fn primary(call: &Call) -> u64 {
 }
 
 fn tearing_down(call: &Call, after: impl FnOnce(&Finished)) -> usize {
-    let mark = |is_on| session::record(|recorder| recorder.usage.accounts.is_tearing_down = is_on);
+    let mark = |is_on| session::record(|tracker| tracker.set_tearing_down(is_on));
     mark(true);
     let result = lifetime_call(call, after);
     mark(false);
@@ -44,8 +45,9 @@ fn tearing_down(call: &Call, after: impl FnOnce(&Finished)) -> usize {
 
 fn ended(finished: &Finished, context: u64) {
     if context != 0 {
-        finished.record_success(|recorder| {
-            recorder.gpu_context_ended(finished.site, context, finished.cutoff)
+        launches::forget_kernels();
+        finished.record_success(|tracker, seen| {
+            tracker.gpu_context_ended(seen, context, finished.cutoff)
         });
     }
 }

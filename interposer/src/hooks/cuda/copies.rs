@@ -2,12 +2,12 @@
 
 use arrayvec::ArrayVec;
 use pinwatch_trace::Access::{self, Read, Write};
+use pinwatch_tracker::{Extent, Outcome, Residence, Side, StreamEvent, Ticket, Work};
 
-use super::{caller, driver_hooks, guard, stream};
-use crate::hook::Call;
-use crate::recorder::{Begun, Outcome, Shape, Side, Ticket, Work};
-use crate::thread::Thread;
-use crate::{options, session};
+use super::{driver_hooks, guard, stream};
+use crate::dispatch::Call;
+use crate::os::options;
+use crate::session;
 
 driver_hooks! {
     "cuMemcpy" ["", "_ptds"] => |call| copy(call, None),
@@ -46,7 +46,18 @@ driver_hooks! {
     "cuMemcpyBatchAsync" ["", "_ptsz", "_v2", "_v2_ptsz"] => copy_batch,
 }
 
-#[inline(always)]
+/// The driver stages pageable memory, and copies between two host buffers itself.
+pub fn asynchronous_copy_waits(sides: &[Residence]) -> bool {
+    sides.contains(&Residence::Unknown)
+        || sides.len() == 2 && !sides.iter().any(|it| it.is_on_device())
+}
+
+/// A plain copy or memset within the device returns before it has run.
+fn plain_copy_waits(sides: &[Residence]) -> bool {
+    !sides.iter().all(|side| side.is_on_device())
+}
+
+#[inline(never)]
 fn run(call: &Call, stream_argument: Option<usize>, sides: &[Side]) -> usize {
     if !session::begin() {
         return call.forward();
@@ -55,44 +66,22 @@ fn run(call: &Call, stream_argument: Option<usize>, sides: &[Side]) -> usize {
         guard::before_use(call, sides.iter().map(Side::span));
     }
     let stream = stream(call, stream_argument.map_or(0, |index| call.word(index)));
-    let work = Work { caller: caller(call), stream, is_async: stream_argument.is_some(), sides };
-    if session::record_in_lane(Thread::current(), |recorder| recorder.prolong_work(&work)).is_none()
-    {
-        return run_new(call, &work);
-    }
-    forward_repeated(call, &work)
-}
-
-#[inline(always)]
-fn forward_repeated(call: &Call, work: &Work) -> usize {
-    let result = call.forward();
-    if result as i32 != 0 {
-        end(work, &Begun::default(), result);
-    }
-    result
-}
-
-#[inline(never)]
-fn end(work: &Work, begun: &Begun, result: usize) {
-    session::record(|recorder| recorder.end_work(work, begun, result as i32));
-}
-
-#[inline(never)]
-fn run_new(call: &Call, work: &Work) -> usize {
-    if session::record(|recorder| recorder.repeat_work(work)) == Some(true) {
-        return forward_repeated(call, work);
-    }
-    let begun = session::record(|recorder| recorder.begin_work(work));
+    let waits = if stream_argument.is_some() { asynchronous_copy_waits } else { plain_copy_waits };
+    let begun = session::observe(call.name(), |tracker, seen| {
+        tracker.begin_work(seen, &Work { stream, sides, waits })
+    });
     let result = call.forward();
     if let Some(begun) = begun.filter(|begun| result as i32 != 0 || !begun.is_over()) {
-        end(work, &begun, result);
+        session::observe(call.name(), |tracker, seen| {
+            tracker.end_work(seen, stream, &begun, result as i32)
+        });
     }
     result
 }
 
 #[inline]
 fn line(call: &Call, access: Access, address: usize, length: usize) -> Side {
-    Side { access, start: call.word(address), shape: Shape::line(call.word(length)) }
+    Side { access, start: call.word(address), extent: Extent::line(call.word(length)) }
 }
 
 fn copy(call: &Call, stream: Option<usize>) -> usize {
@@ -104,14 +93,14 @@ fn copy_to_peer(call: &Call, stream: Option<usize>) -> usize {
 }
 
 fn set(call: &Call, stream: Option<usize>, element: u64) -> usize {
-    let shape = Shape::line(call.word(2).saturating_mul(element));
-    run(call, stream, &[Side { access: Write, start: call.word(0), shape }])
+    let extent = Extent::line(call.word(2).saturating_mul(element));
+    run(call, stream, &[Side { access: Write, start: call.word(0), extent }])
 }
 
 fn set_2d(call: &Call, stream: Option<usize>, element: u64) -> usize {
-    let row = Shape::line(call.word(3).saturating_mul(element));
-    let shape = Shape { rows: call.word(4), pitch: call.word(1), ..row };
-    run(call, stream, &[Side { access: Write, start: call.word(0), shape }])
+    let row = Extent::line(call.word(3).saturating_mul(element));
+    let extent = Extent { rows: call.word(4), pitch: call.word(1), ..row };
+    run(call, stream, &[Side { access: Write, start: call.word(0), extent }])
 }
 
 /// The fields that both sides of `CUDA_MEMCPY2D` and `CUDA_MEMCPY3D` have.
@@ -152,13 +141,13 @@ struct Strided<S, const DIMENSIONS: usize> {
 
 impl Place {
     /// `None` for an array, which has no address.
-    fn side(self, access: Access, [x, y, z]: [u64; 3], shape: Shape) -> Option<Side> {
+    fn side(self, access: Access, [x, y, z]: [u64; 3], extent: Extent) -> Option<Side> {
         const HOST: u32 = 1;
         const ARRAY: u32 = 3;
         let base = if self.memory_type == HOST { self.host } else { self.device };
-        let offsets = [x, y.wrapping_mul(shape.pitch), z.wrapping_mul(shape.layer_pitch)];
+        let offsets = [x, y.wrapping_mul(extent.pitch), z.wrapping_mul(extent.layer_pitch)];
         let start = offsets.into_iter().fold(base, u64::wrapping_add);
-        (self.memory_type != ARRAY).then_some(Side { access, start, shape })
+        (self.memory_type != ARRAY).then_some(Side { access, start, extent })
     }
 }
 
@@ -180,7 +169,7 @@ fn copy_2d(call: &Call, stream: Option<usize>) -> usize {
         return call.forward();
     };
     copy_box(call, stream, sides, |access, Side2d { origin: [x, y], place, pitch }| {
-        place.side(access, [x, y, 0], Shape { rows, pitch, ..Shape::line(width) })
+        place.side(access, [x, y, 0], Extent { rows, pitch, ..Extent::line(width) })
     })
 }
 
@@ -193,7 +182,7 @@ fn copy_3d(call: &Call, stream: Option<usize>) -> usize {
     };
     copy_box(call, stream, sides, |access, side| {
         let (pitch, layer_pitch) = (side.pitch, side.pitch.wrapping_mul(side.rows));
-        side.place.side(access, side.origin, Shape { width, rows, pitch, layers, layer_pitch })
+        side.place.side(access, side.origin, Extent { width, rows, pitch, layers, layer_pitch })
     })
 }
 
@@ -209,20 +198,21 @@ fn copy_batch(call: &mut Call) -> usize {
     let side = |access, array, index| Side {
         access,
         start: item(array, index),
-        shape: Shape::line(item(2, index)),
+        extent: Extent::line(item(2, index)),
     };
     let sides = (0..count).flat_map(|index| [side(Read, 1, index), side(Write, 0, index)]);
     if options::guards() {
         guard::before_use(call, sides.clone().map(|side| side.span()));
     }
-    let tickets: Option<Vec<Ticket>> = session::record(|recorder| {
-        recorder.unknown_work();
-        sides.filter_map(|side| recorder.unordered_copy(caller(call), &side)).collect()
+    let tickets: Option<Vec<Ticket>> = session::observe(call.name(), |tracker, seen| {
+        tracker.stream(seen, StreamEvent::UnknownWork);
+        sides.filter_map(|side| tracker.begin_unordered_copy(seen, &side)).collect()
     });
     let result = call.forward();
     if let Some(tickets) = tickets.filter(|tickets| !tickets.is_empty()) {
-        session::record(|recorder| {
-            recorder.finish_transfers(&tickets, Outcome { error: result as i32, received: None })
+        let outcome = Outcome::of_error(result as i32);
+        session::observe(call.name(), |tracker, seen| {
+            tracker.finish_transfers(seen, &tickets, outcome)
         });
     }
     result

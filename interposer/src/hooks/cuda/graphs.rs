@@ -1,8 +1,9 @@
 //! Graphs. Only those that were captured whole, and never edited, are looked into.
 
-use super::{before, caller, driver_hooks, made, on_success, stream};
-use crate::hook::Call;
-use crate::session;
+use pinwatch_tracker::StreamEvent::*;
+
+use super::{after, before, copies, driver_hooks, made, note, on_success, stream};
+use crate::dispatch::Call;
 
 driver_hooks! {
     "cuStreamBeginCapture" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| begin_capture(call, true),
@@ -40,7 +41,7 @@ driver_hooks! {
 }
 
 fn begin_capture(call: &Call, is_whole: bool) -> usize {
-    on_success(call, |recorder| recorder.capture_began(stream(call, call.word(0)), is_whole))
+    after(call, || CaptureBegan { stream: stream(call, call.word(0)), is_whole })
 }
 
 /// A capture that has failed ends here too.
@@ -48,22 +49,29 @@ fn end_capture(call: &mut Call) -> usize {
     let result = call.forward();
     // SAFETY: on success, the call has written the graph there.
     let graph = (result as i32 == 0).then(|| unsafe { call.pointee(1) }).flatten();
-    session::record(|recorder| recorder.capture_ended(stream(call, call.word(0)), graph));
+    note(call, CaptureEnded { stream: stream(call, call.word(0)), graph });
     result
 }
 
 fn instantiate(call: &mut Call) -> usize {
-    on_success(call, |recorder| recorder.graph_instantiated(made(call), call.word(1)))
+    after(call, || GraphInstantiated { executable: made(call), graph: call.word(1) })
 }
 
 fn launch(call: &mut Call) -> usize {
-    on_success(call, |it| it.graph_launched(caller(call), call.word(0), stream(call, call.word(1))))
+    on_success(call, |tracker, seen| {
+        tracker.graph_launched(
+            seen,
+            call.word(0),
+            stream(call, call.word(1)),
+            copies::asynchronous_copy_waits,
+        )
+    })
 }
 
 fn destroy(call: &mut Call) -> usize {
-    before(call, |recorder| recorder.graph_destroyed(call.word(0)))
+    before(call, GraphDestroyed { handle: call.word(0) })
 }
 
 fn edit(call: &mut Call) -> usize {
-    before(call, |recorder| recorder.forget_graphs())
+    before(call, GraphEdited)
 }

@@ -5,18 +5,20 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::*};
 
-use pinwatch_trace::{Pinner, Span};
+use pinwatch_trace::{Pinner, Remedy, Span};
+use pinwatch_tracker::{NewBlock, Outlived};
 
 use super::contexts;
-use crate::hook::{Call, Import, invoke};
-use crate::recorder::{Outlived, is_repair_due};
-use crate::thread::{Scoped, Thread};
-use crate::{guard, session, sys};
+use crate::dispatch::{Call, Import, invoke};
+use crate::host::HINTS;
+use crate::os::sys;
+use crate::os::thread::{Scoped, Thread};
+use crate::{guard, session};
 
 const ERROR_DEINITIALIZED: i32 = 4;
 const ERROR_CONTEXT_IS_DESTROYED: i32 = 709;
 /// How long a thread waits for another's repair, in naps of 100 µs.
-const MAX_NAPS: u32 = 100_000;
+const NAPS: u32 = 100_000;
 
 static UNREGISTER: Import = Import::new("cuMemHostUnregister");
 static REGISTER: Import = Import::new("cuMemHostRegister_v2");
@@ -30,14 +32,16 @@ static IS_REPAIRING: AtomicBool = AtomicBool::new(false);
 
 /// Before a call that copies or registers `spans`. A witness may show them to be stale only now.
 pub fn before_use(call: &Call, spans: impl Iterator<Item = Span>) {
-    session::record(|recorder| spans.for_each(|span| recorder.guard_gpu_use(call.name(), span)));
+    session::observe(call.name(), |tracker, seen| {
+        spans.for_each(|span| tracker.before_gpu_use(seen, span))
+    });
     end_outlived_registrations();
 }
 
 #[inline]
 pub fn end_outlived_registrations() {
     let thread = Thread::current();
-    if is_repair_due(Pinner::GpuDriver) && !thread.repairing.get() && !thread.is_in_driver() {
+    if HINTS.is_repair_due(Pinner::GpuDriver) && !thread.repairing.get() && !thread.is_in_driver() {
         let _repairing = Scoped::set(&thread.repairing, true);
         thread.preserving_errno(end_in_turn);
     }
@@ -45,19 +49,22 @@ pub fn end_outlived_registrations() {
 
 #[cold]
 fn end_in_turn() {
-    let mut naps = 0..MAX_NAPS;
+    let mut naps = 0..NAPS;
     while IS_REPAIRING.swap(true, Acquire) {
         let Some(_) = naps.next() else { return };
         sys::nap(100);
     }
-    for outlived in session::record(|it| it.outlived_gpu_registrations()).unwrap_or_default() {
+    for outlived in
+        session::record(|it| it.outlived_gpu_registrations()).flatten().unwrap_or_default()
+    {
         let (error, renewed) = in_context(outlived.context, || end(outlived));
-        session::record(|recorder| match error {
-            ERROR_DEINITIALIZED | ERROR_CONTEXT_IS_DESTROYED => {
-                recorder.gpu_repair_is_moot(outlived)
-            }
-            _ => recorder.gpu_registration_ended(outlived, error, renewed),
-        });
+        let remedy = match error {
+            0 if renewed => Some(Remedy::Renewed),
+            0 => Some(Remedy::Unregistered),
+            ERROR_DEINITIALIZED | ERROR_CONTEXT_IS_DESTROYED => None,
+            _ => Some(Remedy::Refused),
+        };
+        session::record(|tracker| tracker.gpu_repair_made(outlived, remedy, error));
     }
     IS_REPAIRING.store(false, Release);
 }
@@ -76,7 +83,7 @@ fn end(Outlived { span, renewal, .. }: Outlived) -> (i32, bool) {
 
 fn in_context<R>(context: u64, work: impl FnOnce() -> R) -> R {
     let current = contexts::current();
-    // SAFETY: the function takes a context, or null. The recorder forgets those that have ended.
+    // SAFETY: the function takes a context, or null. The tracker forgets those that have ended.
     let set = |context: u64| unsafe { SET_CONTEXT.succeeds([context as usize]) };
     let has_switched = context != 0 && context != current && set(context);
     let result = work();
@@ -87,15 +94,19 @@ fn in_context<R>(context: u64, work: impl FnOnce() -> R) -> R {
 }
 
 /// Before the program frees the pinned `block`, if that is known. Returns whether to put that off.
-pub fn keeps(call: &Call, block: Option<Span>) -> bool {
+pub fn keeps(call: &Call, block: Option<NewBlock>) -> bool {
     let again = call.word(0);
-    for unneeded in session::record(|it| it.take_unneeded_blocks(again)).unwrap_or_default() {
+    for unneeded in
+        session::record(|it| it.take_unneeded_blocks(again)).flatten().unwrap_or_default()
+    {
         // SAFETY: the program has freed this block, and the driver has not been told yet.
         unsafe { FREE.succeeds([unneeded.start as usize]) };
     }
     let Some(block) = block else { return false };
     let hooks = guard::try_hooks();
-    let is_kept = session::record(|it| it.keep_block(call.name(), block, hooks)) == Some(true);
+    let is_kept = session::observe(call.name(), |it, seen| it.keep_block(seen, block, hooks))
+        .flatten()
+        == Some(true);
     if is_kept {
         // SAFETY: takes no arguments. The program may rely on the wait that a free brings.
         unsafe { SYNCHRONIZE.succeeds([]) };

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::driver_hooks;
-use crate::hook::{self, Call};
+use crate::dispatch::Call;
 
 /// Functions with a `_v2` took 32-bit sizes in versions before this one.
 const WIDE_SIZES_SINCE: i32 = 3020;
@@ -30,7 +30,7 @@ fn get_proc_address(call: &mut Call) -> usize {
     if let Some(hook) = hook.filter(|hook| {
         *function != 0 && (call.int(2) >= WIDE_SIZES_SINCE || !hook.symbol.contains("_v2"))
     }) {
-        *function = hook::wrap(hook, *function);
+        *function = crate::hooks::wrap(hook, *function);
     }
     result
 }

@@ -2,12 +2,14 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use pinwatch_trace::{MemoryKind, Pinner, Span};
+use pinwatch_trace::{Affects, MemoryKind, Pinner, Registration, Span};
+use pinwatch_tracker::{Gap, NewBlock, Registered, StreamEvent};
 
-use super::{contexts, driver_hooks, guard, lifetime_call, lifetime_call_by, made, stream};
-use crate::hook::{Call, Import};
-use crate::recorder::{Extent, GpuBlock, NewHolder, is_kind_in_doubt};
-use crate::{options, session, sys};
+use super::{contexts, driver_hooks, guard, lifetime_call, lifetime_call_by, made, note, stream};
+use crate::dispatch::{Call, Import};
+use crate::host::HINTS;
+use crate::os::{options, sys};
+use crate::session;
 
 const ERROR_INVALID_VALUE: i32 = 1;
 const ERROR_ALREADY_REGISTERED: i32 = 712;
@@ -17,6 +19,11 @@ pub static IMPORTS: &[&Import] = &[&HANDLE_PROPERTIES];
 
 /// The pools whose memory lies on the host.
 static HOST_POOLS: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
+static TOO_MANY_POOLS: Gap = Gap {
+    name: "host-pools",
+    affects: Affects::Verdicts,
+    text: "there were too many memory pools on the host, so blocks of later ones were taken for device memory",
+};
 
 driver_hooks! {
     "cuMemHostAlloc" [""] => |call| allocate(call, MemoryKind::Pinned, contexts::current),
@@ -62,9 +69,9 @@ fn allocate_sized(
 ) -> usize {
     lifetime_call(call, |finished| {
         let context = context();
-        finished.record_success(|recorder| {
-            let (span, extent) = (Span::new(made(call), size()), Extent::Whole);
-            recorder.gpu_allocated(finished.site, GpuBlock { kind, span, extent, context });
+        finished.record_success(|tracker, seen| {
+            tracker
+                .allocated(seen, NewBlock::of_driver(kind, Span::new(made(call), size()), context))
         });
     })
 }
@@ -76,8 +83,7 @@ fn allocate_pitched(call: &mut Call) -> usize {
 }
 
 fn is_capturing(call: &Call, argument: usize) -> bool {
-    session::record(|recorder| recorder.is_capturing(stream(call, call.word(argument))))
-        == Some(true)
+    session::record(|tracker| tracker.is_capturing(stream(call, call.word(argument)))) == Some(true)
 }
 
 /// A pool outlives the context. A graph's own blocks come and go unseen.
@@ -85,7 +91,7 @@ fn allocate_in_stream(call: &Call, kind: MemoryKind, stream: usize) -> usize {
     if !is_capturing(call, stream) {
         return allocate(call, kind, || 0);
     }
-    super::on_success(call, |it| it.gpu_addresses_reused(Span::new(made(call), call.word(1))))
+    super::on_success(call, |it, _| it.gpu_addresses_reused(Span::new(made(call), call.word(1))))
 }
 
 fn free_in_stream(call: &mut Call) -> usize {
@@ -94,7 +100,7 @@ fn free_in_stream(call: &mut Call) -> usize {
 
 fn wait_and_free(call: &mut Call) -> usize {
     if call.word(0) != 0 {
-        session::record(|recorder| recorder.complete_all_work(call.name()));
+        note(call, StreamEvent::Drained);
     }
     free(call)
 }
@@ -105,7 +111,7 @@ fn free(call: &Call) -> usize {
         return call.forward();
     }
     let block = session::record(|it| it.block_at(address, MemoryKind::is_gpu_drivers)).flatten();
-    let pinned = block.filter(|&(_, kind)| kind == MemoryKind::Pinned).map(|(span, _)| span);
+    let pinned = block.filter(|block| block.kind == MemoryKind::Pinned);
     let is_kept =
         || options::guards() && call.name() == "cuMemFreeHost" && guard::keeps(call, pinned);
     lifetime_call_by(
@@ -113,10 +119,12 @@ fn free(call: &Call) -> usize {
         || if is_kept() { 0 } else { call.forward() },
         |finished| {
             if finished.error == ERROR_INVALID_VALUE {
-                session::record(|it| it.release_rejected(finished.site, address, finished.error));
-            } else if let Some((span, kind)) = block {
-                finished.record_success(|recorder| {
-                    recorder.freed_by_driver(finished.site, kind, span, finished.cutoff)
+                session::observe(call.name(), |it, seen| {
+                    it.release_rejected(seen, address, finished.error)
+                });
+            } else if let Some(NewBlock { span, kind, .. }) = block {
+                finished.record_success(|tracker, seen| {
+                    tracker.freed(seen, kind, span, finished.cutoff)
                 });
             }
         },
@@ -124,33 +132,35 @@ fn free(call: &Call) -> usize {
 }
 
 fn ask_kind(call: &Call, address: usize) -> usize {
-    if is_kind_in_doubt(call.word(address)) {
-        session::record(|recorder| recorder.kind_asked());
+    if HINTS.has_changed_kind(call.word(address)) {
+        session::record(|tracker| tracker.kind_asked());
     }
     call.forward()
 }
 
 fn register(call: &mut Call) -> usize {
-    let (handle, span) = (call.arguments[0], Span::new(call.word(0), call.word(1)));
+    let span = Span::new(call.word(0), call.word(1));
     if options::guards() {
         guard::before_use(call, [span].into_iter());
     }
     lifetime_call(call, |finished| {
         if finished.error == ERROR_ALREADY_REGISTERED {
-            session::record(|recorder| recorder.refused(finished.site, span, finished.error));
+            session::observe(call.name(), |tracker, seen| {
+                tracker.registration_refused(seen, span, finished.error)
+            });
         }
         let (pinner, domain) = (Pinner::GpuDriver, contexts::current());
-        let holder = NewHolder {
-            handle,
-            span,
+        let event = Registration {
             pinner,
             on_demand: false,
+            mpi_call: 0,
             domain,
             local_key: 0,
             remote_key: 0,
-            flags: call.int(2) as u32,
         };
-        finished.record_success(|recorder| recorder.registered(finished.site, holder));
+        let (handle, flags) = (span.start, call.int(2) as u32);
+        let registered = Registered { event, handle, adapter: 0, flags, is_librarys: false };
+        finished.record_success(|tracker, seen| tracker.registered(seen, span, registered));
     })
 }
 
@@ -161,11 +171,9 @@ fn unregister(call: &mut Call) -> usize {
         result => result,
     };
     lifetime_call_by(call, forward, |finished| {
-        finished.record_success(|recorder| {
-            recorder.complete_all_work(call.name());
-            recorder.deregistered(Pinner::GpuDriver, call.arguments[0], finished.cutoff, |_| {
-                finished.site
-            });
+        finished.record_success(|tracker, seen| {
+            tracker.stream(seen, StreamEvent::Drained);
+            tracker.deregistered(seen, Pinner::GpuDriver, call.word(0), finished.cutoff);
         });
     })
 }
@@ -181,21 +189,24 @@ fn map(call: &mut Call) -> usize {
             && is_host(properties[2]);
         let kind = if is_on_host { MemoryKind::Pinned } else { MemoryKind::Device };
         let span = Span::new(call.word(0), call.word(1));
-        let block = GpuBlock { kind, span, extent: Extent::Part, context: 0 };
-        finished.record_success(|recorder| recorder.gpu_allocated(finished.site, block));
+        let block = NewBlock { is_part: true, ..NewBlock::of_driver(kind, span, 0) };
+        finished.record_success(|tracker, seen| tracker.allocated(seen, block));
     })
 }
 
 fn unmap(call: &mut Call) -> usize {
-    let blocks = session::record(|recorder| {
-        recorder.abandon_all_work();
-        recorder.gpu_blocks_in(Span::new(call.word(0), call.word(1)))
+    let blocks = session::observe(call.name(), |tracker, seen| {
+        tracker.stream(seen, StreamEvent::UnknownWait);
+        let over = tracker.blocks_over(Span::new(call.word(0), call.word(1)));
+        let mut blocks: Vec<_> = over.filter(|block| block.kind.is_gpu_drivers()).collect();
+        blocks.sort_unstable_by_key(|block| block.span);
+        blocks
     });
     let Some(blocks) = blocks.filter(|blocks| !blocks.is_empty()) else { return call.forward() };
     lifetime_call(call, |finished| {
-        finished.record_success(|recorder| {
-            for (span, kind) in blocks.into_iter().rev() {
-                recorder.freed_by_driver(finished.site, kind, span, finished.cutoff);
+        finished.record_success(|tracker, seen| {
+            for NewBlock { span, kind, .. } in blocks {
+                tracker.freed(seen, kind, span, finished.cutoff);
             }
         });
     })
@@ -218,7 +229,7 @@ fn find_pool(call: &Call, location: usize) -> usize {
         && host_pool(pool).is_none()
         && !HOST_POOLS.iter().any(|place| place.compare_exchange(0, pool, Relaxed, Relaxed).is_ok())
     {
-        session::record(|recorder| recorder.log.count_lost());
+        session::record(|tracker| tracker.report(&TOO_MANY_POOLS));
     }
     result
 }
@@ -230,9 +241,7 @@ fn allocate_from_pool(call: &mut Call) -> usize {
 
 fn trim_pool(call: &mut Call) -> usize {
     lifetime_call(call, |finished| {
-        finished.record_success(|recorder| {
-            recorder.sweep_driver_blocks(finished.site, finished.cutoff)
-        });
+        finished.record_success(|tracker, seen| tracker.pool_trimmed(seen, finished.cutoff));
     })
 }
 

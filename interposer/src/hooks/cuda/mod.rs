@@ -4,26 +4,28 @@ mod contexts;
 mod copies;
 mod graphs;
 mod guard;
+mod ipc;
 mod launches;
 mod lookup;
 mod memory;
-mod sharing;
 mod streams;
 
-use pinwatch_trace::Site;
+use pinwatch_tracker::{Call as Seen, LEGACY_STREAM, Stream, StreamEvent};
 
-use crate::hook::{Binding, Call, Hook};
-use crate::recorder::{Caller, LEGACY_STREAM, Recorder, Stream, cutoff};
-use crate::thread::{Scoped, Thread};
-use crate::{measure, modules, options, session};
+use crate::dispatch::{Binding, Call, Hook};
+use crate::os::options;
+use crate::os::thread::{Scoped, Thread};
+use crate::session;
+use crate::session::measure;
+use crate::session::{Tracker, cutoff};
 
 const ERROR_NOT_FOUND: usize = 500;
 
 /// `"base name" ["suffix", ...] => hook`. Only the suffixes with 64-bit sizes are listed.
 macro_rules! driver_hooks {
     ($($name:literal [$($suffix:literal),*] => $run:expr,)*) => {
-        pub static BINDINGS: &[&$crate::hook::Binding] = &[$($(
-            $crate::hook::exported!(concat!($name, $suffix), $name, super::ERROR_NOT_FOUND, |call| super::enter(call, $run)),
+        pub static BINDINGS: &[&$crate::dispatch::Binding] = &[$($(
+            $crate::dispatch::exported!(concat!($name, $suffix), $name, super::ERROR_NOT_FOUND, |call| super::enter(call, $run)),
         )*)*];
     };
 }
@@ -51,7 +53,7 @@ pub fn bindings() -> impl Iterator<Item = &'static Binding> {
         streams::BINDINGS,
         launches::BINDINGS,
         graphs::BINDINGS,
-        sharing::BINDINGS,
+        ipc::BINDINGS,
     ]
     .into_iter()
     .flatten()
@@ -60,7 +62,7 @@ pub fn bindings() -> impl Iterator<Item = &'static Binding> {
 
 pub fn forget_addresses() {
     let imports =
-        [contexts::IMPORTS, memory::IMPORTS, launches::IMPORTS, sharing::IMPORTS, guard::IMPORTS];
+        [contexts::IMPORTS, memory::IMPORTS, launches::IMPORTS, ipc::IMPORTS, guard::IMPORTS];
     imports.into_iter().flatten().for_each(|import| import.forget());
 }
 
@@ -81,25 +83,30 @@ fn stream(call: &Call, handle: u64) -> Stream {
     }
 }
 
-#[inline]
-fn caller(call: &Call) -> Caller {
-    Caller { name: call.name(), return_address: call.return_address }
-}
-
 /// Forwards a call, and records `step` if it succeeds.
 #[inline(always)]
-fn on_success(call: &Call, step: impl FnOnce(&mut Recorder)) -> usize {
+fn on_success(call: &Call, step: impl FnOnce(&mut Tracker, &Seen)) -> usize {
     let result = call.forward();
     if result as i32 == 0 && session::begin() {
-        session::record(step);
+        session::observe(call.name(), step);
     }
     result
 }
 
-/// Records `step` first, since another thread may get a handle as soon as the call has ended it.
-fn before(call: &Call, step: impl FnOnce(&mut Recorder)) -> usize {
-    session::record(step);
+/// Forwards a call, and records the `event` if it succeeds.
+#[inline(always)]
+fn after(call: &Call, event: impl FnOnce() -> StreamEvent) -> usize {
+    on_success(call, |tracker, seen| tracker.stream(seen, event()))
+}
+
+/// Records `event` first, since another thread may get a handle as soon as the call has ended it.
+fn before(call: &Call, event: StreamEvent) -> usize {
+    note(call, event);
     call.forward()
+}
+
+fn note(call: &Call, event: StreamEvent) {
+    session::observe(call.name(), |tracker, seen| tracker.stream(seen, event));
 }
 
 /// The handle or address that a successful call has written through its first argument.
@@ -110,43 +117,43 @@ fn made(call: &Call) -> u64 {
 
 /// A driver call that has returned.
 struct Finished {
-    site: Site,
+    name: &'static str,
     /// See [`cutoff`].
     cutoff: u64,
     error: i32,
 }
 
-/// Forwards a call that makes or ends memory, and then runs `after` outside the recorder.
-/// Pages that the driver releases meanwhile are laid to this call.
-fn lifetime_call(call: &Call, after: impl FnOnce(&Finished)) -> usize {
-    lifetime_call_by(call, || call.forward(), after)
+/// Forwards a call that makes or ends memory, and then runs `then` outside the tracker.
+/// Pages that the driver releases meanwhile are attributed to this call.
+fn lifetime_call(call: &Call, then: impl FnOnce(&Finished)) -> usize {
+    lifetime_call_by(call, || call.forward(), then)
 }
 
 /// As [`lifetime_call`], where `forward` stands for the real function.
 fn lifetime_call_by(
     call: &Call,
     forward: impl FnOnce() -> usize,
-    after: impl FnOnce(&Finished),
+    then: impl FnOnce(&Finished),
 ) -> usize {
     let thread = Thread::current();
     if thread.is_in_driver() || !session::begin() {
         return call.forward();
     }
-    let here = || session::record(|recorder| recorder.log.here(call.name()));
+    let here = || session::observe(call.name(), |tracker, seen| tracker.site(seen));
     // The stack may lead through a library that was loaded since the last look.
-    let site =
-        here().and_then(|site| if modules::refresh_if_asked() { here() } else { Some(site) });
+    let site = here()
+        .and_then(|site| if session::refresh_modules_if_wanted() { here() } else { Some(site) });
     let Some(site) = site else { return call.forward() };
     let (cutoff, _in_driver) = (cutoff(), Scoped::set(&thread.driver_call, site));
     let result = forward();
-    after(&Finished { site, cutoff, error: result as i32 });
+    then(&Finished { name: call.name(), cutoff, error: result as i32 });
     result
 }
 
 impl Finished {
-    fn record_success(&self, step: impl FnOnce(&mut Recorder)) {
+    fn record_success(&self, step: impl FnOnce(&mut Tracker, &Seen)) {
         if self.error == 0 {
-            session::record(step);
+            session::observe(self.name, step);
         }
     }
 }

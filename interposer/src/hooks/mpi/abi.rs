@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use pinwatch_trace::facts;
 
 use super::queries;
-use crate::{elf, session};
+use crate::os::elf;
+use crate::session;
 
 static CURRENT: AtomicPtr<Detected> = AtomicPtr::new(std::ptr::null_mut());
 
@@ -135,15 +136,15 @@ fn detect() -> &'static Detected {
         abi: anchor.and_then(|anchor| identify(anchor, &version)),
     }));
     CURRENT.store(detected, Ordering::Release);
-    session::record(|recorder| {
+    session::record(|tracker| {
         let name = match detected.abi.as_ref().map(|abi| abi.family) {
             Some(Family::OpenMpi) => "openmpi",
             Some(Family::Mpich) => "mpich",
             Some(Family::Standard) => "standard",
             None => facts::UNKNOWN_ABI,
         };
-        recorder.log.fact(facts::MPI_ABI, name);
-        recorder.log.fact(facts::MPI_LIBRARY, &version);
+        tracker.fact(facts::MPI_ABI, name);
+        tracker.fact(facts::MPI_LIBRARY, &version);
     });
     detected
 }
@@ -153,14 +154,10 @@ impl Abi {
     #[inline]
     pub fn current() -> Option<&'static Self> {
         // SAFETY: null or a leaked box.
-        unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.unwrap_or_else(detect).abi.as_ref()
-    }
-
-    /// As [`Self::current`], but `None` also if nobody has asked yet.
-    #[inline(always)]
-    pub fn known() -> Option<&'static Self> {
-        // SAFETY: null or a leaked box.
-        unsafe { CURRENT.load(Ordering::Acquire).as_ref() }?.abi.as_ref()
+        unsafe { CURRENT.load(Ordering::Acquire).as_ref() }
+            .or_else(|| session::shielded(detect))?
+            .abi
+            .as_ref()
     }
 
     pub fn forget_if_unloaded() -> bool {

@@ -1,13 +1,11 @@
 //! Turns a call's buffer, count and datatype arguments into the bytes that they name.
 
 use pinwatch_trace::{Access, Channel, Span};
+use pinwatch_tracker::{Buffer, Buffers, Shape};
 
 use super::abi::Abi;
 use super::datatypes::Datatype;
-use super::shape::Shape;
-use crate::hook::Call;
-use crate::recorder::{Buffer, Buffers};
-use crate::session;
+use crate::dispatch::Call;
 
 pub struct Arguments<'a> {
     pub call: &'a Call,
@@ -112,18 +110,14 @@ impl<'a> Arguments<'a> {
             size = size.wrapping_add(datatype.measures.size.wrapping_mul(count) as u64);
             direct &= datatype.is_contiguous(count);
         }
-        if shape.is_coarse {
-            session::record(|recorder| recorder.log.note_coarse_layout());
-        }
         let (start, end) = shape.bounds()?;
         let span = Span::new(
             self.call.word(address).wrapping_add_signed(start),
             end.wrapping_sub(start) as u64,
         );
         let buffer = self.bytes(access, span)?;
-        (buffer.largest_message, buffer.direct, buffer.layout) =
-            (largest_message, direct && !shape.is_coarse, shape.layout());
-        (buffer.size, buffer.is_exact) = (size, !shape.is_coarse);
+        (buffer.largest_message, buffer.direct, buffer.size) = (largest_message, direct, size);
+        shape.describe(buffer);
         Some(buffer)
     }
 

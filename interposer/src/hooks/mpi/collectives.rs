@@ -20,7 +20,7 @@ macro_rules! collectives {
             $init ["", "_c"] => |call, abi| persistent(call, abi, $count + 1, $describe),
         )*}
         /// Open MPI 4 has the persistent forms as an extension.
-        pub static EXTENSIONS: &[&$crate::hook::Binding] = extension_hooks! {$(
+        pub static EXTENSIONS: &[&$crate::dispatch::Binding] = extension_hooks! {$(
             $init [""] => |call, abi| persistent(call, abi, $count + 1, $describe),
         )*};
     };

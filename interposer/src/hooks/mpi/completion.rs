@@ -2,20 +2,21 @@
 
 use std::ops::Range;
 
-use arrayvec::ArrayVec;
+use pinwatch_tracker::{Outcome, RequestEvent};
 
 use super::abi::Abi;
-use super::transfer::{Status, look_at_arrivals};
+use super::transfer::{Status, look_at_receives, note};
 use super::{mpi_hooks, queries, verify};
-use crate::hook::Call;
-use crate::recorder::{Outcome, cutoff, wants_sizes};
-use crate::thread::Thread;
-use crate::{guard, options, session, sys};
+use crate::dispatch::Call;
+use crate::host::HINTS;
+use crate::os::{options, sys};
+use crate::session::cutoff;
+use crate::{guard, session};
 
 mpi_hooks! {
-    "Wait" [""] via wait => |call, abi| complete(call, abi, one(call), Which::All, 1),
+    "Wait" [""] => |call, abi| complete(call, abi, one(call), Which::All, 1),
     "Test" [""] => |call, abi| complete(call, abi, one(call), Which::AllIf(1), 2),
-    "Waitall" [""] via wait_all => |call, abi| complete(call, abi, many(call), Which::All, 2),
+    "Waitall" [""] => |call, abi| complete(call, abi, many(call), Which::All, 2),
     "Testall" [""] => |call, abi| complete(call, abi, many(call), Which::AllIf(2), 3),
     "Waitany" [""] => |call, abi| complete(call, abi, many(call), Which::Any { flag: None }, 3),
     "Testany" [""] => |call, abi| complete(call, abi, many(call), Which::Any { flag: Some(3) }, 4),
@@ -33,9 +34,9 @@ mpi_hooks! {
 
 /// A call's array of requests.
 #[derive(Clone, Copy)]
-pub struct Requests {
+struct Requests {
     array: usize,
-    pub count: usize,
+    count: usize,
 }
 
 fn one(call: &Call) -> Requests {
@@ -48,12 +49,12 @@ fn many(call: &Call) -> Requests {
 
 impl Requests {
     #[inline]
-    pub fn new(array: usize, count: i32) -> Self {
+    fn new(array: usize, count: i32) -> Self {
         Self { array, count: if array == 0 { 0 } else { count.max(0) as usize } }
     }
 
     #[inline]
-    pub fn handles(self, abi: &Abi) -> impl Iterator<Item = usize> {
+    fn handles(self, abi: &Abi) -> impl Iterator<Item = usize> {
         // SAFETY: the program passed an array of this many requests.
         (0..self.count).map(move |index| unsafe { abi.handle_at(self.array, index) })
     }
@@ -124,13 +125,32 @@ impl Which {
     }
 }
 
-/// The copies of more would not fit the library's heap.
-const MAX_REQUESTS: usize = 200_000;
+/// More handles than this are copied to the heap.
+const FEW: usize = 16;
 
-/// More requests than this take the slower way, which needs the heap.
-pub const FEW: usize = 32;
+/// Runs `call` with a copy of the handles, since it overwrites those that it completes.
+#[inline(always)]
+fn with_handles(
+    call: &mut Call,
+    abi: &Abi,
+    requests: Requests,
+    run: impl FnOnce(&mut Call, &[usize]) -> usize,
+) -> usize {
+    let (mut few, many): ([usize; FEW], Option<Vec<usize>>);
+    let handles = if requests.count <= FEW {
+        few = [0; FEW];
+        few.iter_mut().zip(requests.handles(abi)).for_each(|(copy, handle)| *copy = handle);
+        Some(&few[..requests.count])
+    } else {
+        many = session::shielded(|| requests.handles(abi).collect());
+        many.as_deref()
+    };
+    match handles {
+        Some(handles) => run(call, handles),
+        None => call.forward(),
+    }
+}
 
-#[inline(never)]
 fn complete(
     call: &mut Call,
     abi: &Abi,
@@ -138,152 +158,132 @@ fn complete(
     which: Which,
     statuses: usize,
 ) -> usize {
-    if requests.count > FEW || wants_sizes() || options::verifies() {
-        return complete_with_statuses(call, abi, requests, which, statuses, false);
-    }
-    // The call overwrites the handles of the requests that it completes.
-    let mut before = ArrayVec::<usize, FEW>::new();
-    requests.handles(abi).for_each(|handle| _ = before.try_push(handle));
-    let (cutoff, result) = (cutoff(), call.forward());
-    if result as i32 != 0 {
-        note_failure(abi, requests, &before, cutoff, result as i32);
-        return result;
-    }
-    // SAFETY: the call has succeeded.
-    let positions = unsafe { which.completed(call, abi, &before) };
-    let completed: ArrayVec<usize, FEW> = positions.map(|(_, position)| before[position]).collect();
-    if !completed.is_empty() {
-        note_completed(Thread::current(), abi, &completed, cutoff);
-    }
-    result
-}
-
-#[inline(always)]
-pub fn note_completed(thread: &'static Thread, abi: &Abi, handles: &[usize], cutoff: u64) {
-    let in_lane = session::record_in_lane(
-        thread,
-        #[inline(always)]
-        |recorder| Some(recorder.complete_in_lane(handles, abi.request_null, cutoff)),
-    );
-    let (left, is_settled) = in_lane.unwrap_or((handles.len(), false));
-    if !is_settled {
-        note_completed_slowly(abi, handles, left, cutoff);
-    }
-}
-
-/// The lane has finished all but the first `left`. Others may share the handles of those.
-#[inline(never)]
-fn note_completed_slowly(abi: &Abi, handles: &[usize], left: usize, cutoff: u64) {
-    session::record(|recorder| {
-        for (position, &handle) in
-            handles.iter().enumerate().filter(|&(_, &it)| it != abi.request_null)
-        {
-            if position < left {
-                recorder.request_completed(handle, cutoff, 0, false);
-            } else {
-                recorder.earlier_requests_landed(handle, cutoff);
-            }
-        }
-    });
+    wait(call, abi, requests, which, statuses, |handle, cutoff, received| RequestEvent::Completed {
+        handle,
+        cutoff,
+        outcome: Outcome { error: 0, received },
+    })
 }
 
 /// A call that tells which operations are over, but leaves their requests to a later call.
 fn look(call: &mut Call, abi: &Abi, requests: Requests, which: Which, statuses: usize) -> usize {
-    complete_with_statuses(call, abi, requests, which, statuses, true)
+    wait(call, abi, requests, which, statuses, |handle, _, _| RequestEvent::Landed { handle })
 }
 
+/// `event` takes a request's handle, the cutoff, and the size of what it received.
 #[inline(never)]
-fn complete_with_statuses(
+fn wait(
     call: &mut Call,
     abi: &Abi,
     requests: Requests,
     which: Which,
     statuses: usize,
-    keeps_requests: bool,
+    event: fn(u64, u64, Option<u64>) -> RequestEvent<'static>,
 ) -> usize {
-    if requests.count > MAX_REQUESTS {
-        session::record(|recorder| recorder.note_too_many_requests());
-        return call.forward();
-    }
-    let (before, mut own_statuses): (Vec<usize>, Vec<Status>) =
-        (requests.handles(abi).collect(), Vec::new());
-    if (wants_sizes() || options::verifies())
-        && call.arguments[statuses] == abi.status_ignore
-        && !before.is_empty()
-    {
+    with_handles(call, abi, requests, |call, before| {
+        let wants_statuses = (HINTS.wants_sizes() || options::verifies()) && !before.is_empty();
         let count = if matches!(which, Which::Any { .. }) { 1 } else { before.len() };
-        own_statuses.resize(count, Status::default());
-        call.arguments[statuses] = sys::address_of_mut(&mut own_statuses[..]);
-    }
-    look_at_arrivals();
-    let (cutoff, result) = (cutoff(), call.forward());
-    if result as i32 != 0 {
-        note_failure(abi, requests, &before, cutoff, result as i32);
-        return result;
-    }
-    let has_status = call.arguments[statuses] != abi.status_ignore;
-    // SAFETY: the call has succeeded.
-    for (status, position) in unsafe { which.completed(call, abi, &before) } {
-        let (status, handle) =
-            (call.arguments[statuses] + status * abi.status_bytes, before[position]);
-        if options::verifies() {
-            // SAFETY: the call has filled that status, for that request.
-            unsafe { verify::completed(abi, handle, cutoff, Some(status)) };
+        let is_ignored = wants_statuses && call.arguments[statuses] == abi.status_ignore;
+        let mut own =
+            is_ignored.then(|| session::shielded(|| vec![Status::default(); count])).flatten();
+        own.iter_mut().for_each(|own| call.arguments[statuses] = sys::address_of_mut(&mut own[..]));
+        look_at_receives();
+        let (cutoff, result) = (cutoff(), call.forward());
+        if result as i32 != 0 {
+            note_failure(call, abi, requests, before, cutoff, result as i32);
+            return result;
         }
-        if keeps_requests {
-            session::record(|recorder| recorder.request_landed(handle));
-        } else if let Some(tickets) =
-            session::record(|recorder| recorder.request_completed(handle, cutoff, 0, has_status))
-                .flatten()
-        {
-            // SAFETY: the call has filled that status, for a receive.
-            let received = unsafe { queries::received_bytes(abi, status) };
-            session::record(|recorder| {
-                recorder.finish_transfers(&tickets, Outcome { error: 0, received })
+        // SAFETY: the call has succeeded.
+        let mut completed = unsafe { which.completed(call, abi, before) }.peekable();
+        if completed.peek().is_some() && !wants_statuses {
+            session::observe(call.name(), |tracker, seen| {
+                completed.for_each(|(_, at)| {
+                    tracker.request(seen, event(before[at] as u64, cutoff, None))
+                })
+            });
+        } else if completed.peek().is_some() {
+            session::shielded(|| {
+                for (status, at) in completed {
+                    let status = call.arguments[statuses] + status * abi.status_bytes;
+                    // SAFETY: the call has filled that status, for that request.
+                    let received = unsafe { read_status(abi, before[at], cutoff, status) };
+                    note(call, event(before[at] as u64, cutoff, received));
+                }
             });
         }
+        result
+    })
+}
+
+/// Returns the size of what the request received, if that matters.
+///
+/// # Safety
+/// `status` must point to the status of the request that had `handle` at `cutoff`.
+unsafe fn read_status(abi: &Abi, handle: usize, cutoff: u64, status: usize) -> Option<u64> {
+    if options::verifies() {
+        // SAFETY: passed on to the caller.
+        unsafe { verify::completed(abi, handle, cutoff, Some(status)) };
     }
-    result
+    let wants_size = session::record(|tracker| tracker.request_wants_size(handle as u64, cutoff))?;
+    // SAFETY: passed on to the caller. Only a receive wants its size.
+    wants_size.then(|| unsafe { queries::received_bytes(abi, status) })?
 }
 
 /// After an error, the handles that changed tell which requests ended.
 #[cold]
-pub fn note_failure(abi: &Abi, requests: Requests, before: &[usize], cutoff: u64, error: i32) {
+fn note_failure(
+    call: &Call,
+    abi: &Abi,
+    requests: Requests,
+    before: &[usize],
+    cutoff: u64,
+    error: i32,
+) {
     for (&handle, _) in before.iter().zip(requests.handles(abi)).filter(|&(&old, now)| old != now) {
-        session::record(|recorder| recorder.request_completed(handle, cutoff, error, false));
+        note(
+            call,
+            RequestEvent::Completed {
+                handle: handle as u64,
+                cutoff,
+                outcome: Outcome::of_error(error),
+            },
+        );
         // SAFETY: there is no status.
         unsafe { verify::completed(abi, handle, cutoff, None) };
     }
 }
 
-fn start(call: &Call, abi: &Abi, requests: Requests) -> usize {
-    let before: Vec<usize> = requests.handles(abi).take(MAX_REQUESTS).collect();
-    if options::verifies() {
-        before.iter().for_each(|&handle| verify::starting(call, abi, handle));
-    }
-    session::record(|recorder| {
-        before.iter().for_each(|&handle| recorder.persistent_started(handle, call.return_address))
-    });
-    guard::around_transfer();
-    let result = call.forward();
-    // Open MPI replaces a request whose last use it has not quite finished with.
-    for (&old, new) in before.iter().zip(requests.handles(abi)).filter(|&(&old, new)| old != new) {
-        session::record(|recorder| recorder.request_renamed(old, new));
-        verify::renamed(old, new);
-    }
-    result
+fn start(call: &mut Call, abi: &Abi, requests: Requests) -> usize {
+    with_handles(call, abi, requests, |call, before| {
+        if options::verifies() {
+            session::shielded(|| {
+                before.iter().for_each(|&handle| verify::starting(call, abi, handle))
+            });
+        }
+        session::observe(call.name(), |tracker, seen| {
+            before.iter().for_each(|&handle| tracker.persistent_started(seen, handle as u64))
+        });
+        guard::around_transfer();
+        let result = call.forward();
+        // Open MPI replaces a request whose last use it has not quite finished with.
+        for (&old, new) in
+            before.iter().zip(requests.handles(abi)).filter(|&(&old, new)| old != new)
+        {
+            note(call, RequestEvent::Renamed { old: old as u64, new: new as u64 });
+            verify::renamed(old, new);
+        }
+        result
+    })
 }
 
 fn cancel(call: &mut Call, abi: &Abi) -> usize {
-    for handle in one(call).handles(abi) {
-        session::record(|recorder| recorder.request_cancelled(handle));
-    }
+    one(call).handles(abi).for_each(|it| note(call, RequestEvent::Cancelled { handle: it as u64 }));
     call.forward()
 }
 
 fn free(call: &mut Call, abi: &Abi) -> usize {
     for handle in one(call).handles(abi) {
-        session::record(|recorder| recorder.request_freed(handle));
+        note(call, RequestEvent::Freed { handle: handle as u64 });
         if options::verifies() {
             verify::freed(abi, handle);
         }

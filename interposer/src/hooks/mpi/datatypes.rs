@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use pinwatch_tracker::{Cap, HashedSlots, Shape};
 use rustc_hash::FxHashMap;
 
 use super::abi::Abi;
-use super::shape::Shape;
 use super::{NO_SUCH_CALL, decoding, queries};
-use crate::hook::{Binding, Call, exported};
-use crate::session;
+use crate::dispatch::{Binding, Call, exported};
+use crate::session::{self, Locked};
 
-/// When the remembered shapes have this many runs together, they are all forgotten.
-const MAX_KNOWN_RUNS: usize = 100_000;
+/// Of all remembered shapes together. Lossless, since a type that is forgotten is decoded again.
+const KNOWN_RUNS: Cap = Cap::lossless(100_000, "known-runs");
+
+static KNOWN: Locked<KnownTypes> = Locked::new();
 
 /// Hooked also inside other MPI calls, since the handle may come back for another type.
 pub static BINDINGS: &[&Binding] = &[
@@ -21,7 +23,7 @@ pub static BINDINGS: &[&Binding] = &[
 ];
 
 /// Predefined types without gaps, which are never freed: the handle, above eight bits of size.
-static PREDEFINED: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+static PREDEFINED: HashedSlots<AtomicU64, 64> = HashedSlots([const { AtomicU64::new(0) }; _]);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Measures {
@@ -39,7 +41,7 @@ pub struct Datatype {
 }
 
 #[derive(Default)]
-pub struct KnownTypes {
+struct KnownTypes {
     types: FxHashMap<usize, Datatype>,
     runs: usize,
 }
@@ -65,19 +67,15 @@ impl Measures {
     }
 }
 
-fn predefined_place(handle: usize) -> &'static AtomicU64 {
-    &PREDEFINED[handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58]
-}
-
 pub fn forget_predefined() {
-    PREDEFINED.iter().for_each(|place| place.store(0, Relaxed));
+    PREDEFINED.0.iter().for_each(|place| place.store(0, Relaxed));
 }
 
 impl Datatype {
     #[inline]
     pub fn of(abi: &Abi, argument: usize) -> Option<Self> {
         let handle = abi.handle(argument);
-        let known = predefined_place(handle).load(Relaxed);
+        let known = PREDEFINED.at(handle as u64).load(Relaxed);
         if known != 0 && known >> 8 == handle as u64 {
             return Some(Self {
                 measures: Measures::of_predefined(i64::from(known as u8)),
@@ -98,18 +96,19 @@ impl Datatype {
                 && measures == Measures::of_predefined(measures.size);
             // SAFETY: as above.
             if is_plain && unsafe { decoding::is_predefined(abi, handle) } {
-                predefined_place(handle)
+                PREDEFINED
+                    .at(handle as u64)
                     .store((handle as u64) << 8 | measures.size as u64, Relaxed);
             }
             return Some(Self { measures, scattered: None });
         }
-        let known = session::record(|recorder| recorder.datatypes.types.get(&handle).cloned())?;
+        let known = KNOWN.with(|known, _| known.types.get(&handle).cloned())?;
         known.filter(|known| known.measures == measures).or_else(|| {
             // SAFETY: as above.
             let shape = unsafe { decoding::shape_of(abi, handle, measures, 0) };
             let (runs, datatype) =
                 (shape.run_count() + 1, Self { measures, scattered: Some(Arc::new(shape)) });
-            session::record(|recorder| recorder.datatypes.remember(handle, datatype.clone(), runs));
+            KNOWN.with(|known, _| known.remember(handle, datatype.clone(), runs));
             Some(datatype)
         })
     }
@@ -135,7 +134,7 @@ impl Datatype {
 
 impl KnownTypes {
     fn remember(&mut self, handle: usize, datatype: Datatype, runs: usize) {
-        if self.runs > MAX_KNOWN_RUNS {
+        if KNOWN_RUNS.check(self.runs).is_err() {
             *self = Self::default();
         }
         self.runs += runs;
@@ -149,10 +148,7 @@ fn free(call: &mut Call) -> usize {
     {
         // SAFETY: the argument points to a handle.
         let handle = unsafe { abi.handle_at(call.arguments[0], 0) };
-        session::record(|recorder| {
-            recorder.datatypes.types.remove(&handle);
-            recorder.forget_shortcuts();
-        });
+        KNOWN.with(|known, _| drop(known.types.remove(&handle)));
     }
     call.forward()
 }

@@ -1,16 +1,18 @@
 //! Works out a derived datatype's bytes from the way that it was constructed.
 
+use pinwatch_tracker::{Cap, Shape};
+
 use super::abi::{Abi, Family};
 use super::datatypes::Measures;
 use super::queries::{
     TYPE_CONTENTS, TYPE_CONTENTS_LARGE, TYPE_ENVELOPE, TYPE_ENVELOPE_LARGE, TYPE_FREE,
 };
-use super::shape::Shape;
-use crate::sys::address_of_mut;
+use crate::os::sys::address_of_mut;
 
-/// A type that is nested deeper, or has more arguments, is known by its bounds only.
-const MAX_DEPTH: usize = 16;
-const MAX_ARGUMENTS: usize = 200_000;
+/// Lossless, since a type that is nested deeper, or has more arguments, keeps its bounds, and
+/// whatever meets those reports the gap.
+const DEPTH: Cap = Cap::lossless(16, "datatype-depth");
+const ARGUMENTS: Cap = Cap::lossless(200_000, "datatype-arguments");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Combiner {
@@ -131,7 +133,8 @@ pub unsafe fn shape_of(abi: &Abi, handle: usize, measures: Measures, depth: usiz
         return Shape::solid(first_byte, size);
     }
     // SAFETY: passed on to the caller.
-    let decoded = (depth < MAX_DEPTH).then(|| unsafe { decode(abi, handle, measures, depth) });
+    let decoded =
+        DEPTH.check(depth + 1).is_ok().then(|| unsafe { decode(abi, handle, measures, depth) });
     decoded.flatten().unwrap_or_else(|| Shape::coarse(first_byte, true_extent))
 }
 
@@ -140,7 +143,7 @@ pub unsafe fn shape_of(abi: &Abi, handle: usize, measures: Measures, depth: usiz
 unsafe fn decode(abi: &Abi, handle: usize, measures: Measures, depth: usize) -> Option<Shape> {
     // SAFETY: passed on to the caller.
     let envelope = unsafe { envelope(abi, handle) }
-        .filter(|found| found.lengths.iter().sum::<usize>() <= MAX_ARGUMENTS)?;
+        .filter(|found| ARGUMENTS.check(found.lengths.iter().sum()).is_ok())?;
     if envelope.combiner == Combiner::Named {
         // A value, a gap and an `int`, as in `MPI_SHORT_INT`.
         let mut pair = Shape::solid(0, measures.size - 4);

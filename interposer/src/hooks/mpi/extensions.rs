@@ -1,7 +1,7 @@
 //! The `MPIX_` calls that take buffers.
 
 use super::abi::Abi;
-use crate::hook::{Binding, Call};
+use crate::dispatch::{Binding, Call};
 use crate::session;
 
 /// As `mpi_hooks`, but evaluates to the bindings.
@@ -13,7 +13,7 @@ macro_rules! extension_hooks {
         )*)*]
     };
     (@one $prefix:literal, $name:literal, $suffix:literal, $run:expr) => {
-        $crate::hook::exported!(
+        $crate::dispatch::exported!(
             concat!($prefix, $name, $suffix),
             concat!("MPIX_", $name, $suffix),
             $crate::hooks::mpi::NO_SUCH_CALL,
@@ -39,9 +39,9 @@ pub static BINDINGS: &[&Binding] = extension_hooks! {
 };
 
 fn unfollowed(call: &mut Call, _: &Abi) -> usize {
-    session::record(|recorder| {
+    session::record(|tracker| {
         let explanation = format!("the buffers of {} were not recorded", call.name());
-        recorder.log.blind_spot(call.name(), &explanation);
+        tracker.blind_spot(call.name(), &explanation);
     });
     call.forward()
 }

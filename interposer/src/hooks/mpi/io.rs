@@ -6,8 +6,8 @@ use pinwatch_trace::Channel;
 use super::abi::Abi;
 use super::arguments::Arguments;
 use super::mpi_hooks;
-use super::transfer::{Describe, blocking, ending, nonblocking, outlasting};
-use crate::hook::Call;
+use super::transfer::{Describe, blocking, ending, nonblocking, owned};
+use crate::dispatch::Call;
 
 mpi_hooks! {
     "File_read" ["", "_c"] => |call, abi| blocking(call, abi, read),
@@ -81,9 +81,7 @@ fn write_at(arguments: &mut Arguments) -> Option<()> {
 }
 
 fn begin_split(call: &Call, abi: &Abi, describe: Describe) -> usize {
-    outlasting(call, abi, describe, |recorder, tickets| {
-        recorder.owned_started(call.arguments[0], 0, tickets)
-    })
+    owned(call, abi, || call.word(0), 0, describe)
 }
 
 fn end_split(call: &mut Call, _: &Abi) -> usize {

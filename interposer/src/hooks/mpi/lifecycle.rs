@@ -7,8 +7,9 @@ use pinwatch_trace::facts;
 use super::abi::{Abi, Family};
 use super::queries::Communicator;
 use super::{listeners, mpi_hooks, open_mpi};
-use crate::hook::{Call, invoke};
-use crate::{elf, modules, session, sys};
+use crate::dispatch::{Call, invoke};
+use crate::os::{elf, sys};
+use crate::session;
 
 mpi_hooks! {
     "Init" [""] => init,
@@ -21,7 +22,7 @@ mpi_hooks! {
 }
 
 pub fn state(key: &str, value: impl ToString) {
-    session::record(|recorder| recorder.log.fact(key, &value.to_string()));
+    session::record(|tracker| tracker.fact(key, &value.to_string()));
 }
 
 fn init(call: &mut Call, abi: &Abi) -> usize {
@@ -39,12 +40,14 @@ fn connect(call: &mut Call, abi: &Abi) -> usize {
     let result = call.forward();
     if result as i32 == 0 {
         sys::preserving_errno(|| {
-            modules::refresh();
-            listeners::subscribe();
-            describe_network_layers();
-            if abi.family == Family::OpenMpi {
-                open_mpi::describe();
-            }
+            session::refresh_modules();
+            session::shielded(|| {
+                listeners::subscribe();
+                describe_network_layers();
+                if abi.family == Family::OpenMpi {
+                    open_mpi::describe();
+                }
+            })
         });
     }
     result
@@ -52,7 +55,7 @@ fn connect(call: &mut Call, abi: &Abi) -> usize {
 
 fn finalize(call: &mut Call, _: &Abi) -> usize {
     // A transport that connects lazily may have turned the cache on since the start.
-    open_mpi::state_leave_pinned();
+    session::shielded(open_mpi::state_leave_pinned);
     let result = call.forward();
     state(facts::FINALIZED, "");
     result

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use pinwatch_trace::{Hooks, Span, facts};
 
 use super::lifecycle::state;
-use crate::hook::invoke;
-use crate::thread::Thread;
-use crate::{elf, session};
+use crate::dispatch::invoke;
+use crate::os::elf;
+use crate::os::thread::Thread;
+use crate::session;
 
 const UCM_VM_UNMAPPED: usize = 1 << 17;
 const UCM_MEM_TYPE_FREE: usize = 1 << 21;
@@ -41,7 +42,8 @@ fn heard(name: &'static str, hooks: Hooks, start: u64, length: u64) {
         reached[hooks as usize] = true;
         return thread.reached.set(reached);
     }
-    session::record(|recorder| recorder.heard(name, hooks, Span::new(start, length)));
+    let (span, is_wrapped) = (Span::new(start, length), thread.releasing.get());
+    session::observe(name, |tracker, call| tracker.heard(call, hooks, span, is_wrapped));
 }
 
 extern "C" fn open_mpi_heard(start: u64, length: u64) {

@@ -2,15 +2,15 @@
 
 use pinwatch_trace::Access::{self, Read, ReadWrite, Write};
 use pinwatch_trace::{Channel, MemoryKind, Span};
+use pinwatch_tracker::{Call as Seen, NewBlock};
 
 use super::abi::Abi;
 use super::arguments::Arguments;
 use super::mpi_hooks;
-use super::transfer::{Describe, blocking, ending, outlasting};
-use crate::arch::PAGE;
-use crate::hook::Call;
-use crate::recorder::{NewBlock, cutoff};
-use crate::session;
+use super::transfer::{Describe, blocking, ending, owned};
+use crate::dispatch::Call;
+use crate::os::sys;
+use crate::session::{self, cutoff};
 
 /// Stands for the process as the owner of an attached buffer. No handle has this value.
 const PROCESS: usize = usize::MAX;
@@ -36,18 +36,18 @@ fn allocate(call: &mut Call, _: &Abi) -> usize {
     if result as i32 == 0 {
         // SAFETY: the call has just written the address there.
         let span = Span::new(unsafe { call.pointee(2) }.unwrap_or(0), call.word(0));
-        session::record(|recorder| {
-            let site = recorder.log.here(call.name());
-            recorder.allocated(site, NewBlock::private(MemoryKind::Library, span));
+        session::observe(call.name(), |tracker, seen| {
+            tracker.allocated(seen, NewBlock::private(MemoryKind::Library, span))
         });
     }
     result
 }
 
 fn free(call: &mut Call, _: &Abi) -> usize {
-    session::record(|recorder| {
-        let (span, kind) = recorder.block_at(call.word(0), |kind| kind == MemoryKind::Library)?;
-        recorder.freed(kind, span, cutoff(), |log| log.here(call.name()));
+    session::record(|tracker| {
+        let block = tracker.block_at(call.word(0), |kind| kind == MemoryKind::Library)?;
+        // The program frees this block, not the library.
+        tracker.freed(&Seen::named(call.name()), block.kind, block.span, cutoff());
         Some(())
     });
     call.forward()
@@ -88,11 +88,12 @@ fn owner(call: &Call, abi: &Abi) -> usize {
 
 fn attached(arguments: &mut Arguments, address: usize) -> Option<()> {
     // `MPI_BUFFER_AUTOMATIC` is a small number, positive or negative.
-    let start = Some(arguments.call.word(address)).filter(|&start| start as i64 >= PAGE as i64)?;
+    let start =
+        Some(arguments.call.word(address)).filter(|&start| start as i64 >= sys::page() as i64)?;
     let length = arguments.count(address + 1).try_into().ok()?;
     arguments.bytes(ReadWrite, Span::new(start, length)).map(|buffer| buffer.direct = false)
 }
 
 fn attach(call: &Call, abi: &Abi, owner: usize, describe: Describe) -> usize {
-    outlasting(call, abi, describe, |recorder, tickets| recorder.owned_started(owner, 0, tickets))
+    owned(call, abi, || owner as u64, 0, describe)
 }

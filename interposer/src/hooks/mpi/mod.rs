@@ -18,40 +18,33 @@ mod one_sided;
 mod open_mpi;
 mod point_to_point;
 mod queries;
-mod quick;
-mod shape;
 mod transfer;
 mod verify;
 
 use self::abi::Abi;
-pub use self::datatypes::KnownTypes;
-pub use self::verify::Verification;
-use crate::hook::{Binding, Call, Hook};
-use crate::thread::Thread;
-use crate::{guard, measure, session, sys};
+use crate::dispatch::{Binding, Call};
+use crate::os::sys;
+use crate::os::thread::Thread;
+use crate::session::measure;
+use crate::{guard, session};
 
 /// `MPI_ERR_OTHER` or its neighbour `MPI_ERR_INTERN`, depending on the interface.
 const NO_SUCH_CALL: usize = 16;
 
 /// Declares hooks as `"Name" ["suffix", ...] => hook`, where `_c` is the large-count form.
-/// `via entry` before the arrow sends the exports to that entry of [`quick`] first.
 macro_rules! mpi_hooks {
-    ($($name:literal $suffixes:tt $(via $quick:ident)? => $run:expr,)*) => {
-        $crate::hooks::mpi::mpi_hooks!(@all $($name $suffixes [$($quick)?] => $run,)*);
-    };
-    (@all $($name:literal [$($suffix:literal),*] $quick:tt => $run:expr,)*) => {
-        pub static BINDINGS: &[&$crate::hook::Binding] = &[$($(
-            $crate::hooks::mpi::mpi_hooks!(@one "MPI_", $name, $suffix, $run, $quick),
-            $crate::hooks::mpi::mpi_hooks!(@one "PMPI_", $name, $suffix, $run, $quick),
+    ($($name:literal [$($suffix:literal),*] => $run:expr,)*) => {
+        pub static BINDINGS: &[&$crate::dispatch::Binding] = &[$($(
+            $crate::hooks::mpi::mpi_hooks!(@one "MPI_", $name, $suffix, $run),
+            $crate::hooks::mpi::mpi_hooks!(@one "PMPI_", $name, $suffix, $run),
         )*)*];
     };
-    (@one $prefix:literal, $name:literal, $suffix:literal, $run:expr $(, [$($quick:ident)?])?) => {
-        $crate::hook::exported!(
+    (@one $prefix:literal, $name:literal, $suffix:literal, $run:expr) => {
+        $crate::dispatch::exported!(
             concat!($prefix, $name, $suffix),
             concat!("MPI_", $name, $suffix),
             $crate::hooks::mpi::NO_SUCH_CALL,
             |call| $crate::hooks::mpi::outermost(call, $run)
-            $($(, $crate::hooks::mpi::quick::$quick)?)?
         )
     };
 }
@@ -90,8 +83,8 @@ struct Inside(&'static Thread);
 
 impl Inside {
     #[inline(always)]
-    fn enter(thread: &'static Thread, hook: &'static Hook, frame: usize) -> Self {
-        thread.mpi_call.set(Some(hook));
+    fn enter(thread: &'static Thread, name: &'static str, frame: usize) -> Self {
+        thread.mpi_call.set(Some(name));
         thread.mpi_frame.set(frame);
         Self(thread)
     }
@@ -112,7 +105,7 @@ fn outermost(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
     if is_nested || !session::begin() {
         return call.forward();
     }
-    let _inside = Inside::enter(thread, call.hook(), frame);
+    let _inside = Inside::enter(thread, call.name(), frame);
     guard::around_transfer();
     let result = match Abi::current() {
         Some(abi) => measure::around(call.name(), || run(call, abi)),

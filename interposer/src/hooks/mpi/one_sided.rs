@@ -1,15 +1,15 @@
 //! Windows, and the origin buffers of one-sided operations.
 
 use pinwatch_trace::{Access, MemoryKind, Span};
+use pinwatch_tracker::NewBlock;
 
 use super::abi::Abi;
 use super::arguments::Arguments;
 use super::mpi_hooks;
 use super::point_to_point::with_peer;
-use super::transfer::{Describe, ending, outlasting, until_request_or_flush};
-use crate::hook::Call;
-use crate::recorder::{NewBlock, cutoff};
-use crate::session;
+use super::transfer::{Describe, ending, made, owned, until_request_or_flush};
+use crate::dispatch::Call;
+use crate::session::{self, cutoff};
 
 /// Stands in place of a target for the window's own memory, which no flush ends.
 const EXPOSED: i32 = i32::MIN;
@@ -50,10 +50,7 @@ fn until_synchronised(
     window: usize,
     describe: Describe,
 ) -> usize {
-    let window = abi.handle(call.arguments[window]);
-    outlasting(call, abi, describe, |recorder, tickets| {
-        recorder.owned_started(window, call.int(target), tickets)
-    })
+    owned(call, abi, || abi.handle(call.arguments[window]) as u64, call.int(target), describe)
 }
 
 fn synchronise_all(call: &Call, abi: &Abi, window: usize) -> usize {
@@ -117,19 +114,7 @@ fn exposed(arguments: &mut Arguments, address: usize) -> Option<()> {
 }
 
 fn create(call: &mut Call, abi: &Abi) -> usize {
-    outlasting(
-        call,
-        abi,
-        |arguments| exposed(arguments, 0),
-        |recorder, tickets| {
-            // SAFETY: the call has just written the window there.
-            recorder.owned_started(
-                unsafe { abi.handle_at(call.arguments[5], 0) },
-                EXPOSED,
-                tickets,
-            );
-        },
-    )
+    owned(call, abi, || made(call, abi, 5), EXPOSED, |arguments| exposed(arguments, 0))
 }
 
 /// A negative stand-in for a target, by which the same address finds its attachment again.
@@ -138,30 +123,20 @@ fn attachment(call: &Call) -> i32 {
 }
 
 fn attach(call: &mut Call, abi: &Abi) -> usize {
-    outlasting(
-        call,
-        abi,
-        |arguments| exposed(arguments, 1),
-        |recorder, tickets| {
-            recorder.owned_started(abi.handle(call.arguments[0]), attachment(call), tickets);
-        },
-    )
+    let window = || abi.handle(call.arguments[0]) as u64;
+    owned(call, abi, window, attachment(call), |arguments| exposed(arguments, 1))
 }
 
 fn allocate(call: &mut Call, abi: &Abi) -> usize {
     let result = call.forward();
     if result as i32 == 0 {
-        // SAFETY: the call has just written the address and the window.
-        let (start, window) =
-            unsafe { (call.pointee(4).unwrap_or(0), abi.handle_at(call.arguments[5], 0)) };
-        let span = Span::new(start, call.word(0));
-        session::record(|recorder| {
-            let site = recorder.log.here(call.name());
-            recorder.allocated(
-                site,
-                NewBlock { kind: MemoryKind::Library, span, context: window as u64, shared: false },
-            );
-        });
+        // SAFETY: the call has just written the address.
+        let span = Span::new(unsafe { call.pointee(4) }.unwrap_or(0), call.word(0));
+        let block = NewBlock {
+            context: made(call, abi, 5),
+            ..NewBlock::private(MemoryKind::Library, span)
+        };
+        session::observe(call.name(), |tracker, seen| tracker.allocated(seen, block));
     }
     result
 }
@@ -172,9 +147,8 @@ fn free(call: &mut Call, abi: &Abi) -> usize {
         if call.arguments[0] == 0 { 0 } else { unsafe { abi.handle_at(call.arguments[0], 0) } };
     let (cutoff, result) = (cutoff(), ending(call, window, |_| true));
     if result as i32 == 0 && window != 0 {
-        session::record(|recorder| {
-            let site = recorder.log.here(call.name());
-            recorder.context_ended(site, window as u64, cutoff);
+        session::observe(call.name(), |tracker, seen| {
+            tracker.context_ended(seen, window as u64, cutoff)
         });
     }
     result

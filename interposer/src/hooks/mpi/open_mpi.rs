@@ -6,9 +6,9 @@ use std::ffi::CStr;
 use pinwatch_trace::facts;
 
 use super::lifecycle::state;
-use crate::hook::invoke;
-use crate::sys::{address_of, address_of_mut};
-use crate::{elf, sys};
+use crate::dispatch::invoke;
+use crate::os::sys::{address_of, address_of_mut};
+use crate::os::{elf, sys};
 
 /// Where a component has its framework's name and its own, from version 2 on.
 const FRAMEWORK_NAME: usize = 40;

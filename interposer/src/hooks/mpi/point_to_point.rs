@@ -1,30 +1,30 @@
 //! Sends and receives.
 
 use pinwatch_trace::{Access, Hold};
+use pinwatch_tracker::Buffer;
 
 use super::abi::Abi;
 use super::arguments::Arguments;
+use super::mpi_hooks;
 use super::transfer::{Describe, blocking, nonblocking, persistent, receiving};
 use super::verify::{End, Signature, around};
-use super::{mpi_hooks, quick};
-use crate::hook::Call;
-use crate::recorder::Buffer;
+use crate::dispatch::Call;
 
 mpi_hooks! {
-    "Send" ["", "_c"] via blocking => |call, abi| send_now(call, abi, send),
-    "Ssend" ["", "_c"] via blocking => |call, abi| send_now(call, abi, send),
-    "Rsend" ["", "_c"] via blocking => |call, abi| send_now(call, abi, send),
-    "Bsend" ["", "_c"] via blocking => |call, abi| send_now(call, abi, buffered_send),
-    "Recv" ["", "_c"] via blocking => |call, abi| around(call, abi, &const { incoming(End::Status(6)) }, |call| quick::blocking_slowly(call, abi, Some(6), receive)),
+    "Send" ["", "_c"] => |call, abi| send_now(call, abi, send),
+    "Ssend" ["", "_c"] => |call, abi| send_now(call, abi, send),
+    "Rsend" ["", "_c"] => |call, abi| send_now(call, abi, send),
+    "Bsend" ["", "_c"] => |call, abi| send_now(call, abi, buffered_send),
+    "Recv" ["", "_c"] => |call, abi| around(call, abi, &const { incoming(End::Status(6)) }, |call| receiving(call, abi, 6, receive)),
     "Mrecv" ["", "_c"] => |call, abi| around(call, abi, &const { matched(End::Status(4)) }, |call| receiving(call, abi, 4, matched_receive)),
     "Sendrecv" ["", "_c"] => |call, abi| around(call, abi, &SENDRECV, |call| receiving(call, abi, 11, |arguments| exchange(arguments, true))),
     "Sendrecv_replace" ["", "_c"] => |call, abi| around(call, abi, &REPLACE, |call| blocking(call, abi, replace)),
 
-    "Isend" ["", "_c"] via nonblocking => |call, abi| start_send(call, abi, send),
-    "Issend" ["", "_c"] via nonblocking => |call, abi| start_send(call, abi, send),
-    "Irsend" ["", "_c"] via nonblocking => |call, abi| start_send(call, abi, send),
-    "Ibsend" ["", "_c"] via nonblocking => |call, abi| start_send(call, abi, buffered_send),
-    "Irecv" ["", "_c"] via nonblocking => |call, abi| around(call, abi, &const { incoming(End::Request(6)) }, |call| quick::nonblocking_slowly(call, abi, receive)),
+    "Isend" ["", "_c"] => |call, abi| start_send(call, abi, send),
+    "Issend" ["", "_c"] => |call, abi| start_send(call, abi, send),
+    "Irsend" ["", "_c"] => |call, abi| start_send(call, abi, send),
+    "Ibsend" ["", "_c"] => |call, abi| start_send(call, abi, buffered_send),
+    "Irecv" ["", "_c"] => |call, abi| around(call, abi, &const { incoming(End::Request(6)) }, |call| nonblocking(call, abi, 6, receive)),
     "Imrecv" ["", "_c"] => |call, abi| around(call, abi, &const { matched(End::Request(4)) }, |call| nonblocking(call, abi, 4, matched_receive)),
     // MPICH does not fill the status of these, so what they receive is not known.
     "Isendrecv" ["", "_c"] => |call, abi| around(call, abi, &const { send_half(SENDRECV) }, |call| nonblocking(call, abi, 11, |arguments| exchange(arguments, false))),
@@ -70,16 +70,12 @@ const fn send_half(exchange: Signature) -> Signature {
 
 #[inline]
 fn send_now(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
-    around(call, abi, &const { outgoing(End::Return) }, |call| {
-        quick::blocking_slowly(call, abi, None, describe)
-    })
+    around(call, abi, &const { outgoing(End::Return) }, |call| blocking(call, abi, describe))
 }
 
 #[inline]
 fn start_send(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
-    around(call, abi, &const { outgoing(End::Return) }, |call| {
-        quick::nonblocking_slowly(call, abi, describe)
-    })
+    around(call, abi, &const { outgoing(End::Return) }, |call| nonblocking(call, abi, 6, describe))
 }
 
 fn prepare_send(call: &mut Call, abi: &Abi, describe: Describe) -> usize {

@@ -1,8 +1,8 @@
 //! What pinwatch asks the MPI library. All of it is local: nothing here sends a message.
 
 use super::abi::Abi;
-use crate::hook::Import;
-use crate::sys::address_of_mut;
+use crate::dispatch::Import;
+use crate::os::sys::address_of_mut;
 
 macro_rules! imports {
     ($($constant:ident = $name:literal,)*) => {
@@ -37,13 +37,13 @@ imports! {
 
 /// May be asked before `MPI_Init`. Empty for a library older than MPI 3.
 pub fn library_version() -> String {
-    const KEPT: usize = 1024;
+    const TITLE_BYTES: usize = 1024;
     let (mut text, mut length) = (vec![0u8; 32 << 10], 0i32);
     // SAFETY: the buffer is larger than any library's `MPI_MAX_LIBRARY_VERSION_STRING`.
     unsafe {
         LIBRARY_VERSION.succeeds([address_of_mut(&mut text[..]), address_of_mut(&mut length)])
     };
-    String::from_utf8_lossy(text[..KEPT].split(|&byte| byte == 0).next().unwrap_or_default())
+    String::from_utf8_lossy(text[..TITLE_BYTES].split(|&byte| byte == 0).next().unwrap_or_default())
         .into_owned()
 }
 

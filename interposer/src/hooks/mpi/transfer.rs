@@ -1,13 +1,14 @@
 //! The ways in which a call that takes buffers begins and ends its use of them.
 
 use pinwatch_trace::{Access, Hold};
+use pinwatch_tracker::{Buffers, Outcome, RequestEvent, Tickets};
 
 use super::abi::Abi;
 use super::arguments::Arguments;
 use super::queries;
-use crate::hook::Call;
-use crate::recorder::{Buffers, Caller, Outcome, Recorder, Ticket, Tickets};
-use crate::{guard, options, session, sys};
+use crate::dispatch::Call;
+use crate::os::{options, sys};
+use crate::{guard, session};
 
 /// Lists the buffers of a call. It may stop early, where an argument is not valid.
 pub type Describe = fn(&mut Arguments) -> Option<()>;
@@ -15,11 +16,7 @@ pub type Describe = fn(&mut Arguments) -> Option<()>;
 /// Room for a status of any interface.
 pub type Status = [u64; 4];
 
-pub fn caller(call: &Call) -> Caller {
-    Caller { name: call.name(), return_address: call.return_address }
-}
-
-pub fn buffers(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Buffers {
+fn buffers(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Buffers {
     let mut arguments = Arguments::new(call, abi);
     describe(&mut arguments);
     for buffer in arguments.buffers.iter_mut().filter(|buffer| buffer.hold == Hold::Call) {
@@ -30,61 +27,62 @@ pub fn buffers(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Buffer
     arguments.buffers
 }
 
-/// Recorded before the call, which may be the one that kills the job.
-fn begin(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Option<Tickets> {
-    let buffers = buffers(call, abi, hold, describe);
-    let tickets = (!buffers.is_empty())
-        .then(|| session::record(|recorder| recorder.begin_transfers(caller(call), &buffers)))?;
+/// Recorded before the call, which may be the one that kills the job. Also returns whether the size
+/// of what is received matters.
+fn begin(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Option<(bool, Tickets)> {
+    let tickets = session::shielded(|| {
+        let buffers = Some(buffers(call, abi, hold, describe)).filter(|it| !it.is_empty())?;
+        session::observe(call.name(), |tracker, seen| {
+            let tickets = tracker.begin_transfers(seen, &buffers);
+            (tracker.wants_size(&tickets), tickets)
+        })
+    })?;
     guard::around_transfer();
     tickets
 }
 
 /// The use ends when the call returns.
-#[inline(never)]
 pub fn blocking(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
-    let Some(tickets) = begin(call, abi, Hold::Call, describe) else { return call.forward() };
-    finish_after(call, abi, None, &tickets)
+    until_return(call, abi, None, describe)
 }
 
 /// As [`blocking`], for a call whose argument `status` tells how much was received.
-#[inline(never)]
 pub fn receiving(call: &mut Call, abi: &Abi, status: usize, describe: Describe) -> usize {
-    let Some(tickets) = begin(call, abi, Hold::Call, describe) else { return call.forward() };
-    finish_after(call, abi, Some(status), &tickets)
+    until_return(call, abi, Some(status), describe)
 }
 
-pub fn finish_after(
-    call: &mut Call,
-    abi: &Abi,
-    status: Option<usize>,
-    tickets: &[Ticket],
-) -> usize {
-    let mut own_status = Status::default();
-    let status = status.filter(|_| tickets.iter().any(|ticket| ticket.wants_size));
+#[inline(never)]
+fn until_return(call: &mut Call, abi: &Abi, status: Option<usize>, describe: Describe) -> usize {
+    let Some((wants_size, tickets)) = begin(call, abi, Hold::Call, describe) else {
+        return call.forward();
+    };
+    let (status, mut own_status) = (status.filter(|_| wants_size), Status::default());
     if let Some(status) = status.filter(|&status| call.arguments[status] == abi.status_ignore) {
         call.arguments[status] = sys::address_of_mut(&mut own_status);
     }
     let result = call.forward();
     // SAFETY: the receive has just filled that status.
     let size = |status: usize| unsafe { queries::received_bytes(abi, call.arguments[status]) };
-    let outcome = Outcome {
-        error: result as i32,
-        received: status.filter(|_| result as i32 == 0).and_then(size),
-    };
-    session::record(|recorder| recorder.finish_transfers(tickets, outcome));
+    let received = status.filter(|_| result as i32 == 0).and_then(size);
+    let outcome = Outcome { error: result as i32, received };
+    session::observe(call.name(), |tracker, seen| {
+        tracker.finish_transfers(seen, &tickets, outcome)
+    });
     result
+}
+
+/// The handle that a successful call has written through argument `index`.
+pub fn made(call: &Call, abi: &Abi, index: usize) -> u64 {
+    // SAFETY: only hooks of functions with such an argument ask, and only after success.
+    unsafe { abi.handle_at(call.arguments[index], 0) as u64 }
 }
 
 /// The use lasts until the request in argument `request` completes.
 #[inline(never)]
 pub fn nonblocking(call: &mut Call, abi: &Abi, request: usize, describe: Describe) -> usize {
-    await_request(call, abi, request, begin(call, abi, Hold::Request, describe))
-}
-
-pub fn await_request(call: &Call, abi: &Abi, request: usize, tickets: Option<Tickets>) -> usize {
-    hand_over_after(call, tickets, |recorder, tickets| {
-        // SAFETY: the call has succeeded, so it has written a request there.
-        recorder.request_started(unsafe { abi.handle_at(call.arguments[request], 0) }, tickets)
+    outlasting(call, abi, Hold::Request, describe, |tickets| RequestEvent::Started {
+        handle: made(call, abi, request),
+        tickets,
     })
 }
 
@@ -96,72 +94,79 @@ pub fn until_request_or_flush(
     request: usize,
     describe: Describe,
 ) -> usize {
-    outlasting(call, abi, describe, |recorder, tickets| {
-        // SAFETY: the call has succeeded, so it has written a request there.
-        recorder.one_sided_request_started(
-            unsafe { abi.handle_at(call.arguments[request], 0) },
-            tickets,
-        )
+    outlasting(call, abi, Hold::Epoch, describe, |tickets| RequestEvent::StartedInEpoch {
+        handle: made(call, abi, request),
+        tickets,
+    })
+}
+
+/// The use lasts until [`ending`] for that `target` and `owner`, which is asked after the call.
+pub fn owned(
+    call: &Call,
+    abi: &Abi,
+    owner: impl FnOnce() -> u64,
+    target: i32,
+    describe: Describe,
+) -> usize {
+    outlasting(call, abi, Hold::Epoch, describe, |tickets| RequestEvent::Owned {
+        owner: owner(),
+        target,
+        tickets,
     })
 }
 
 /// The use begins at each start of the request in argument `request`.
 #[inline(never)]
 pub fn persistent(call: &mut Call, abi: &Abi, request: usize, describe: Describe) -> usize {
-    let (buffers, result) = (buffers(call, abi, Hold::Request, describe), call.forward());
+    let result = call.forward();
     if result as i32 == 0 {
-        // SAFETY: the call has just written a request there.
-        let handle = unsafe { abi.handle_at(call.arguments[request], 0) };
-        session::record(|recorder| recorder.persistent_created(handle, call.name(), buffers));
+        session::shielded(|| {
+            let (handle, buffers) =
+                (made(call, abi, request), &buffers(call, abi, Hold::Request, describe));
+            note(call, RequestEvent::MadePersistent { handle, name: call.name(), buffers });
+        });
     }
     result
 }
 
 /// If the call succeeds, `hand_over` says what will end the use.
-pub fn outlasting(
+#[inline(always)]
+fn outlasting(
     call: &Call,
     abi: &Abi,
+    hold: Hold,
     describe: Describe,
-    hand_over: impl FnOnce(&mut Recorder, Tickets),
+    hand_over: impl FnOnce(Tickets) -> RequestEvent<'static>,
 ) -> usize {
-    hand_over_after(call, begin(call, abi, Hold::Epoch, describe), hand_over)
-}
-
-fn hand_over_after(
-    call: &Call,
-    tickets: Option<Tickets>,
-    hand_over: impl FnOnce(&mut Recorder, Tickets),
-) -> usize {
+    let begun = begin(call, abi, hold, describe);
     let result = call.forward();
-    look_at_arrivals();
-    match (tickets, result as i32) {
-        (Some(tickets), 0) => drop(session::record(|recorder| hand_over(recorder, tickets))),
-        (Some(tickets), error) => fail(&tickets, error),
-        (None, _) => {}
+    look_at_receives();
+    if let Some((_, tickets)) = begun {
+        session::observe(call.name(), |tracker, seen| match result as i32 {
+            0 => tracker.request(seen, hand_over(tickets)),
+            error => tracker.finish_transfers(seen, &tickets, Outcome::of_error(error)),
+        });
     }
     result
 }
 
+pub fn note(call: &Call, event: RequestEvent) {
+    session::observe(call.name(), |tracker, seen| tracker.request(seen, event));
+}
+
 #[inline]
-pub fn look_at_arrivals() {
+pub fn look_at_receives() {
     if options::verifies() {
-        session::record(|recorder| recorder.look_at_arrivals());
+        session::record(|tracker| tracker.look_at_receives());
     }
 }
 
-#[cold]
-fn fail(tickets: &Tickets, error: i32) {
-    session::record(|recorder| {
-        recorder.finish_transfers(tickets, Outcome { error, received: None })
-    });
-}
-
-/// A call that ends the uses that were handed to `owner`, for the targets that `ends` accepts.
-pub fn ending(call: &Call, owner: usize, ends: impl Fn(i32) -> bool) -> usize {
-    look_at_arrivals();
+/// A call that ends the uses that were handed to `owner`, for the targets that it `completes`.
+pub fn ending(call: &Call, owner: usize, completes: impl Fn(i32) -> bool) -> usize {
+    look_at_receives();
     let result = call.forward();
     if result as i32 == 0 {
-        session::record(|recorder| recorder.owned_completed(owner, ends));
+        note(call, RequestEvent::OwnerSynchronized { owner: owner as u64, completes: &completes });
     }
     result
 }

@@ -2,16 +2,19 @@
 
 use std::hash::BuildHasher;
 
-use pinwatch_trace::{Access, Bytes, Message, Span};
+use pinwatch_trace::{Access, Bytes, MemoryKind, Message, Span};
+use pinwatch_tracker::NewBlock;
 use rustc_hash::FxBuildHasher;
 
 use super::super::abi::Abi;
 use super::super::arguments::Arguments;
 use super::super::decoding;
-use crate::arch::PRIVATE_ADDRESSES;
-use crate::hook::{Call, Import};
-use crate::sys::{address_of, address_of_mut};
-use crate::{checksum, session, sys};
+use crate::dispatch::{Call, Import};
+use crate::host::checksum;
+use crate::os::arch::PRIVATE_ADDRESSES;
+use crate::os::sys;
+use crate::os::sys::{address_of, address_of_mut};
+use crate::session;
 
 static DISPLACED: Import = Import::new("PMPI_Type_create_hindexed");
 static COMMIT: Import = Import::new("PMPI_Type_commit");
@@ -53,9 +56,10 @@ impl Content {
         // SAFETY: the datatype has just been found valid.
         let is_plain = buffer.layout.is_none() && unsafe { decoding::is_predefined(abi, datatype) };
         // Reading managed memory would pull its pages off the GPU.
-        let order = if session::record(|recorder| recorder.is_managed(span))? {
+        let is_managed = |it: NewBlock| it.kind == MemoryKind::Managed;
+        let order = if session::record(|tracker| tracker.blocks_over(span).any(is_managed))? {
             Order::Unreadable
-        } else if is_plain && buffer.is_exact {
+        } else if is_plain && buffer.is_exact() {
             Order::Plain
         } else {
             let (mut own, length) = (0usize, count as i32);

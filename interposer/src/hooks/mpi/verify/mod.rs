@@ -11,11 +11,12 @@ use rustc_hash::FxHashMap;
 use self::content::Content;
 use self::ranks::Source;
 use super::abi::{Abi, Family};
-use super::transfer::{Status, caller};
+use super::transfer::{Status, made};
 use super::{mpi_hooks, queries};
-use crate::hook::Call;
-use crate::recorder::cutoff;
-use crate::{options, session, sys};
+use crate::dispatch::Call;
+use crate::os::{options, sys};
+use crate::session;
+use crate::session::{Locked, cutoff};
 
 mpi_hooks! {
     "Mprobe" [""] => |call, abi| probe(call, abi, None, 3),
@@ -56,8 +57,10 @@ struct Incoming {
     posted: u64,
 }
 
+static STATE: Locked<Verification> = Locked::new();
+
 #[derive(Default)]
-pub struct Verification {
+struct Verification {
     /// By request, each with when it got that handle. A handle has two only while another thread's
     /// completion is not yet recorded.
     receiving: FxHashMap<usize, Vec<(u64, Incoming)>>,
@@ -91,10 +94,34 @@ fn verified(
     signature: &Signature,
     run: &mut dyn FnMut(&mut Call) -> usize,
 ) -> usize {
-    let Some(site) = session::record(|recorder| recorder.message_site(caller(call))) else {
+    let Some(Some(prepared)) = session::shielded(|| prepare(call, abi, signature)) else {
         return run(call);
     };
-    let (posted, mut own_status) = (cutoff(), Status::default());
+    let mut own_status = Status::default();
+    if let End::Status(status) = signature.end
+        && call.arguments[status] == abi.status_ignore
+    {
+        call.arguments[status] = sys::address_of_mut(&mut own_status);
+    }
+    let result = run(call);
+    session::shielded(|| conclude(call, abi, signature.end, *prepared, result as i32 == 0));
+    result
+}
+
+/// What is known of a call's messages before it is made.
+struct Prepared {
+    site: Site,
+    outgoing: Option<Outgoing>,
+    message: Option<Message>,
+    incoming: Option<Incoming>,
+}
+
+fn site_of(call: &Call) -> Option<Site> {
+    session::observe(call.name(), |tracker, seen| tracker.site(seen))
+}
+
+fn prepare(call: &Call, abi: &Abi, signature: &Signature) -> Option<Box<Prepared>> {
+    let (site, posted) = (site_of(call)?, cutoff());
     let communicator = signature.communicator.map(|index| call.arguments[index]);
     let outgoing = signature.send.and_then(|[buffer, peer, tag]| {
         let peer = ranks::in_world(abi, communicator?, call.int(peer))?;
@@ -111,32 +138,22 @@ fn verified(
     });
     let is_persistent = matches!(signature.end, End::Persistent(_));
     let message = outgoing.filter(|_| !is_persistent).map(|outgoing| outgoing.message(abi, posted));
-    if let End::Status(status) = signature.end
-        && call.arguments[status] == abi.status_ignore
-    {
-        call.arguments[status] = sys::address_of_mut(&mut own_status);
-    }
+    Some(Box::new(Prepared { site, outgoing, message, incoming }))
+}
 
-    let result = run(call);
-    let succeeded = result as i32 == 0;
+fn conclude(call: &Call, abi: &Abi, end: End, prepared: Prepared, succeeded: bool) {
+    let Prepared { site, outgoing, message, incoming } = prepared;
     if let Some((outgoing, message)) = outgoing.zip(message).filter(|_| succeeded) {
-        session::record(|recorder| recorder.message(site, outgoing.content.span, message));
+        session::record(|tracker| tracker.message(site, outgoing.content.span, message));
     }
-    // SAFETY: used only once the call has succeeded, and so has written a request there.
-    let request = |index: usize| unsafe { abi.handle_at(call.arguments[index], 0) };
-    match (signature.end, succeeded) {
+    let request = |index| made(call, abi, index) as usize;
+    match (end, succeeded) {
         (End::Persistent(index), true) => {
-            session::record(|recorder| {
-                recorder
-                    .verification
-                    .persistent_sends
-                    .extend(outgoing.map(|it| (request(index), it)));
-                recorder
-                    .verification
-                    .persistent_receives
-                    .extend(incoming.map(|it| (request(index), it)));
+            STATE.with(|state, _| {
+                state.persistent_sends.extend(outgoing.map(|it| (request(index), it)));
+                state.persistent_receives.extend(incoming.map(|it| (request(index), it)));
             });
-            return result;
+            return;
         }
         (End::Request(index), true) if let Some(incoming) = incoming => {
             await_arrival(request(index), incoming)
@@ -151,43 +168,36 @@ fn verified(
         _ => {}
     }
     outgoing.inspect(|outgoing| outgoing.content.release());
-    result
 }
 
 fn await_arrival(request: usize, incoming: Incoming) {
-    session::record(|recorder| {
-        let since = recorder.log.next_seq();
-        recorder.verification.receiving.entry(request).or_default().push((since, incoming))
+    STATE.with(|state, tracker| {
+        state.receiving.entry(request).or_default().push((tracker.next_seq(), incoming))
     });
 }
 
 /// Called before persistent requests are started.
 #[cold]
 pub fn starting(call: &Call, abi: &Abi, request: usize) {
-    let (posted, known) = (
-        cutoff(),
-        session::record(|recorder| {
-            let Verification { persistent_sends, persistent_receives, .. } = &recorder.verification;
-            let (outgoing, incoming) = (
-                persistent_sends.get(&request).copied(),
-                persistent_receives.get(&request).copied(),
-            );
-            (outgoing, incoming, recorder.message_site(caller(call)))
-        }),
-    );
-    let Some((outgoing, incoming, site)) = known else { return };
+    let (site, posted) = (site_of(call), cutoff());
+    let known = STATE.with(|state, _| {
+        (
+            state.persistent_sends.get(&request).copied(),
+            state.persistent_receives.get(&request).copied(),
+        )
+    });
+    let Some(((outgoing, incoming), site)) = known.zip(site) else { return };
     if let Some(outgoing) = outgoing {
         let message = outgoing.message(abi, posted);
-        session::record(|recorder| recorder.message(site, outgoing.content.span, message));
+        session::record(|tracker| tracker.message(site, outgoing.content.span, message));
     }
     incoming.inspect(|&incoming| await_arrival(request, Incoming { site, posted, ..incoming }));
 }
 
 #[cold]
 pub fn renamed(old: usize, new: usize) {
-    session::record(|recorder| {
-        let Verification { receiving, persistent_sends, persistent_receives, .. } =
-            &mut recorder.verification;
+    STATE.with(|state, _| {
+        let Verification { receiving, persistent_sends, persistent_receives, .. } = state;
         receiving.remove(&old).map(|it| receiving.insert(new, it));
         persistent_sends.remove(&old).map(|it| persistent_sends.insert(new, it));
         persistent_receives.remove(&old).map(|it| persistent_receives.insert(new, it));
@@ -200,8 +210,8 @@ pub fn renamed(old: usize, new: usize) {
 /// The status must be that request's.
 #[cold]
 pub unsafe fn completed(abi: &Abi, request: usize, cutoff: u64, status: Option<usize>) {
-    let taken = session::record(|recorder| {
-        let Verification { receiving, persistent_receives, .. } = &mut recorder.verification;
+    let taken = STATE.with(|state, _| {
+        let Verification { receiving, persistent_receives, .. } = state;
         let waiting = receiving.get_mut(&request)?;
         let (_, incoming) =
             waiting.remove(waiting.iter().rposition(|&(since, _)| since <= cutoff)?);
@@ -221,8 +231,8 @@ pub unsafe fn completed(abi: &Abi, request: usize, cutoff: u64, status: Option<u
 pub fn freed(abi: &Abi, request: usize) {
     // SAFETY: there is no status.
     unsafe { completed(abi, request, cutoff(), None) };
-    let known = session::record(|recorder| {
-        let Verification { persistent_sends, persistent_receives, .. } = &mut recorder.verification;
+    let known = STATE.with(|state, _| {
+        let Verification { persistent_sends, persistent_receives, .. } = state;
         (persistent_sends.remove(&request), persistent_receives.remove(&request))
     });
     let (outgoing, incoming) = known.unwrap_or_default();
@@ -242,7 +252,7 @@ fn probe(call: &mut Call, abi: &Abi, flag: Option<usize>, message: usize) -> usi
     {
         // SAFETY: the call has matched a message, and written its handle there.
         let handle = unsafe { abi.handle_at(call.arguments[message], 0) };
-        session::record(|recorder| recorder.verification.probed.insert(handle, source));
+        STATE.with(|state, _| state.probed.insert(handle, source));
     }
     result
 }
@@ -250,7 +260,7 @@ fn probe(call: &mut Call, abi: &Abi, flag: Option<usize>, message: usize) -> usi
 fn take_probed(abi: &Abi, place: usize) -> Option<Source> {
     // SAFETY: the argument points to a message handle.
     let handle = (place != 0).then(|| unsafe { abi.handle_at(place, 0) })?;
-    session::record(|recorder| recorder.verification.probed.remove(&handle))?
+    STATE.with(|state, _| state.probed.remove(&handle))?
 }
 
 impl Outgoing {
@@ -270,7 +280,7 @@ impl Incoming {
         };
         let peer = (bytes > 0).then(|| self.source.in_world(abi, source))??;
         let message = self.content.message(abi, false, [peer, tag], bytes, self.posted);
-        session::record(|recorder| recorder.message(self.site, self.content.span, message))
+        session::record(|tracker| tracker.message(self.site, self.content.span, message))
     }
 
     fn release(self) {

@@ -4,10 +4,9 @@ use pinwatch_trace::facts;
 
 use super::super::abi::Abi;
 use super::super::queries::Communicator;
-use crate::hook::Import;
-use crate::recorder::Recorder;
-use crate::session;
-use crate::sys::{address_of, address_of_mut};
+use crate::dispatch::Import;
+use crate::os::sys::{address_of, address_of_mut};
+use crate::session::{self, Tracker};
 
 static GROUP: Import = Import::new("PMPI_Comm_group");
 static REMOTE_GROUP: Import = Import::new("PMPI_Comm_remote_group");
@@ -30,10 +29,10 @@ pub fn in_world(abi: &Abi, communicator: usize, rank: i32) -> Option<i32> {
 
 /// A program that uses only sessions has no world to ask about.
 fn has_world() -> bool {
-    let check = |recorder: &mut Recorder| {
-        let has_world = recorder.log.has_fact(facts::RANK);
+    let check = |tracker: &mut Tracker| {
+        let has_world = tracker.has_fact(facts::RANK);
         if !has_world {
-            recorder.log.blind_spot(
+            tracker.blind_spot(
                 "verify-sessions",
                 "--verify matches no messages in a program that never calls MPI_Init",
             );

@@ -1,0 +1,119 @@
+//! The x86-64 code of the exports and thunks, through which a call reaches [`super::dispatch`].
+
+use std::arch::naked_asm;
+
+use super::{Binding, Call};
+
+const _: () = assert!(size_of::<Call>() == 128 && super::MAX_ARGUMENTS == 14);
+
+/// Every hook jumps here with its [`Binding`] in r11. Gathers a [`Call`] on the stack, and
+/// dispatches it. Words past the real arguments are the caller's own stack, and go unused.
+#[unsafe(naked)]
+pub unsafe extern "C" fn enter() {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "push r11",
+        "push [rbp + 8]",
+        ".irp offset, 72, 64, 56, 48, 40, 32, 24, 16",
+        "push [rbp + \\offset]",
+        ".endr",
+        ".irp register, r9, r8, rcx, rdx, rsi, rdi",
+        "push \\register",
+        ".endr",
+        "mov rdi, rsp",
+        "call {dispatch}",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+        dispatch = sym super::dispatch,
+    )
+}
+
+/// Exports `$symbol`, which enters the hook of `$binding`.
+macro_rules! export {
+    ($symbol:expr, $binding:path) => {
+        #[unsafe(naked)]
+        #[unsafe(export_name = $symbol)]
+        unsafe extern "C" fn export() {
+            std::arch::naked_asm!("lea r11, [rip + {}]", "jmp {}", sym $binding, sym $crate::dispatch::entry::enter)
+        }
+    };
+}
+
+/// Exports `$symbol` only as a non-default version. Calls bind to it, but `dlsym` skips it, so
+/// a cache that patches "the next `munmap`" still patches libc's and still hears `free`.
+macro_rules! export_hidden {
+    ($symbol:expr, $binding:path) => {
+        std::arch::global_asm!(
+            concat!(".globl pinwatch_", $symbol),
+            concat!(".type pinwatch_", $symbol, ", @function"),
+            concat!(".symver pinwatch_", $symbol, ", ", $symbol, "@GLIBC_2.2.5"),
+            concat!("pinwatch_", $symbol, ":"),
+            "lea r11, [rip + {}]",
+            "jmp {}",
+            sym $binding,
+            sym $crate::dispatch::entry::enter,
+        );
+    };
+}
+
+/// Exports `$symbol` for a function that depends on who calls it, such as `dlsym`. `$route`
+/// gets three arguments and the return address, and names the function to jump to.
+macro_rules! export_routed {
+    ($symbol:ident, $route:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $symbol() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "mov rcx, [rsp]",
+                ".irp register, rdi, rsi, rdx",
+                "push \\register",
+                ".cfi_adjust_cfa_offset 8",
+                ".endr",
+                "call {}",
+                ".irp register, rdx, rsi, rdi",
+                "pop \\register",
+                ".cfi_adjust_cfa_offset -8",
+                ".endr",
+                "jmp rax",
+                ".cfi_endproc",
+                sym $route,
+            )
+        }
+    };
+}
+
+pub(crate) use {export, export_hidden, export_routed};
+
+const THUNK_BYTES: usize = 16;
+
+/// One entry point for each of [`super::BOUND`].
+#[unsafe(naked)]
+unsafe extern "C" fn thunks() {
+    naked_asm!(
+        ".balign {bytes}",
+        ".set pinwatch_thunk, 0",
+        ".rept {count}",
+        "lea r11, [rip + {bound} + pinwatch_thunk * {stride}]",
+        "jmp {enter}",
+        ".balign {bytes}",
+        ".set pinwatch_thunk, pinwatch_thunk + 1",
+        ".endr",
+        bytes = const THUNK_BYTES,
+        count = const super::THUNKS,
+        stride = const size_of::<Binding>(),
+        bound = sym super::BOUND,
+        enter = sym enter,
+    )
+}
+
+pub fn thunk(index: usize) -> usize {
+    (thunks as *const () as usize).next_multiple_of(THUNK_BYTES) + index * THUNK_BYTES
+}

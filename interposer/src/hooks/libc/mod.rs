@@ -1,0 +1,6 @@
+//! The C library: the allocator, the mapping calls, files and `fork`.
+
+pub mod files;
+mod heap;
+pub mod mapping;
+mod process;

@@ -1,0 +1,274 @@
+//! Captures call stacks, and gives each distinct one an id.
+
+mod python;
+mod recent;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use framehop::{
+    ExplicitModuleSectionInfo, FrameAddress, MustNotAllocateDuringUnwind, Unwinder as _,
+};
+use pinwatch_trace::{Affects, Entry, Frame, Module, Span, facts, libraries};
+use pinwatch_tracker::{Cap, Gap};
+use rustc_hash::FxHashMap;
+
+use crate::host::modules::{self, Loaded};
+use crate::os::arch::{self, UnwindCache, Unwinder};
+use crate::os::thread::Thread;
+use crate::os::{side_stack, sys};
+use python::Python;
+
+/// Lossless, since the libraries that a verdict depends on are in the innermost frames.
+const FRAMES: Cap = Cap::lossless(48, "frames");
+/// Recursion makes new stacks without end.
+const DEEP_STACKS: Cap = Cap::lossy(
+    20_000,
+    &Gap {
+        name: "stacks",
+        affects: Affects::Detail,
+        text: "there were too many different call stacks, so later ones have only their inner frames",
+    },
+);
+const SHALLOW_FRAMES: usize = 3;
+
+pub struct Stacks {
+    unwinder: Unwinder<&'static [u8], MustNotAllocateDuringUnwind>,
+    cache: UnwindCache<MustNotAllocateDuringUnwind>,
+    /// What is loaded now, by address.
+    loaded: Vec<(Span, u16)>,
+    ours: Span,
+    /// The modules that keep a registration cache, or whose hooks serve one.
+    network_layers: Vec<u16>,
+    python: Python,
+    interpreter: Span,
+    module_ids: FxHashMap<Module, u16>,
+    ids: FxHashMap<&'static [Frame], u32>,
+    /// By id less one; `None` once it is in the trace. Most stacks never get there.
+    unwritten: Vec<Option<&'static [Frame]>>,
+    /// By id less one.
+    through_network_layer: Vec<bool>,
+    scratch: Vec<Frame>,
+    recent: recent::Recent,
+    links: Vec<recent::Link>,
+    /// What the latest stack lacks, until the tracker has been told.
+    pub gap: Option<&'static Gap>,
+}
+
+impl Stacks {
+    pub fn new() -> Self {
+        Self {
+            unwinder: Unwinder::new(),
+            cache: UnwindCache::new_in(),
+            loaded: Vec::new(),
+            ours: Span::default(),
+            network_layers: Vec::new(),
+            python: Python::new(),
+            interpreter: Span::default(),
+            module_ids: FxHashMap::default(),
+            ids: FxHashMap::default(),
+            unwritten: Vec::new(),
+            through_network_layer: Vec::new(),
+            scratch: Vec::new(),
+            recent: recent::Recent::new(),
+            links: Vec::new(),
+            gap: None,
+        }
+    }
+
+    /// Returns the entries for modules that are new, and the spans of those that are gone.
+    pub fn set_modules(&mut self, now: Vec<Loaded>) -> (Vec<Entry>, Vec<Span>) {
+        let (before, mut entries) = (std::mem::take(&mut self.loaded), Vec::new());
+        let mut arrived = Vec::new();
+        for Loaded { module, is_ours, unwind_tables } in now {
+            let next_id =
+                u16::try_from(self.module_ids.len() + 1).ok().filter(|&id| id != Frame::SCRIPT);
+            let id = match (self.module_ids.get(&module), next_id) {
+                (Some(&id), _) => id,
+                (None, Some(id)) => {
+                    self.module_ids.insert(module.clone(), id);
+                    entries.push(Entry::Module(id, module.clone()));
+                    self.network_layers.extend(is_network_layer(&module).then_some(id));
+                    entries.extend(stamp(id, &module));
+                    entries.extend(self.python.fact(&module));
+                    id
+                }
+                (None, None) => continue,
+            };
+            if is_ours {
+                self.ours = module.span;
+            }
+            if self.python.interpreter_address().is_some_and(|at| module.span.range().contains(&at))
+            {
+                self.interpreter = module.span;
+            }
+            self.loaded.push((module.span, id));
+            if before.binary_search(&(module.span, id)).is_err() {
+                arrived.push(unwind_module(&module, unwind_tables));
+            }
+        }
+        self.loaded.sort_unstable();
+        self.recent.forget();
+        let gone: Vec<Span> = before
+            .iter()
+            .filter(|old| self.loaded.binary_search(old).is_err())
+            .map(|&(span, _)| span)
+            .collect();
+        gone.iter().for_each(|span| self.unwinder.remove_module(span.start));
+        arrived.into_iter().for_each(|module| self.unwinder.add_module(module));
+        (entries, gone)
+    }
+
+    /// The id of the calling thread's stack, without this library's frames. Where it runs
+    /// Python, the script's lines take the place of the interpreter and all that called it.
+    #[inline(never)]
+    pub fn capture(&mut self) -> u32 {
+        let frame = side_stack::origin().unwrap_or(Thread::current().way_out.get());
+        // SAFETY: the tracker runs only inside work that began in that frame.
+        let (ip, mut registers) = unsafe { arch::registers_at(frame) };
+        let mut read = stack_reader(registers.sp());
+        let Some(mut at) = FrameAddress::from_return_address(ip) else { return 0 };
+        self.scratch.clear();
+        self.gap = self.python.capture(&mut self.scratch).err().flatten().or(self.gap);
+        let (script_frames, stack_pointer) = (self.scratch.len(), registers.sp());
+        if script_frames == 0
+            && let Some(id) = self.recent.find(stack_pointer, |at| read(at).ok())
+        {
+            return id;
+        }
+        self.links.clear();
+        self.links.push((arch::return_address_place(&registers), ip));
+        // Our own frames are left out, and damaged ones may form a loop.
+        while FRAMES.check(self.links.len() / 2).is_ok() {
+            let caller = self.unwinder.unwind_frame(at, &mut registers, &mut self.cache, &mut read);
+            let Some(caller) = caller.ok().flatten().and_then(FrameAddress::from_return_address)
+            else {
+                break;
+            };
+            at = caller;
+            self.links.push((arch::return_address_place(&registers), at.address()));
+            if self.ours.range().contains(&at.address()) {
+                continue;
+            }
+            if script_frames > 0 && self.interpreter.range().contains(&at.address()) {
+                break;
+            }
+            let frame = self.frame(at.address());
+            self.scratch.push(frame);
+            if frame.module() == 0 || FRAMES.check(self.scratch.len() - script_frames + 1).is_err()
+            {
+                break;
+            }
+        }
+        self.scratch.rotate_left(script_frames);
+        let id = self.intern();
+        // A signal's frame keeps its return address elsewhere, and so never matches.
+        if script_frames == 0 {
+            self.recent.add(stack_pointer, &self.links, id);
+        }
+        id
+    }
+
+    /// As [`Self::capture`], for a stack that another unwinder has walked.
+    pub fn id_of(&mut self, return_addresses: &[u64]) -> u32 {
+        let foreign = return_addresses.iter().filter(|at| !self.ours.range().contains(at));
+        self.scratch = foreign.map(|&address| self.frame(address)).collect();
+        self.intern()
+    }
+
+    pub fn is_through_network_layer(&self, id: u32) -> bool {
+        self.through_network_layer.get((id as usize).wrapping_sub(1)) == Some(&true)
+    }
+
+    /// What the trace still lacks before a record may refer to this stack.
+    pub fn take_unwritten(&mut self, id: u32) -> Option<Entry> {
+        let frames = self.unwritten.get_mut((id as usize).checked_sub(1)?)?;
+        let line = (*frames)?.iter().find_map(|&frame| self.python.take_unwritten(frame));
+        line.or_else(|| Some(Entry::Stack(id, frames.take()?.to_vec())))
+    }
+
+    fn frame(&self, address: u64) -> Frame {
+        let after = self.loaded.partition_point(|(span, _)| span.start <= address);
+        let module =
+            self.loaded[..after].last().filter(|(span, _)| address < span.end).map(|&(_, id)| id);
+        if module.is_none() {
+            modules::ask_for_refresh();
+        }
+        Frame::new(module.unwrap_or(0), address)
+    }
+
+    fn intern(&mut self) -> u32 {
+        if let Err(gap) = DEEP_STACKS.check(self.ids.len() + 1)
+            && !self.ids.contains_key(&self.scratch[..])
+        {
+            self.gap = gap;
+            let native = self.scratch.partition_point(|frame| frame.module() != Frame::SCRIPT);
+            self.scratch.truncate(native + SHALLOW_FRAMES);
+            self.scratch.drain(native.min(SHALLOW_FRAMES)..native);
+        }
+        if let Some(&id) = self.ids.get(&self.scratch[..]) {
+            return id;
+        }
+        let frames: &'static [Frame] = self.scratch.clone().leak();
+        self.unwritten.push(Some(frames));
+        self.through_network_layer
+            .push(frames.iter().any(|it| self.network_layers.contains(&it.module())));
+        self.ids.insert(frames, self.unwritten.len() as u32);
+        self.unwritten.len() as u32
+    }
+}
+
+fn is_network_layer(module: &Module) -> bool {
+    libraries::find(&module.path).is_some_and(|library| library.is_network_layer)
+}
+
+/// Without a build id, only this tells the analyzer that the file is still the one that ran.
+fn stamp(id: u16, module: &Module) -> Option<Entry> {
+    let path = module.build_id.is_empty().then(|| OsStr::from_bytes(&module.path))?;
+    let stamp = facts::module_stamp(&std::fs::metadata(path).ok()?);
+    Some(Entry::Fact(format!("{}{id}", facts::MODULE_STAMP), stamp))
+}
+
+fn unwind_module(module: &Module, tables: Option<(Span, Span)>) -> framehop::Module<&'static [u8]> {
+    // SAFETY: the tables are mapped while the module is. They are read only for an address on a
+    // live stack, and a module with a frame on a live stack is loaded.
+    let bytes = |span: Span| unsafe {
+        std::slice::from_raw_parts(span.start as *const u8, span.len() as usize)
+    };
+    let in_file =
+        |span: Span| span.start.wrapping_sub(module.bias)..span.end.wrapping_sub(module.bias);
+    let sections = ExplicitModuleSectionInfo {
+        eh_frame_hdr_svma: tables.map(|(index, _)| in_file(index)),
+        eh_frame_hdr: tables.map(|(index, _)| bytes(index)),
+        eh_frame_svma: tables.map(|(_, table)| in_file(table)),
+        eh_frame: tables.map(|(_, table)| bytes(table)),
+        ..Default::default()
+    };
+    framehop::Module::new(String::new(), module.span.range(), module.bias, sections)
+}
+
+/// Reads words of the stack above `sp`. Code without unwind tables can point anywhere, so the
+/// kernel is asked about each page before its first use.
+fn stack_reader(sp: u64) -> impl FnMut(u64) -> Result<u64, ()> {
+    let known = &Thread::current().readable_stack;
+    let mut readable = Span::new(sp, 8).outer_pages(sys::page());
+    if readable.overlaps(known.get()) {
+        readable = readable.envelope(known.get());
+    }
+    move |address| {
+        let word = Span::new(address, 8);
+        if !readable.contains(word) {
+            let pages = word.outer_pages(sys::page());
+            if address < sp || !sys::is_readable(address) || !sys::is_readable(word.end - 1) {
+                return Err(());
+            }
+            // Only a run of pages without a gap is remembered, and a large frame makes a gap.
+            if pages.start <= readable.end {
+                readable.end = pages.end;
+                known.set(readable);
+            }
+        }
+        // SAFETY: the page was readable just now, or belongs to the stack that we are running on.
+        Ok(unsafe { (address as *const u64).read_unaligned() })
+    }
+}

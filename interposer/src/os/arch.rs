@@ -1,0 +1,133 @@
+//! What is specific to x86-64 in system calls, thread storage and stacks.
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
+compile_error!("pinwatch supports x86-64 Linux with glibc only");
+
+use std::arch::{asm, global_asm, naked_asm};
+use std::ffi::c_void;
+
+use framehop::x86_64::UnwindRegsX86_64;
+pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwinderX86_64 as Unwinder};
+
+use crate::os::thread::Thread;
+
+/// Far from where the kernel places mappings, so that ours never fill a hole that the program
+/// expects to get back.
+pub const PRIVATE_ADDRESSES: usize = 0x7e80_0000_0000;
+/// The relocations that store a symbol's address: `R_X86_64_64` and `R_X86_64_GLOB_DAT`.
+pub const ADDRESS_RELOCATIONS: [u32; 2] = [1, 6];
+
+/// Returns a negated `errno` on failure.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+#[inline]
+pub unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> isize {
+    let [a, b, c, d, e, f] = arguments;
+    let result;
+    // SAFETY: this is the kernel's calling convention; the caller vouches for the arguments.
+    unsafe {
+        asm!("syscall", inlateout("rax") number as isize => result,
+             in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, in("r9") f,
+             lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    result
+}
+
+// `thread_local!` would go through `__tls_get_addr`, which may call `malloc` and `free`.
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".balign 16",
+    ".globl pinwatch_thread",
+    ".hidden pinwatch_thread",
+    "pinwatch_thread: .zero {size}",
+    ".popsection",
+    size = const size_of::<Thread>(),
+);
+
+/// This thread's storage, zeroed when the thread starts.
+#[inline]
+pub fn thread_storage() -> *const Thread {
+    let address;
+    // SAFETY: the initial-exec sequence for the variable above; it only reads the thread pointer.
+    unsafe {
+        asm!("mov {0}, [rip + pinwatch_thread@gottpoff]", "add {0}, fs:0",
+             out(reg) address, options(nostack, pure, nomem));
+    }
+    address
+}
+
+/// Calls `function` with `data` and the address of this call's own frame, on the stack that ends at
+/// `top`, or on this one if that is zero. Returns zero, or what [`return_from`] is given.
+#[unsafe(naked)]
+pub unsafe extern "C-unwind" fn call_on_stack(
+    data: *mut c_void,
+    function: unsafe extern "C-unwind" fn(*mut c_void, usize),
+    top: usize,
+) -> usize {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        ".irp register, rbx, r12, r13, r14, r15, rax",
+        "push \\register",
+        ".endr",
+        "test rdx, rdx",
+        "cmovnz rsp, rdx",
+        "mov rax, rsi",
+        "mov rsi, rbp",
+        "call rax",
+        "xor eax, eax",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// Makes the [`call_on_stack`] with that `frame` return `result` now.
+#[unsafe(naked)]
+pub unsafe extern "C" fn return_from(frame: usize, result: usize) -> ! {
+    naked_asm!(
+        "mov rax, rsi",
+        "lea rsp, [rdi - 40]",
+        ".irp register, r15, r14, r13, r12, rbx, rbp",
+        "pop \\register",
+        ".endr",
+        "ret",
+    )
+}
+
+/// Where unwinding starts: the return address and the registers of the caller of a [`call_on_stack`].
+///
+/// # Safety
+/// `frame` must be that of a call which is still running.
+#[inline]
+pub unsafe fn registers_at(frame: usize) -> (u64, UnwindRegsX86_64) {
+    // SAFETY: the frame begins with the caller's frame pointer and the return address.
+    let [bp, ip] = unsafe { *(frame as *const [u64; 2]) };
+    (ip, UnwindRegsX86_64::new(ip, frame as u64 + 16, bp))
+}
+
+/// Where the return address lay that unwinding has just followed.
+pub fn return_address_place(registers: &UnwindRegsX86_64) -> u64 {
+    registers.sp().wrapping_sub(8)
+}
+
+/// Whether a function's entry has been overwritten in one of the ways that the caches' hooks use.
+///
+/// # Safety
+/// `function` must be the address of one.
+pub unsafe fn begins_with_jump(function: usize) -> bool {
+    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+    // SAFETY: code is readable, and no function that makes a system call is shorter.
+    let code = unsafe { (function as *const [u8; 8]).read_unaligned() };
+    // `jmp`, near or through memory, or a `movabs` of the target into a register.
+    matches!(
+        code.strip_prefix(&ENDBR64).unwrap_or(&code),
+        [0xe9, ..] | [0xff, 0x25, ..] | [0x48 | 0x49, 0xb8..=0xbf, ..]
+    )
+}

@@ -1,0 +1,89 @@
+//! The options that change what is recorded, or what is done besides.
+
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+
+use pinwatch_trace::SLOT_BYTES;
+
+use crate::os::warning;
+
+const DEFAULT_VERIFY_MIB: usize = 16;
+const DEFAULT_GUARD_MIB: usize = 1024;
+const GUARD: u8 = 1;
+const MEMORY: u8 = 2;
+
+/// How many messages are kept one by one. Zero without `--verify`.
+static VERIFIED_MESSAGES: AtomicUsize = AtomicUsize::new(0);
+static EXTRAS: AtomicU8 = AtomicU8::new(0);
+
+/// Needs no memory.
+pub fn is_set(name: &CStr) -> bool {
+    // SAFETY: `name` ends in a NUL, and so does a value.
+    let value = unsafe { libc::getenv(name.as_ptr()).as_ref().map(|it| CStr::from_ptr(it)) };
+    let value = value.map_or(&[][..], |value| value.to_bytes().trim_ascii());
+    !["", "0", "n", "no", "off", "false"]
+        .iter()
+        .any(|off| value.eq_ignore_ascii_case(off.as_bytes()))
+}
+
+/// Runs when the library is loaded, since reservations precede the first MPI or CUDA call.
+pub fn read_extras() {
+    let flag = |name, flag| if is_set(name) { flag } else { 0 };
+    EXTRAS.store(flag(c"PINWATCH_GUARD", GUARD) | flag(c"PINWATCH_MEMORY", MEMORY), Relaxed);
+}
+
+/// Runs when the trace starts.
+pub fn read() {
+    read_extras();
+    let mebibytes = match is_set(c"PINWATCH_VERIFY") {
+        true => mebibytes("PINWATCH_VERIFY_MIB", 1, DEFAULT_VERIFY_MIB),
+        false => 0,
+    };
+    VERIFIED_MESSAGES.store(mebibytes.saturating_mul((1 << 20) / SLOT_BYTES), Relaxed);
+}
+
+/// The most bytes that the guard keeps out of use.
+pub fn guard_bound() -> u64 {
+    mebibytes("PINWATCH_GUARD_MIB", 0, DEFAULT_GUARD_MIB).saturating_mul(1 << 20) as u64
+}
+
+fn mebibytes(name: &str, least: usize, default: usize) -> usize {
+    let setting = std::env::var_os(name).unwrap_or_default();
+    let text = setting.to_string_lossy();
+    match text.trim().parse() {
+        Ok(mebibytes) if mebibytes >= least => mebibytes,
+        _ if text.trim().is_empty() => default,
+        _ => {
+            warning::bad_setting(&format!(
+                "{name} is {text:?}, not a whole number of {least} or more; using {default}"
+            ));
+            default
+        }
+    }
+}
+
+/// Whether either of the next two holds.
+#[inline(always)]
+pub fn has_extras() -> bool {
+    EXTRAS.load(Relaxed) != 0
+}
+
+#[inline]
+pub fn guards() -> bool {
+    EXTRAS.load(Relaxed) & GUARD != 0
+}
+
+#[inline]
+pub fn measures() -> bool {
+    EXTRAS.load(Relaxed) & MEMORY != 0
+}
+
+#[inline]
+pub fn verifies() -> bool {
+    verified_messages() > 0
+}
+
+#[inline]
+pub fn verified_messages() -> usize {
+    VERIFIED_MESSAGES.load(Relaxed)
+}

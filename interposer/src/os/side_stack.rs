@@ -1,0 +1,135 @@
+//! Runs the library's own work on stacks of its own, with a way out if that work fails.
+//!
+//! The program's stack may be a fiber's, with little room to spare. And a panic or a failed
+//! allocation must not end the job, while `catch_unwind` would abort on an exception that the
+//! program throws through us. So failed work is abandoned where it stands: nothing of it is dropped,
+//! and the caller must never use what it touched again.
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use pinwatch_trace::{Span, Stop};
+
+use super::lock::Lock;
+use super::thread::{Scoped, Thread};
+use super::{arch, sys};
+
+/// Address space only. The program's signal handlers may come to run here too.
+const BYTES: usize = 512 << 10;
+const REASONS: [Stop; 2] = [Stop::Memory, Stop::Panic];
+
+/// Mapped at its first use.
+pub struct SideStack(AtomicUsize);
+
+/// For work outside the tracker's lock. A thread that finds them all taken stays on its own stack.
+static POOL: [(Lock, SideStack); 256] =
+    [const { (Lock(AtomicBool::new(false)), SideStack::new()) }; _];
+
+impl SideStack {
+    pub const fn new() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
+    /// # Safety
+    /// No other work may be running on this stack.
+    #[inline(always)]
+    pub unsafe fn run<R>(&self, work: impl FnOnce() -> R) -> Result<R, Stop> {
+        let base = match self.0.load(Relaxed) {
+            0 => self.map(),
+            base => base,
+        };
+        // SAFETY: passed on to the caller.
+        unsafe { run_on(base, work) }
+    }
+
+    /// Zero if there is no room for it.
+    #[cold]
+    fn map(&self) -> usize {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let (hint, guard) = (
+            arch::PRIVATE_ADDRESSES + (1 << 32) + sys::address_of(self) % 4096 * BYTES,
+            sys::page() as usize,
+        );
+        let Ok(base) = sys::map(hint, BYTES, libc::PROT_NONE, flags, -1) else { return 0 };
+        let access = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+        // SAFETY: the range lies in the mapping that was just made.
+        let usable =
+            unsafe { sys::call(libc::SYS_mprotect, [base + guard, BYTES - guard, access]) };
+        usable.map_or(0, |_| {
+            self.0.store(base, Relaxed);
+            base
+        })
+    }
+}
+
+/// Runs `work` on any side stack.
+#[inline]
+pub fn run<R>(work: impl FnOnce() -> R) -> Result<R, Stop> {
+    let mut work = Some(work);
+    let mut call = || work.take().map(|work| work());
+    // SAFETY: a stack's lock is held while it is in use, and zero stands for the caller's own.
+    let result = unsafe {
+        let pooled =
+            POOL.iter().find_map(|(lock, stack)| lock.with(|_| false, || stack.run(&mut call)));
+        pooled.unwrap_or_else(|| run_on(0, call))
+    };
+    result?.ok_or(Stop::Panic)
+}
+
+/// # Safety
+/// `base` must be zero, or the start of a side stack that nothing else uses.
+#[inline(always)]
+unsafe fn run_on<F: FnOnce() -> R, R>(base: usize, work: F) -> Result<R, Stop> {
+    unsafe extern "C-unwind" fn call<F: FnOnce() -> R, R>(task: *mut c_void, frame: usize) {
+        // SAFETY: `run_on` passed its own pair, which outlives this call.
+        let (work, result, is_outermost) =
+            unsafe { &mut *task.cast::<(Option<F>, Option<R>, bool)>() };
+        let thread = Thread::current();
+        thread.way_out.set(frame);
+        if *is_outermost {
+            thread.origin.set(frame);
+        }
+        *result = work.take().map(|work| work());
+    }
+    let thread = Thread::current();
+    let mut task = (Some(work), None, origin().is_none());
+    let _way_out = Scoped::set(&thread.way_out, 0);
+    let stack =
+        if base == 0 { thread.side_stack.get() } else { Span::new(base as u64, BYTES as u64) };
+    let _stack = Scoped::set(&thread.side_stack, stack);
+    let top = if base == 0 { 0 } else { base + BYTES };
+    // SAFETY: `call` takes this task, and the caller vouches for the stack.
+    match unsafe { arch::call_on_stack((&raw mut task).cast(), call::<F, R>, top) } {
+        0 => task.1.ok_or(Stop::Panic),
+        reason => {
+            std::mem::forget(task);
+            Err(REASONS[reason - 1])
+        }
+    }
+}
+
+/// If this thread is on a side stack: the frame in which it left the program's stack.
+#[inline]
+pub fn origin() -> Option<usize> {
+    let (thread, here) = (Thread::current(), 0u8);
+    let is_aside = thread.side_stack.get().range().contains(&(sys::address_of(&here) as u64));
+    is_aside.then(|| thread.origin.get())
+}
+
+/// Ends the innermost work of this thread. Returns only if there is none.
+#[cold]
+pub fn abandon(reason: Stop) {
+    let frame = Thread::current().way_out.get();
+    if frame != 0 {
+        // SAFETY: the frame is that of a `call_on_stack` which is still running on this thread.
+        unsafe {
+            arch::return_from(frame, REASONS.iter().position(|&it| it == reason).unwrap_or(0) + 1)
+        }
+    }
+}
+
+/// For a forked child, in which other threads' work will never end.
+pub fn reset() {
+    POOL.iter().for_each(|(lock, _)| lock.reset());
+}

@@ -1,0 +1,192 @@
+//! The one tracker of a process: how it starts, how hooks reach it, and how it stops.
+
+pub mod early;
+mod identity;
+mod locked;
+pub mod measure;
+mod modules;
+mod start;
+
+use std::cell::{Cell, UnsafeCell};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, compiler_fence};
+
+use pinwatch_trace::{Gauge, Stop, facts};
+use pinwatch_tracker::{Call, SpaceEvent};
+
+pub use self::locked::Locked;
+pub use self::modules::{refresh_modules, refresh_modules_if_wanted};
+use crate::host::{HINTS, Process, storage};
+use crate::os::lock::Lock;
+use crate::os::side_stack::{self, SideStack};
+use crate::os::thread::{Scoped, Thread};
+use crate::os::{sys, warning};
+
+pub type Tracker = pinwatch_tracker::Tracker<Process>;
+
+const DORMANT: u8 = 0;
+const ACTIVE: u8 = 1;
+const STOPPED: u8 = 2;
+
+const SPINS: u32 = 200;
+const NAP_MICROSECONDS: i64 = 50;
+/// Counted rather than timed, so that suspending the whole job does not use up the patience.
+const NAPS: u32 = 100_000;
+
+static STATE: AtomicU8 = AtomicU8::new(DORMANT);
+static LOCK: Lock = Lock(AtomicBool::new(false));
+/// For the work under that lock.
+static STACK: SideStack = SideStack::new();
+static TRACKER: Shared = Shared(UnsafeCell::new(std::ptr::null_mut()));
+/// The address of the trace's header, for saying why it ends when the lock cannot be had.
+static HEADER: AtomicUsize = AtomicUsize::new(0);
+/// From then on, every step must reach the file.
+static HAS_EXITED: AtomicBool = AtomicBool::new(false);
+
+struct Shared(UnsafeCell<*mut Tracker>);
+// SAFETY: used only under `LOCK`, or in a forked child's only thread.
+unsafe impl Sync for Shared {}
+
+#[inline]
+pub fn is_active() -> bool {
+    STATE.load(Relaxed) == ACTIVE
+}
+
+/// See [`pinwatch_tracker::Hints::cutoff`].
+#[inline]
+pub fn cutoff() -> u64 {
+    HINTS.cutoff()
+}
+
+/// Called by MPI and CUDA hooks, which unlike allocator hooks may use the loader.
+/// Starts the trace if need be, and returns whether there is one.
+#[inline]
+pub fn begin() -> bool {
+    if STATE.load(Relaxed) == DORMANT {
+        start::start();
+    }
+    refresh_modules_if_wanted();
+    is_active()
+}
+
+/// Runs `step` on the tracker, unless there is none or this thread is inside it already.
+#[inline]
+pub fn record<R>(step: impl FnOnce(&mut Tracker) -> R) -> Option<R> {
+    if !is_active() {
+        return None;
+    }
+    locked(|tracker| {
+        // SAFETY: the pointer is null or a leaked box, and the lock makes this its only borrow.
+        let tracker = unsafe { tracker.as_mut() }.filter(|_| is_active())?;
+        let result = step(tracker);
+        end_step(tracker);
+        Some(result)
+    })?
+}
+
+/// As [`record`], for what the call `name` did.
+#[inline]
+pub fn observe<R>(name: &'static str, step: impl FnOnce(&mut Tracker, &Call) -> R) -> Option<R> {
+    record(|tracker| step(tracker, &call(name)))
+}
+
+/// The call `name` in this thread. What happens inside a GPU driver's call belongs to that call.
+#[inline]
+pub fn call(name: &'static str) -> Call {
+    let thread = Thread::current();
+    let (library_call, is_in_driver) = (thread.mpi_call.get(), thread.is_in_driver());
+    Call {
+        name,
+        library_call,
+        is_in_driver,
+        site: Cell::new(is_in_driver.then(|| thread.driver_call.get())),
+    }
+}
+
+/// Runs a hook's own work that needs the heap or much stack, outside the tracker's lock. If that
+/// fails, the trace stops and the job goes on.
+#[inline]
+pub fn shielded<R>(work: impl FnOnce() -> R) -> Option<R> {
+    is_active().then(|| side_stack::run(work).map_err(stop).ok())?
+}
+
+pub fn note_exit() {
+    observe("exit", |tracker, call| {
+        HAS_EXITED.store(true, Relaxed);
+        tracker.space(call, SpaceEvent::Exit);
+        tracker.ring().set_gauge(Gauge::Exited, 1);
+        tracker.fact(facts::EXITED_AT, &sys::now().to_string());
+    });
+}
+
+#[inline]
+fn locked<R>(work: impl FnOnce(&mut *mut Tracker) -> R) -> Option<R> {
+    let thread = Thread::current();
+    if thread.busy.get() {
+        return None;
+    }
+    let busy = Scoped::set(&thread.busy, true);
+    // A signal handler must find the flag set before the lock is, and until after.
+    compiler_fence(SeqCst);
+    // SAFETY: the lock is held, for both the tracker and its stack.
+    let run = || {
+        unsafe { STACK.run(|| work(&mut *TRACKER.0.get())) }
+            .inspect_err(|&reason| mark_stopped(reason))
+    };
+    let outcome = thread.preserving_errno(|| LOCK.with(wait, run));
+    compiler_fence(SeqCst);
+    drop(busy);
+    outcome.unwrap_or(Err(Stop::Stalled)).map_err(stop).ok()
+}
+
+/// Returns whether to try for the lock again.
+#[cold]
+fn wait(attempts: u32) -> bool {
+    if attempts < SPINS {
+        std::hint::spin_loop()
+    } else {
+        sys::nap(NAP_MICROSECONDS)
+    }
+    attempts < SPINS + NAPS && STATE.load(Relaxed) != STOPPED
+}
+
+#[inline]
+fn end_step(tracker: &mut Tracker) {
+    if let Some(gap) = tracker.host().stacks.gap.take() {
+        tracker.report(gap);
+    }
+    if tracker.take_urgency() | HAS_EXITED.load(Relaxed)
+        || tracker.ring().memory().failure.is_some()
+    {
+        flush(tracker);
+    }
+}
+
+#[inline(never)]
+fn flush(tracker: &mut Tracker) {
+    let ring = tracker.ring();
+    ring.memory_mut().flush();
+    if let Some(error) = ring.memory_mut().failure.take() {
+        ring.set_gauge(Gauge::Stopped, Stop::Storage as u64);
+        ring.memory_mut().flush();
+        warning::warn(&format!("cannot extend the trace file: {error}"), false);
+    }
+}
+
+/// Comes before the lock is let go, so that no thread uses what failed work has left behind.
+#[cold]
+fn mark_stopped(reason: Stop) {
+    if STATE.swap(STOPPED, Relaxed) == ACTIVE {
+        let (word, value) = Gauge::Stopped.encode(reason as u64);
+        // SAFETY: an active trace has its header mapped, and the mapping is never removed.
+        unsafe { AtomicU64::from_ptr((HEADER.load(Relaxed) as *mut u64).add(word)) }
+            .store(value, Release);
+        let _ = storage::mark_stopped(reason);
+    }
+}
+
+#[cold]
+fn stop(reason: Stop) {
+    mark_stopped(reason);
+    let _ = sys::preserving_errno(|| side_stack::run(|| warning::warn(reason.reason(), true)));
+}

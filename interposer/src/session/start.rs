@@ -1,0 +1,109 @@
+//! Opens the trace at the first MPI or CUDA call, and again in a forked child.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use pinwatch_trace::{DEFAULT_DIRECTORY, Stop};
+use pinwatch_tracker::Options;
+
+use super::{ACTIVE, DORMANT, HEADER, LOCK, STATE, STOPPED, TRACKER, Tracker};
+use super::{early, flush, identity, locked, modules};
+use crate::host::storage::Storage;
+use crate::host::{Process, witness};
+use crate::os::thread::Thread;
+use crate::os::{arena, descriptors, options, side_stack, sys, warning};
+
+/// CUDA's small pinned blocks share the pages of one unit of this size.
+const PINNED_UNIT: u64 = 2 << 20;
+
+/// The process whose trace this is, or that this one was forked from.
+pub(super) static OWNER: AtomicU32 = AtomicU32::new(0);
+
+#[cold]
+pub fn start() {
+    if !arena::reserve() {
+        STATE.store(STOPPED, Relaxed);
+        return warning::print(
+            "pinwatch: warning: no address space to trace in. The job runs on untraced.\n",
+        );
+    }
+    let _ = side_stack::run(install_handlers);
+    locked(|shared| {
+        if STATE.load(Relaxed) == DORMANT {
+            *shared = without_cancellation(open_trace).map_or(std::ptr::null_mut(), Box::into_raw);
+            STATE.store(if shared.is_null() { STOPPED } else { ACTIVE }, Relaxed);
+        }
+    });
+    modules::refresh_modules();
+    early::hand_over();
+}
+
+fn install_handlers() {
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    if !INSTALLED.swap(true, Relaxed) {
+        std::panic::set_hook(Box::new(|_| side_stack::abandon(Stop::Panic)));
+        // SAFETY: the handlers are functions of a library that is never unloaded.
+        unsafe {
+            libc::pthread_atfork(
+                Some(witness::note_fork),
+                Some(witness::note_fork),
+                Some(in_forked_child),
+            )
+        };
+    }
+}
+
+fn open_trace() -> Option<Box<Tracker>> {
+    let directory = std::env::var_os("PINWATCH_DIR").filter(|directory| !directory.is_empty());
+    let directory = directory.map_or(PathBuf::from(DEFAULT_DIRECTORY), PathBuf::from);
+    options::read();
+    let (host, pid) = (sys::text_of(&sys::system_names().nodename), std::process::id());
+    let parent = Some(OWNER.swap(pid, Relaxed)).filter(|&parent| parent != 0);
+    let storage = Storage::create(&directory, &format!("{}.{pid}", host.replace('/', "_")))
+        .inspect_err(|error| {
+            warning::warn(&format!("cannot write a trace in {directory:?}: {error}"), true)
+        })
+        .ok()?;
+    HEADER.store(storage.base(), Relaxed);
+    let options = Options {
+        page: sys::page(),
+        verified_messages: options::verified_messages(),
+        guard_bound: options::guards().then(options::guard_bound),
+        measures: options::measures(),
+        witnesses: witness::budget(),
+        pinned_unit: PINNED_UNIT,
+    };
+    let mut tracker = Box::new(Tracker::new(Process::new(), storage, pid, options));
+    identity::describe_process(&mut tracker, &host, parent);
+    flush(&mut tracker);
+    Some(tracker)
+}
+
+/// Opening files through libc would act on a pending cancellation while the lock is held.
+fn without_cancellation<R>(work: impl FnOnce() -> R) -> R {
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: i32, before: *mut i32) -> i32;
+    }
+    const DISABLE: i32 = 1;
+    let mut before = 0;
+    // SAFETY: `before` is writable, and the state is restored to what it was.
+    unsafe {
+        pthread_setcancelstate(DISABLE, &mut before);
+        let result = work();
+        pthread_setcancelstate(before, &mut before);
+        result
+    }
+}
+
+/// The child must not write to its parent's trace. It gets its own if it calls MPI or CUDA.
+unsafe extern "C" fn in_forked_child() {
+    // SAFETY: this is the only thread. The tracker may be half updated, so it is not dropped.
+    unsafe { *TRACKER.0.get() = std::ptr::null_mut() };
+    STATE.store(DORMANT, Relaxed);
+    LOCK.reset();
+    side_stack::reset();
+    Thread::current().forget_id();
+    descriptors::close_all();
+    modules::forget();
+}
