@@ -8,11 +8,18 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// A crate's sources, and its layers from the bottom up. A name is a folder or a single file.
 /// Modules of one layer may not import each other. `lib.rs` and `main.rs` are above all layers.
-const CRATES: &[(&str, &str)] = &[(
-    "analyzer/src",
-    "report < input libraries symbols < model < rules < memory launch < timeline < analysis \
-     < gate < output < doctor < commands",
-)];
+const CRATES: &[(&str, &str)] = &[
+    (
+        "analyzer/src",
+        "report < input libraries symbols < model < rules < memory launch < timeline < analysis \
+         < gate < output < doctor < commands",
+    ),
+    ("interposer/src", "os < dispatch < host < session < guard < hooks"),
+    (
+        "tracker/src",
+        "host < log < memory transfers < streams accounting < checks repair < tracker upgrade",
+    ),
+];
 
 #[test]
 fn every_crate_keeps_to_its_layers() {

@@ -26,4 +26,4 @@ pub use tracker::{Begun, Tracker};
 pub use transfers::{
     Buffer, Buffers, Certainty, Layout, Outcome, RequestEvent, Shape, Ticket, Tickets,
 };
-pub use upgrade::{CutShort, add_links};
+pub use upgrade::add_links;

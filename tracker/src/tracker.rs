@@ -7,7 +7,7 @@ use pinwatch_trace::{
 };
 
 use crate::accounting::{Accounting, SpaceEvent};
-use crate::checks::{Checks, Posted, conflicts, memlock, stale_use};
+use crate::checks::{Checks, Posted, conflicts, stale_use};
 use crate::host::{Call, Gap, Host, Options};
 use crate::log::{Id, Kept, Log};
 use crate::memory::{Block, Holder, Meeting, Memory, NewBlock, Registered, Use};
@@ -361,7 +361,7 @@ impl<H: Host> Tracker<H> {
 
     /// A network registration failed in a way that the limit on locked memory could explain.
     pub fn registration_failed(&mut self, call: &Call, span: Span, denial: Denial) {
-        memlock::registration_failed(&mut self.log, call, span, denial);
+        self.checks.denials.failed(&mut self.log, call, span, denial);
     }
 
     pub fn posted(&mut self, call: &Call, posted: &Posted) {

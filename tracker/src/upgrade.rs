@@ -6,8 +6,8 @@ use std::collections::BinaryHeap;
 
 use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{
-    ALWAYS_COPIED_BYTES, Allocation, Bytes, Catalog, Channel, Event, Interference, Note, Pinner,
-    Record, Registration, Span, Trace, Transfer, WorkRequest, facts,
+    ALWAYS_COPIED_BYTES, Affects, Allocation, Bytes, Catalog, Channel, Event, Gap, Interference,
+    Note, Pinner, Record, Registration, Site, Span, Trace, Transfer, WorkRequest, facts,
 };
 
 use crate::log::{Id, Kept, Table};
@@ -19,9 +19,7 @@ const SPARE_STEPS: u64 = 4 << 20;
 /// A note takes this many steps' worth of time and memory.
 const STEPS_PER_NOTE: u64 = 16;
 
-/// So many things overlapped that the later records got no links.
-#[derive(Debug)]
-pub struct CutShort;
+const CUT_SHORT: &str = "too many buffers and registrations overlap to judge them all";
 
 #[derive(Default)]
 struct Replay {
@@ -39,9 +37,9 @@ struct Replay {
 }
 
 /// Does nothing to a trace that has its links.
-pub fn add_links(trace: &mut Trace) -> Result<(), CutShort> {
+pub fn add_links(trace: &mut Trace) {
     if trace.catalog.fact(facts::LINKED).is_some() {
-        return Ok(());
+        return;
     }
     trace.catalog.facts.insert(facts::LINKED.into(), String::new());
     let mut replay = Replay { page: trace.page_size(), ..Replay::default() };
@@ -52,7 +50,13 @@ pub fn add_links(trace: &mut Trace) -> Result<(), CutShort> {
         replay.steps <= allowance
     });
     trace.notes.append(&mut replay.notes);
-    if is_whole { Ok(()) } else { Err(CutShort) }
+    if !is_whole {
+        let (name, note) = ("upgrade", Note::Gap(Gap { affects: Affects::Verdicts }));
+        let site = Site { call: u16::MAX, stack: 0 };
+        trace.catalog.calls.insert(site.call, name.into());
+        trace.catalog.facts.insert([facts::GAP, name].concat(), CUT_SHORT.into());
+        trace.notes.push(Record { site, ..Record::new(u64::MAX, note, Span::default()) });
+    }
 }
 
 fn find(records: &[Record], seq: u64) -> Option<&Record> {

@@ -25,9 +25,16 @@ pub fn whole(path: &Path) -> Result<Trace> {
     only(path, |_| true)
 }
 
+/// With the links that a trace of version 1 lacks.
+pub fn for_judging(path: &Path) -> Result<Trace> {
+    let mut trace = without_routine_transfers(path)?;
+    pinwatch_tracker::add_links(&mut trace);
+    Ok(trace)
+}
+
 /// Most of a long trace is small transfers that ended well. They are left out unless a record
 /// may refer to one, or they are among the last calls of a process that died.
-pub fn for_judging(path: &Path) -> Result<Trace> {
+fn without_routine_transfers(path: &Path) -> Result<Trace> {
     let (mut may_refer, mut has_left_out) = (false, false);
     let trace = only(path, |record| {
         let is_routine = match record.event {

@@ -59,11 +59,11 @@ pub enum Harm {
 }
 
 impl Measured {
-    fn after(&self, release: Release) -> Option<Harm> {
+    fn after(&self, route: Route, by_driver: bool) -> Option<Harm> {
         // Drivers release pages in different ways, so the result for `cudaFreeHost` is preferred.
         // Where the driver unmaps, as for large blocks and on a reset, the route's result counts.
-        let is_drivers_way = release.by_driver && matches!(release.route, Overlay | Route::Unseen);
-        self.cuda_free_host.filter(|_| is_drivers_way).or_else(|| self.by_route(release.route))
+        let is_drivers_way = by_driver && matches!(route, Overlay | Route::Unseen);
+        self.cuda_free_host.filter(|_| is_drivers_way).or_else(|| self.by_route(route))
     }
 
     fn by_route(&self, route: Route) -> Option<Harm> {
@@ -121,19 +121,23 @@ impl Cache {
         }
     }
 
-    /// Whether a transfer after `release` would move the right pages.
-    pub fn hears_release(&self, release: Release) -> bool {
-        let is_known = self.hears.contains(&release.route);
-        self.measured.as_ref().map_or(is_known, |measured| match measured.after(release) {
+    /// Whether a transfer after such a release would move the right pages.
+    pub fn hears_release(&self, route: Route, by_driver: bool) -> bool {
+        let is_known = self.hears.contains(&route);
+        self.measured.as_ref().map_or(is_known, |measured| match measured.after(route, by_driver) {
             Some(harm) => harm == Harm::None,
-            None if release.route == Route::File => measured.is_off,
+            None if route == Route::File => measured.is_off,
             None => is_known || measured.needs_no_hooks(),
         })
     }
 
     /// The grounds for assuming that this cache misses `release`.
     pub fn why_missed(&self, release: Release) -> &'static str {
-        match self.measured.as_ref().map(|measured| measured.after(release)) {
+        match self
+            .measured
+            .as_ref()
+            .map(|measured| measured.after(release.route, release.by_driver))
+        {
             None => "what its hooks are known to hear",
             Some(None) => {
                 "what the hooks of that version hear, since doctor did not measure this route"

@@ -1,11 +1,62 @@
 //! Whether a registration cache was on in a process, and whose it was.
 
-use pinwatch_trace::{Catalog, facts};
+use pinwatch_trace::{
+    ALWAYS_COPIED_BYTES, Catalog, Channel, Event, Pinner, Record, Registration, Trace, Transfer,
+    facts,
+};
+use rangemap::RangeMap;
+use rustc_hash::FxHashSet;
 
 use super::History;
 use crate::libraries::setup::{cache_behind, cache_of, is_set_off};
 use crate::libraries::{Cache, Family};
 use crate::report::CacheState;
+
+impl<'t> History<'t> {
+    /// Finds the network's registrations and keys, and which registrations were made for a transfer.
+    pub(super) fn find_registrations(&mut self, trace: &'t Trace) {
+        // When the latest transfer of each address ended, or `u64::MAX` if one never did.
+        let (mut last_uses, mut seen) = (RangeMap::<u64, u64>::new(), FxHashSet::default());
+        // Merging what it meets keeps the map from being searched part by part again.
+        let mut last_use = |record: &Record, own: u64| {
+            let met = last_uses.overlapping(record.span.range()).map(|(_, &last)| last);
+            let last = met.fold(own, u64::max);
+            last_uses.insert(record.span.range(), last);
+            last
+        };
+        for record in trace.records.iter().filter(|record| !record.span.is_empty()) {
+            match record.event {
+                Event::Transfer(it)
+                    if it.channel == Channel::Network
+                        && it.direct
+                        && it.largest_message > ALWAYS_COPIED_BYTES =>
+                {
+                    let has_ended = record.get(Transfer::FINISHED) >= record.get(Transfer::STARTED);
+                    last_use(
+                        record,
+                        if has_ended {
+                            record.get(Transfer::LATEST).unwrap_or(0)
+                        } else {
+                            u64::MAX
+                        },
+                    );
+                }
+                Event::Registration(it) if it.pinner == Pinner::Network => {
+                    self.first_registration.get_or_insert(record);
+                    let last = if it.on_demand { 0 } else { last_use(record, 0) };
+                    let outlasted = record.get(Registration::ENDED).is_none_or(|end| end > last);
+                    if (record.seq..u64::MAX).contains(&last)
+                        && seen.insert((record.site.stack, outlasted))
+                    {
+                        self.buffer_registrations.push((record, outlasted));
+                    }
+                }
+                Event::WorkRequest(it) => _ = self.posted_keys.insert(it.local_key),
+                _ => {}
+            }
+        }
+    }
+}
 
 pub fn cache_state(catalog: &Catalog, history: &History) -> CacheState {
     let outcomes: Vec<bool> = history

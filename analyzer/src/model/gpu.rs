@@ -1,5 +1,6 @@
 //! Accesses that overran a GPU driver's block, or came after its free.
 
+use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{
     Access, Channel, Event, Gauge, MemoryKind, Record, Stray, Straying, Trace, Transfer, Waits,
     facts, libraries,
@@ -26,7 +27,7 @@ impl<'t> History<'t> {
     pub fn invalid_accesses(&self) -> impl Iterator<Item = InvalidAccess<'t>> {
         self.records.iter().filter_map(|record| {
             let Event::Stray(invalid) = record.event else { return None };
-            let block = self.record(invalid.block)?;
+            let block = self.record(invalid.block).filter(|_| record.get(WEIGHT) > 0)?;
             let Event::Allocation(allocation) = block.event else { return None };
             let transfer = match invalid.transfer {
                 0 => None,

@@ -1,6 +1,8 @@
 //! Something that keeps hold of the pages that were at an address.
 
-use pinwatch_trace::{Allocation, Event, Hooks, Record, Registration, Release, Span};
+use pinwatch_trace::{Event, Hooks, Record, Registration, Release, Routes, Span};
+
+use crate::libraries::Cache;
 
 /// A registration; or a transferred buffer, which a cache on some stack would have registered.
 #[derive(Clone, Debug)]
@@ -8,24 +10,19 @@ pub struct Holder<'t> {
     /// The registration, or the buffer's first transfer.
     pub record: &'t Record,
     pub allocation: Option<&'t Record>,
-    /// The releases of any of its pages, in order.
+    /// The releases that the trace cites, in order.
     pub releases: Vec<&'t Record>,
+    /// Of all releases under it, cited or not.
+    pub routes: Routes,
     /// The first free of the block under it, which may have kept the pages.
     pub free: Option<&'t Record>,
     /// The hooks that told their cache of a release under it.
     pub heard: Vec<Hooks>,
     /// For a buffer: whether the network really registered these pages.
     pub was_registered: bool,
-    /// For a buffer: when its latest transfer ended, or `u64::MAX` if one never did.
-    pub(super) last_use: u64,
 }
 
 impl<'t> Holder<'t> {
-    pub(super) fn new(record: &'t Record, allocation: Option<&'t Record>) -> Self {
-        let (releases, heard) = (Vec::new(), Vec::new());
-        Self { record, allocation, releases, free: None, heard, was_registered: false, last_use: 0 }
-    }
-
     pub fn registration(&self) -> Option<Registration> {
         if let Event::Registration(registration) = self.record.event {
             Some(registration)
@@ -36,14 +33,19 @@ impl<'t> Holder<'t> {
 
     /// When the registration ended, or `u64::MAX`.
     pub fn ended(&self) -> u64 {
-        end_of(self.record)
+        self.record.get(Registration::ENDED).unwrap_or(u64::MAX)
     }
 
-    pub fn release_events(&self) -> impl Iterator<Item = (&'t Record, Release)> {
+    fn release_events(&self) -> impl Iterator<Item = (&'t Record, Release)> {
         self.releases.iter().filter_map(|&record| match record.event {
             Event::Release(release) => Some((record, release)),
             _ => None,
         })
+    }
+
+    /// A cache forgets a whole registration if it hears of any release under it.
+    pub fn is_heard_by(&self, cache: &Cache) -> bool {
+        self.routes.iter().any(|(route, by_driver)| cache.hears_release(route, by_driver))
     }
 
     /// The release that first took pages of `span` from under it.
@@ -51,10 +53,4 @@ impl<'t> Holder<'t> {
         let held = span.intersection(self.record.span);
         self.release_events().find(|(record, _)| record.span.overlaps(held))
     }
-}
-
-/// When the block or registration of `record` ended, or `u64::MAX`.
-pub(super) fn end_of(record: &Record) -> u64 {
-    let is_block = matches!(record.event, Event::Allocation(_));
-    record.get(if is_block { Allocation::ENDED } else { Registration::ENDED }).unwrap_or(u64::MAX)
 }

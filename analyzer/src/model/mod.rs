@@ -1,4 +1,4 @@
-//! Replays a trace, and works out which uses reached pages that had ended.
+//! Resolves the records and notes of a trace into the uses, conflicts and repairs that rules judge.
 //!
 //! An address is not memory. Each range has a generation of pages, which ends when they are
 //! released. A [`Holder`] is tied to the generation that it began in, and a [`Use`] that reaches an
@@ -8,9 +8,8 @@ mod cache;
 mod conflict;
 mod gpu;
 mod holder;
-mod live;
+mod links;
 mod repair;
-mod replay;
 mod usage;
 
 use pinwatch_trace::{Event, Record, Trace, Transfer};
@@ -39,16 +38,20 @@ pub struct History<'t> {
     /// The local keys that were seen in work requests.
     pub posted_keys: FxHashSet<u32>,
     pub repairs: Vec<Repaired<'t>>,
-    /// So many things overlapped that the replay was given up.
-    pub is_cut_short: bool,
     records: &'t [Record],
     /// A position among the repairs, by the sequence number of a release and of a registration.
     repair_positions: FxHashMap<u64, usize>,
 }
 
 impl<'t> History<'t> {
+    /// The trace must have its links; see [`pinwatch_tracker::add_links`].
     pub fn of(trace: &'t Trace) -> Self {
-        replay::Replay::run(trace)
+        let mut history = Self { records: &trace.records, ..Self::default() };
+        history.resolve_links(trace);
+        history.find_registrations(trace);
+        history.conflicts =
+            trace.records.iter().filter_map(|it| Conflict::of(&history, trace, it)).collect();
+        history
     }
 
     pub fn record(&self, seq: u64) -> Option<&'t Record> {

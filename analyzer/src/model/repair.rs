@@ -34,7 +34,7 @@ impl<'t> Repaired<'t> {
             .filter(|_| self.repair.remedy == Remedy::Told);
         cache.is_none_or(|cache| match setup::listened_hooks(catalog, cache.family) {
             Some(hooks) => !holder.heard.contains(&hooks),
-            None => !holder.release_events().any(|(_, release)| cache.hears_release(release)),
+            None => !holder.is_heard_by(&cache),
         })
     }
 

@@ -18,8 +18,8 @@ pub struct Use<'t> {
     pub earlier_buffers: Vec<Holder<'t>>,
     /// The registrations over it that hold today's pages, also those made during the use.
     pub fresh: Vec<&'t Record>,
-    /// The work requests that named part of it meanwhile.
-    pub work_requests: Vec<&'t Record>,
+    /// Each stale registration whose key the adapter was given meanwhile, with that work request.
+    pub(super) stale_keys: Vec<(u64, &'t Record)>,
     pub completion: Option<&'t Record>,
     /// Which of its bytes it touches, if not all.
     pub(super) layout: Option<&'t [Run]>,
@@ -28,6 +28,11 @@ pub struct Use<'t> {
 impl Use<'_> {
     pub fn transfer(&self) -> Option<Transfer> {
         if let Event::Transfer(transfer) = self.record.event { Some(transfer) } else { None }
+    }
+
+    /// The work request that gave the adapter the key of a stale registration.
+    pub fn key_use(&self, holder: &Holder) -> Option<&Record> {
+        self.stale_keys.iter().find(|&&(seq, _)| seq == holder.record.seq).map(|&(_, it)| it)
     }
 
     pub fn outcome(&self) -> Option<Completion> {

@@ -99,12 +99,7 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         let finding = Finding { level, message, evidence, missing_link, ..blamed };
         Candidate::from(context.despite_guard(finding, holder))
     };
-    let has_key = |work: &Record| matches!(work.event, Event::WorkRequest(it) if it.local_key == registration.local_key);
-    if usage
-        .work_requests
-        .iter()
-        .any(|work| has_key(work) && holder.release_of(work.span).is_some())
-    {
+    if usage.key_use(holder).is_some() {
         let key = registration.local_key;
         return Some(candidate(
             Level::Confirmed,
@@ -163,7 +158,8 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         transfer: usage.record.seq,
         is_likely,
         is_key_visible: context.history.posted_keys.contains(&{ registration.local_key }),
-        has_ended: usage.completion.is_some(),
+        is_key_shared: usage.fresh.iter().any(|it| matches!(it.event, Event::Registration(it) if it.remote_key == registration.remote_key)),
+        can_be_cleared: usage.completion.is_some() && usage.count() == 1,
     };
     Some(Candidate {
         question: Some(question),
@@ -228,7 +224,7 @@ fn reuse<'t>(usage: &Use, buffer: &Holder<'t>, larger: u64) -> Option<(&'t Recor
 fn on_another_stack(context: &Context, usage: &Use, cache: &Cache) -> Option<Candidate> {
     usage.earlier_buffers.iter().find_map(|buffer| {
         let (record, release) = reuse(usage, buffer, cache.copy_threshold())?;
-        let is_heard = buffer.release_events().any(|(_, release)| cache.hears_release(release));
+        let is_heard = buffer.is_heard_by(cache);
         // A buffer that outgrows the registration gets a new one.
         if is_heard || !buffer.record.span.outer_pages(context.trace.page_size()).contains(usage.span()) {
             return None;
@@ -256,7 +252,7 @@ fn latent(context: &Context, usage: &Use) -> Option<Candidate> {
         }
         let story = context.stale_story(buffer, record, Some(usage));
         let missed_by: Vec<&str> = Cache::names()
-            .filter(|name| Cache::named(name).is_some_and(|cache| buffer.release_events().all(|(_, it)| !cache.hears.contains(&it.route))))
+            .filter(|name| Cache::named(name).is_some_and(|cache| !buffer.is_heard_by(&cache)))
             .collect();
         let who = match missed_by.len() {
             0 => "the known caches hear that, but another driver version or size may go another way".to_owned(),
@@ -305,7 +301,7 @@ fn blame_cache(
     observed: Option<&Context>,
 ) -> Finding {
     let (how, title) = (how_released(&story, release), &cache.title);
-    let (cause, fault) = if cache.hears_release(release) {
+    let (cause, fault) = if cache.hears_release(release.route, release.by_driver) {
         (
             format!(
                 "{how}. The hooks of {title} should hear that, yet its cache kept the registration"

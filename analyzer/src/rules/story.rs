@@ -82,7 +82,7 @@ impl Context<'_> {
         let allocation =
             conflict.allocation.map(|block| self.step(Role::Allocation, "allocated", block));
         Finding {
-            count: conflict.record.get(REPEATS),
+            count: conflict.record.occurrences(),
             addresses: vec![Address(record.span.start)],
             events: allocation
                 .into_iter()
@@ -100,7 +100,8 @@ impl Context<'_> {
             Some(self.step(Role::Use, intent(invalid.access), invalid.record)),
         ];
         Finding {
-            count: invalid.transfer.map_or(1, |transfer| transfer.get(Transfer::STARTED)),
+            count: invalid.record.occurrences()
+                + invalid.transfer.map_or(0, |it| it.get(REPEATS).saturating_sub(1)),
             addresses: vec![Address(invalid.record.span.start)],
             events: steps.into_iter().flatten().collect(),
             ..Finding::default()

@@ -66,7 +66,7 @@ fn judge(context: &Context, record: &Record) -> Option<Finding> {
     let offset = record.span.start.saturating_sub(held.span.start);
     Some(Finding {
         level: Level::Confirmed,
-        count: 1,
+        count: record.occurrences(),
         message: match offset {
             0 => format!("{} cannot release the {memory} memory of {made}", release.api),
             _ => {

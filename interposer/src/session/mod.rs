@@ -128,8 +128,8 @@ fn locked<R>(work: impl FnOnce(&mut *mut Tracker) -> R) -> Option<R> {
     let busy = Scoped::set(&thread.busy, true);
     // A signal handler must find the flag set before the lock is, and until after.
     compiler_fence(SeqCst);
-    // SAFETY: the lock is held, for both the tracker and its stack.
     let run = || {
+        // SAFETY: the lock is held, for both the tracker and its stack.
         unsafe { STACK.run(|| work(&mut *TRACKER.0.get())) }
             .inspect_err(|&reason| mark_stopped(reason))
     };

@@ -4,7 +4,7 @@ mod bounds;
 pub mod conflicts;
 mod fork;
 mod ipc;
-pub mod memlock;
+mod memlock;
 mod messages;
 mod modified;
 mod overlap;
@@ -23,6 +23,7 @@ use crate::transfers::{Flying, Outcome, Ticket};
 pub struct Checks {
     pub bounds: bounds::Bounds,
     pub conflicts: conflicts::Conflicts,
+    pub denials: memlock::Denials,
     pub forks: fork::Forks,
     pub ipc: ipc::Ipc,
     pub messages: messages::Messages,
@@ -37,6 +38,7 @@ impl Checks {
         Self {
             bounds: Default::default(),
             conflicts: Default::default(),
+            denials: Default::default(),
             forks: Default::default(),
             ipc: Default::default(),
             messages: messages::Messages::new(verified_messages),

@@ -1,27 +1,48 @@
 //! What a trace does not show. A gap makes a report incomplete; a blind spot is only listed.
 
-use pinwatch_trace::{Trace, facts};
+use pinwatch_trace::tallies::REPEATS;
+use pinwatch_trace::{Affects, Note, Route, facts};
 
 use crate::input::reading;
-use crate::model::History;
 use crate::report::CacheState;
+use crate::report::words::counted;
+use crate::rules::Context;
 
-pub fn blind_spots(trace: &Trace) -> Vec<String> {
-    let catalog = &trace.catalog;
+/// What the tracker dropped at its limits, each with whether a verdict of this run may be missing.
+fn dropped(context: &Context) -> impl Iterator<Item = (String, bool)> {
+    let (catalog, assumed) = (&context.trace.catalog, context.assumed);
+    let is_deaf = assumed.is_some_and(|it| {
+        ![Route::Unmap, Route::Heap].iter().all(|&route| it.hears_release(route, false))
+    });
+    context.trace.notes.iter().filter_map(move |note| {
+        let Note::Gap(gap) = note.event else { return None };
+        let is_needed = match gap.affects {
+            Affects::Detail => false,
+            Affects::AnyCache => context.cache == CacheState::On || assumed.is_some(),
+            Affects::AssumedCache => assumed.is_some(),
+            Affects::DeafCache => is_deaf.then_some(true)?,
+            _ => true,
+        };
+        let name = catalog.call(note.site.call);
+        let text = catalog.fact(&[facts::GAP, name].concat()).unwrap_or(name);
+        Some((format!("{text} ({})", counted(note.get(REPEATS), "time")), is_needed))
+    })
+}
+
+pub fn blind_spots(context: &Context) -> Vec<String> {
+    let catalog = &context.trace.catalog;
     let slingshot = catalog.fact(facts::SLINGSHOT).map(|_| {
         "Slingshot registers memory without verbs, so its cache is judged only by the releases \
          that libfabric's hooks hear"
     });
     let stated = catalog.facts_under(facts::BLIND_SPOT).map(|(_, explanation)| explanation);
-    stated.chain(slingshot).map(String::from).collect()
+    let dropped = dropped(context).filter_map(|(text, is_needed)| (!is_needed).then_some(text));
+    stated.chain(slingshot).map(String::from).chain(dropped).collect()
 }
 
-pub fn gaps(trace: &Trace, history: &History, cache: CacheState) -> Vec<String> {
-    let catalog = &trace.catalog;
+pub fn gaps(context: &Context) -> Vec<String> {
+    let (trace, catalog, cache) = (context.trace, &context.trace.catalog, context.cache);
     let gaps = [
-        history
-            .is_cut_short
-            .then(|| "too many buffers and registrations overlap to judge them all".into()),
         (catalog.fact(facts::MPI_ABI) == Some(facts::UNKNOWN_ABI)).then(|| {
             "the MPI library has an unknown binary interface, so its calls were not recorded".into()
         }),
@@ -31,5 +52,6 @@ pub fn gaps(trace: &Trace, history: &History, cache: CacheState) -> Vec<String> 
                 .into()
         }),
     ];
-    reading::losses(trace).into_iter().chain(gaps.into_iter().flatten()).collect()
+    let dropped = dropped(context).filter_map(|(text, is_needed)| is_needed.then_some(text));
+    reading::losses(trace).into_iter().chain(gaps.into_iter().flatten()).chain(dropped).collect()
 }

@@ -1,7 +1,7 @@
 //! What `--guard` repaired in a process, and what it could not.
 
 use pinwatch_trace::tallies::WEIGHT;
-use pinwatch_trace::{Event, Record, Remedy, Stop, facts};
+use pinwatch_trace::{Remedy, Stop, facts};
 use rustc_hash::FxHashSet;
 
 use crate::model::Repaired;
@@ -49,15 +49,11 @@ fn keys_used_stale(context: &Context) -> FxHashSet<u64> {
     let mut used = FxHashSet::default();
     for usage in &context.history.uses {
         for holder in &usage.stale {
-            let key = holder.registration().map(|registration| registration.local_key);
             let repair =
                 context.history.repair_of(holder.record).map_or(u64::MAX, |it| it.record.seq);
-            let is_stale_use = |work: &&Record| {
-                matches!(work.event, Event::WorkRequest(it) if Some(it.local_key) == key)
-                    && work.seq > repair
-                    && holder.release_of(work.span).is_some()
-            };
-            used.extend(usage.work_requests.iter().any(is_stale_use).then_some(holder.record.seq));
+            used.extend(
+                usage.key_use(holder).filter(|it| it.seq > repair).map(|_| holder.record.seq),
+            );
         }
     }
     used

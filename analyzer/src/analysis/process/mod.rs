@@ -59,12 +59,12 @@ impl Summary {
             finished,
             last_calls: if finished { Vec::new() } else { last_calls::latest(&context) },
             in_flight: if finished { Vec::new() } else { last_calls::in_flight(&context) },
-            blind_spots: coverage::blind_spots(trace),
+            blind_spots: coverage::blind_spots(&context),
             peak_pinned_bytes: memory::pinned::peak(trace),
             guard: guard::repairs(&context),
         };
         let draw = |traces| Box::new(timeline::draw(&context, &participant.candidates, traces));
-        let (gaps, timeline) = (coverage::gaps(trace, &history, cache), pictured_traces.map(draw));
+        let (gaps, timeline) = (coverage::gaps(&context), pictured_traces.map(draw));
         Self { participant, process, gaps, timeline }
     }
 }

@@ -27,8 +27,10 @@ pub struct Question {
     pub is_likely: bool,
     /// Whether this process has seen the registration in work requests of its own.
     pub is_key_visible: bool,
-    /// Whether the transfer ended, so that a peer would have had to act.
-    pub has_ended: bool,
+    /// Whether a fresh registration on another adapter has the same key, so that its use proves nothing.
+    pub is_key_shared: bool,
+    /// Whether the transfer ended, so that a peer would have had to act, and stands for no others.
+    pub can_be_cleared: bool,
 }
 
 /// Times are nanoseconds since the Unix epoch.
@@ -164,7 +166,9 @@ impl Answer {
         for access in accesses.iter().filter(|it| start <= it.addresses.0 && it.addresses.1 <= end)
         {
             let is_meanwhile = access.times.1 >= from && access.times.0 <= until;
-            if is_meanwhile && (same_host || question.is_likely) {
+            if question.is_key_shared {
+                answer.is_in_doubt |= is_meanwhile;
+            } else if is_meanwhile && (same_host || question.is_likely) {
                 answer.used_by = Some(rank);
             }
             // Another host's clock cannot prove that the access came at another time.
@@ -184,6 +188,8 @@ impl Answer {
     /// Whether the peers would have been seen using the key, and were not. Other work requests
     /// prove nothing: NCCL's can be visible in a job where MPI's are hidden.
     fn clears(self, question: &Question) -> bool {
-        question.has_ended && !self.is_in_doubt && (self.is_key_visible || question.is_key_visible)
+        question.can_be_cleared
+            && !self.is_in_doubt
+            && (self.is_key_visible || question.is_key_visible)
     }
 }

@@ -79,8 +79,8 @@ fn launch(call: &Call, kernel: usize, arguments: usize, handle: impl FnOnce() ->
 /// # Safety
 /// `arguments` must be null, or the array of pointers with which the kernel was just launched.
 unsafe fn words(sizes: &[u32], arguments: u64, stack: Span) -> impl Iterator<Item = Option<u64>> {
-    // SAFETY: the driver has just read the array, and each argument that it points to.
     let read = move |at: u64| {
+        // SAFETY: the driver has just read the array, and each argument that it points to.
         stack.contains(Span::new(at, 8)).then(|| unsafe { (at as *const u64).read_unaligned() })
     };
     (0..).zip(sizes).flat_map(move |(index, &size)| {
