@@ -34,7 +34,9 @@ impl<K: Hash + Eq, V> BoundedMap<K, V> {
         if !self.has_room(log) {
             self.items.clear();
         }
-        self.items.insert(key, value);
+        if self.has_room(log) {
+            self.items.insert(key, value);
+        }
     }
 
     #[inline]

@@ -219,12 +219,13 @@ impl std::ops::IndexMut<Id> for Holders {
     }
 }
 
-/// Whether every cache that would register `span` for such a message has registered `holder`.
+/// Whether every cache that would register `span` for such a message has registered `holder`, and
+/// has heard of nothing that would end that.
 #[inline]
 fn is_home(holder: &Holder, span: Span, message: u64, page: u64) -> bool {
     matches!(holder.kind, Kind::Buffer { largest_message, .. } if size_class(largest_message) >= size_class(message))
         && holder.span().outer_pages(page).contains(span)
-        && !holder.has_lost(span)
+        && !holder.has_lost_pages()
 }
 
 /// The reverse of [`is_home`].

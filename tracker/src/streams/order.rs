@@ -56,6 +56,9 @@ struct Queue {
     items: BoundedQueue<(u64, Item)>,
     /// The work of other streams that it was told to wait for.
     after: Clock,
+    /// When it was last told so, and what it had been told before the legacy work that preceded that.
+    followed_at: u64,
+    after_before_legacy: Clock,
 }
 
 #[derive(Default)]
@@ -133,7 +136,8 @@ impl Order {
             if queue.has_work_until(until) {
                 join(clock, (queue.stream, until));
             }
-            queue.after.iter().filter(|&&it| self.is_pending(it)).for_each(|&it| join(clock, it));
+            let after = if queue.followed_at <= until { &queue.after } else { &queue.after_before_legacy };
+            after.iter().filter(|&&it| self.is_pending(it)).for_each(|&it| join(clock, it));
         }
     }
 
@@ -151,6 +155,9 @@ impl Order {
     ) {
         let at = self.open(log, transfers, stream);
         let mut after = std::mem::take(&mut self.queues[at].after);
+        if std::mem::replace(&mut self.queues[at].followed_at, self.tick) <= self.legacy_tick {
+            self.queues[at].after_before_legacy.clone_from(&after);
+        }
         clock.iter().for_each(|&entry| join(&mut after, entry));
         after.retain(|&entry| self.is_pending(entry));
         self.queues[at].after = after;
@@ -261,7 +268,7 @@ impl Order {
         };
         let is_blocking = !self.non_blocking.contains(&stream);
         let items = BoundedQueue::new(ITEMS);
-        let mut queue = Queue { stream, is_blocking, older: None, items, after: Clock::new() };
+        let mut queue = Queue { stream, is_blocking, older: None, items, after: Clock::new(), followed_at: 0, after_before_legacy: Clock::new() };
         if let Some(at) = self.queues.iter().position(is_idle) {
             self.queues[at] = queue;
             return at;
