@@ -26,7 +26,7 @@ pub fn peak(series: &[(u64, u64)]) -> u64 {
     series.iter().map(|&(_, bytes)| bytes).max().unwrap_or(0)
 }
 
-/// Each part is a process's course, and the time at which it ended.
+/// Each part is a process's series, and the time at which it ended.
 pub fn sum<'a>(parts: impl Iterator<Item = (&'a Series, u64)>) -> Series {
     let mut changes: Vec<(u64, i128)> = Vec::new();
     for (series, end) in parts {

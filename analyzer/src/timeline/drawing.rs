@@ -47,7 +47,7 @@ impl Drawing<'_> {
             Event::Allocation(block) => {
                 let mut pages =
                     self.lifetime(record, Allocation::ENDED, Kind::Pages, memory_name(block.kind));
-                // Other blocks than a GPU driver's are recorded late, at their first use.
+                // A heap or mapped block is recorded late, at its first use.
                 let made = record.time.checked_sub(self.context.trace.identity.started);
                 pages.from = made.map_or(now, |made| made.min(now));
                 self.generations.allocate(&mut self.shapes, pages, record.seq);
