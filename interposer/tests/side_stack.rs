@@ -46,7 +46,11 @@ fn a_panic_ends_only_the_innermost_work() {
 fn an_allocation_that_fails_ends_its_work_and_leaves_the_heap_usable() {
     assert!(arena::reserve());
     // SAFETY: the layout is not empty.
-    let allocate = |bytes| side_stack::run(|| unsafe { arena::Arena.alloc(Layout::array::<u8>(bytes).unwrap()) }.is_null());
+    let allocate = |bytes| {
+        side_stack::run(|| {
+            unsafe { arena::Arena.alloc(Layout::array::<u8>(bytes).unwrap()) }.is_null()
+        })
+    };
     assert_eq!(allocate(1 << 30), Err(Stop::Memory));
     assert_eq!(allocate(1 << 20), Ok(false));
 }

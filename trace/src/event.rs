@@ -407,6 +407,13 @@ impl MemoryKind {
     }
 }
 
+impl Transfer {
+    /// Whether a GPU's stream decides when the buffer is used.
+    pub fn is_stream_ordered(self) -> bool {
+        self.channel == Channel::Gpu || self.hold == Hold::Queue
+    }
+}
+
 impl Measure {
     pub const ALL: [Self; 4] = [Self::Reserved, Self::Resident, Self::Pinned, Self::Device];
 }

@@ -1,6 +1,6 @@
 //! Two transfers that share bytes at one time, when one of them writes.
 
-use pinwatch_trace::{Channel, Hold, Intrusion, Record, Transfer};
+use pinwatch_trace::{Hold, Intrusion, Record, Transfer};
 
 use super::{Check, Context, Rule};
 use crate::model::Conflict;
@@ -44,7 +44,7 @@ are accesses to a window's memory, and datatypes too scattered to be followed by
 fn check(context: &Context) -> Vec<Finding> {
     let judge = |conflict: &Conflict| match (conflict.how, conflict.intruder) {
         (Intrusion::Itself, _) => Some(with_itself(context, conflict)),
-        (Intrusion::Transfer, Some(intruder)) if conflict.in_flight.1.channel != Channel::Gpu => {
+        (Intrusion::Transfer, Some(intruder)) if !conflict.in_flight.1.is_stream_ordered() => {
             Some(with_another(context, conflict, intruder))
         }
         _ => None,

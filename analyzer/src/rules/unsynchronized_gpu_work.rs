@@ -1,6 +1,6 @@
 //! An MPI call on a buffer that queued GPU work had yet to use.
 
-use pinwatch_trace::{Access, Channel, Hold, Intrusion, Transfer};
+use pinwatch_trace::{Access, Hold, Intrusion, Transfer};
 
 use super::{Check, Context, Rule};
 use crate::model::Conflict;
@@ -50,7 +50,7 @@ fn check(context: &Context) -> Vec<Finding> {
 
 fn judge(context: &Context, conflict: &Conflict) -> Option<Finding> {
     let ((record, work), (used, usage)) = (conflict.in_flight, conflict.intruder?);
-    if conflict.how != Intrusion::Transfer || work.channel != Channel::Gpu {
+    if conflict.how != Intrusion::Transfer || !work.is_stream_ordered() {
         return None;
     }
     let is_kernel = work.hold == Hold::Kernel;

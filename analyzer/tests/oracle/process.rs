@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use pinwatch_trace::{Bytes, Entry, Gauge, Ring, Span, Trace, VecMemory, facts};
 use pinwatch_tracker::{
-    Call, Child, Digest, Hints, Host, Mapping, NoWitness, Options, Pages, SAMPLES, Sample, Totals, Tracker, Witness,
+    Call, Child, Digest, Hints, Host, Mapping, NoWitness, Options, Pages, SAMPLES, Sample, Totals,
+    Tracker, Witness,
 };
 use serde_json::Value;
 
@@ -54,7 +55,11 @@ impl Witness for PageWitness {
 
     fn compare(&self) -> Option<[Sample; SAMPLES]> {
         let now = self.generations.borrow();
-        Some(self.held.map(|(page, held)| if now[page] == held { Sample::Same } else { Sample::Replaced }))
+        Some(
+            self.held.map(
+                |(page, held)| if now[page] == held { Sample::Same } else { Sample::Replaced },
+            ),
+        )
     }
 
     fn digests(&self) -> [Option<Digest>; SAMPLES] {
@@ -110,9 +115,13 @@ impl Host for Process {
     }
 
     fn witness(&mut self, span: Span, _: Pages) -> Result<Box<dyn Witness>, NoWitness> {
-        let inner = Some(span.inner_pages(self.page)).filter(|it| !it.is_empty()).ok_or(NoWitness::Unsuitable)?;
+        let inner = Some(span.inner_pages(self.page))
+            .filter(|it| !it.is_empty())
+            .ok_or(NoWitness::Unsuitable)?;
         let (pages, generations) = ([inner.start, inner.end - self.page], self.generations.clone());
-        let held = pages.map(|at| ((at - BASE) / self.page) as usize).map(|it| (it, generations.borrow()[it]));
+        let held = pages
+            .map(|at| ((at - BASE) / self.page) as usize)
+            .map(|it| (it, generations.borrow()[it]));
         Ok(Box::new(PageWitness { pages, held, generations }))
     }
 
@@ -164,7 +173,13 @@ impl Run {
         let hints = std::thread::Builder::new().stack_size(16 << 20).spawn(Arc::default);
         let hints: Arc<Hints> = hints.unwrap().join().unwrap();
         let generations = Rc::new(RefCell::new(vec![0; PAGES]));
-        let host = Process { limits, page, hints: hints.clone(), clock: Cell::new(1 << 60), generations: generations.clone() };
+        let host = Process {
+            limits,
+            page,
+            hints: hints.clone(),
+            clock: Cell::new(1 << 60),
+            generations: generations.clone(),
+        };
         let options = Options {
             page,
             verified_messages: 0,
@@ -175,7 +190,9 @@ impl Run {
         };
         let slots = if limits == Limits::Tiny { 384 } else { 1 << 14 };
         let mut tracker = Tracker::new(host, VecMemory::with_slots(slots), 7, options);
-        for (key, value) in [(facts::JOB, "1"), (facts::RANK, "0"), (facts::MPI_LIBRARY, "Open MPI v4.1.4")] {
+        for (key, value) in
+            [(facts::JOB, "1"), (facts::RANK, "0"), (facts::MPI_LIBRARY, "Open MPI v4.1.4")]
+        {
             tracker.fact(key, value);
         }
         Self { tracker, hints, generations, page }
@@ -197,7 +214,11 @@ pub fn without_links(bytes: &[u8]) -> Vec<u8> {
     let Trace { identity, catalog, records, .. } = Trace::parse(bytes).unwrap();
     let mut ring = Ring::create(VecMemory::with_slots(1 << 14), identity);
     let calls = catalog.calls.into_iter().map(|(id, name)| Entry::Call(id, name));
-    let facts = catalog.facts.into_iter().filter(|(key, _)| key != facts::LINKED).map(|(key, value)| Entry::Fact(key, value));
+    let facts = catalog
+        .facts
+        .into_iter()
+        .filter(|(key, _)| key != facts::LINKED)
+        .map(|(key, value)| Entry::Fact(key, value));
     (1..).zip(calls.chain(facts)).for_each(|(seq, entry)| ring.define(seq, &entry));
     records.iter().for_each(|record| _ = ring.append(record).unwrap());
     ring.memory().bytes()
@@ -207,14 +228,23 @@ pub fn analyze(bytes: &[u8], options: &[&str], roles: &[&str]) -> Report {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("0.pwt"), bytes).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_pinwatch"));
-    let output = command.args(["analyze", ".", "--format=json"]).args(options).current_dir(&directory).output().unwrap();
+    let output = command
+        .args(["analyze", ".", "--format=json"])
+        .args(options)
+        .current_dir(&directory)
+        .output()
+        .unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     let list = |value: &Value| value.as_array().unwrap().clone();
     let cause = |finding: &Value| {
-        let steps = list(&finding["events"]).into_iter().filter(|step| roles.iter().any(|role| step["role"] == *role));
-        let words = [finding["rule"].clone()].into_iter().chain(steps.map(|step| step["call"].clone()));
+        let steps = list(&finding["events"])
+            .into_iter()
+            .filter(|step| roles.iter().any(|role| step["role"] == *role));
+        let words =
+            [finding["rule"].clone()].into_iter().chain(steps.map(|step| step["call"].clone()));
         words.map(|word| word.as_str().unwrap().to_owned()).collect::<Vec<_>>().join(" ")
     };
-    let causes = list(&report["findings"]).iter().filter(|it| it["fails_gate"] == true).map(cause).collect();
+    let causes =
+        list(&report["findings"]).iter().filter(|it| it["fails_gate"] == true).map(cause).collect();
     Report { causes, gaps: list(&report["incomplete"]) }
 }

@@ -44,9 +44,11 @@ enum Step {
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let place = || {
-        (0..BLOCKS, 0..96u64, 1..24u64, 1..5u64).prop_map(|(block, offset, length, count)| Place { block, offset, length, count })
-    };
+    let place =
+        || {
+            (0..BLOCKS, 0..96u64, 1..24u64, 1..5u64)
+                .prop_map(|(block, offset, length, count)| Place { block, offset, length, count })
+        };
     let how = prop_oneof![
         2 => Just((Access::Read, Ends::ByOwnRequest)),
         2 => Just((Access::Write, Ends::ByOwnRequest)),
@@ -87,48 +89,82 @@ impl Model {
 
     /// A request gets the lowest handle that is free.
     fn begin(&mut self, place: Place, access: Access, ends: Ends, number: usize) {
-        let (call, start) = (line("begin", number), BASE + place.block * BLOCK_BYTES + place.offset);
-        let bytes: BTreeSet<u64> = (0..place.count).flat_map(|part| Span::new(start + 32 * part, place.length).range()).collect();
+        let (call, start) =
+            (line("begin", number), BASE + place.block * BLOCK_BYTES + place.offset);
+        let bytes: BTreeSet<u64> = (0..place.count)
+            .flat_map(|part| Span::new(start + 32 * part, place.length).range())
+            .collect();
         let span = Span { start, end: bytes.last().unwrap() + 1 };
         let hold = if let Ends::ByFlush(_) = ends { Hold::Epoch } else { Hold::Request };
-        let mut buffer = Buffer { hold, size: bytes.len() as u64, ..Buffer::contiguous(Channel::Network, access, span) };
+        let mut buffer = Buffer {
+            hold,
+            size: bytes.len() as u64,
+            ..Buffer::contiguous(Channel::Network, access, span)
+        };
         Shape::solid(0, place.length as i64).repeated(place.count as i64, 32).describe(&mut buffer);
         let tickets = self.run.tracker.begin_transfers(&call, &[buffer]);
         let handle = match ends {
-            Ends::ByOwnRequest => (SHARED + 1..).find(|&it| self.pending.iter().all(|other| other.handle != it)).unwrap(),
+            Ends::ByOwnRequest => (SHARED + 1..)
+                .find(|&it| self.pending.iter().all(|other| other.handle != it))
+                .unwrap(),
             Ends::BySharedRequest => SHARED,
             Ends::ByFlush(_) => 0,
         };
-        self.run.tracker.request(&call, match ends {
-            Ends::ByFlush(target) => RequestEvent::Owned { owner: WINDOW, target, tickets },
-            _ => RequestEvent::Started { handle, tickets },
-        });
-        for other in self.pending.iter().filter(|it| !it.is_lost && (it.writes || access.writes()) && !it.bytes.is_disjoint(&bytes)) {
+        self.run.tracker.request(
+            &call,
+            match ends {
+                Ends::ByFlush(target) => RequestEvent::Owned { owner: WINDOW, target, tickets },
+                _ => RequestEvent::Started { handle, tickets },
+            },
+        );
+        for other in self.pending.iter().filter(|it| {
+            !it.is_lost && (it.writes || access.writes()) && !it.bytes.is_disjoint(&bytes)
+        }) {
             Self::note(&mut self.truth, other, "overlapping-buffers", call.name);
         }
-        self.pending.push(Pending { name: call.name, bytes, writes: access.writes(), ends, handle, is_lost: false, may_be_over: false });
+        self.pending.push(Pending {
+            name: call.name,
+            bytes,
+            writes: access.writes(),
+            ends,
+            handle,
+            is_lost: false,
+            may_be_over: false,
+        });
     }
 
     fn wait(&mut self, at: usize, meanwhile: Option<Place>) {
-        let (Pending { handle, ends, .. }, cutoff) = (self.pending.remove(at), self.run.hints.cutoff());
+        let (Pending { handle, ends, .. }, cutoff) =
+            (self.pending.remove(at), self.run.hints.cutoff());
         if ends == Ends::BySharedRequest {
-            self.pending.iter_mut().filter(|it| it.ends == ends).for_each(|it| it.may_be_over = true);
+            self.pending
+                .iter_mut()
+                .filter(|it| it.ends == ends)
+                .for_each(|it| it.may_be_over = true);
         }
         // Its buffer is one that nothing else uses, since the tracker has yet to hear of the wait.
-        meanwhile.inspect(|&place| self.begin(Place { block: BLOCKS + place.block, ..place }, Access::Read, ends, 0));
+        meanwhile.inspect(|&place| {
+            self.begin(Place { block: BLOCKS + place.block, ..place }, Access::Read, ends, 0)
+        });
         let event = RequestEvent::Completed { handle, cutoff, outcome: Outcome::default() };
         self.run.tracker.request(&line("wait", 0), event);
     }
 
     fn flush(&mut self, target: i32) {
         self.pending.retain(|it| it.ends != Ends::ByFlush(target));
-        let event = RequestEvent::OwnerSynchronized { owner: WINDOW, completes: &|it| it == target };
+        let event =
+            RequestEvent::OwnerSynchronized { owner: WINDOW, completes: &|it| it == target };
         self.run.tracker.request(&line("flush", 0), event);
     }
 
     fn free(&mut self, block: u64, number: usize) {
-        let (call, span) = (line("free", number), Span::new(BASE + block * BLOCK_BYTES, BLOCK_BYTES));
-        for victim in self.pending.iter_mut().filter(|it| !it.is_lost && it.bytes.range(span.range()).next().is_some()) {
+        let (call, span) =
+            (line("free", number), Span::new(BASE + block * BLOCK_BYTES, BLOCK_BYTES));
+        for victim in self
+            .pending
+            .iter_mut()
+            .filter(|it| !it.is_lost && it.bytes.range(span.range()).next().is_some())
+        {
             Self::note(&mut self.truth, victim, "freed-in-flight", call.name);
             victim.is_lost = true;
         }
@@ -144,7 +180,11 @@ impl Model {
 }
 
 fn play(limits: Limits, steps: &[Step], completes_all: bool) -> (Report, Truth) {
-    let mut model = Model { run: Run::start(limits, PAGE_SIZES[0]), pending: Vec::new(), truth: Truth::default() };
+    let mut model = Model {
+        run: Run::start(limits, PAGE_SIZES[0]),
+        pending: Vec::new(),
+        truth: Truth::default(),
+    };
     for step in steps.iter().cloned() {
         match step {
             Step::Begin(place, access, ends, line) => model.begin(place, access, ends, line),
@@ -154,11 +194,16 @@ fn play(limits: Limits, steps: &[Step], completes_all: bool) -> (Report, Truth) 
             Step::Free(block, line) => model.free(block, line),
         }
     }
-    while let Some(&at) = model.requests().iter().find(|&&at| completes_all || model.pending[at].handle == SHARED) {
+    while let Some(&at) =
+        model.requests().iter().find(|&&at| completes_all || model.pending[at].handle == SHARED)
+    {
         model.wait(at, None);
     }
     (0..2).for_each(|target| model.flush(target));
-    model.truth.certain.extend(model.pending.iter().map(|it| format!("unfinished-request {}", it.name)));
+    model
+        .truth
+        .certain
+        .extend(model.pending.iter().map(|it| format!("unfinished-request {}", it.name)));
     (analyze(&model.run.finish(), &[], &["transfer", "use", "release"]), model.truth)
 }
 

@@ -24,7 +24,12 @@ enum Step {
     Release(Pages, Route, usize, Option<Pages>),
     /// So many single pages from the first, this far apart, each by a call of its own. Then one more
     /// page, on a line of its own, is released and sent.
-    Purge { first: usize, count: usize, stride: usize, then: Index },
+    Purge {
+        first: usize,
+        count: usize,
+        stride: usize,
+        then: Index,
+    },
     /// Through one of the registrations that have these addresses.
     Send(Pages, Index),
 }
@@ -69,7 +74,8 @@ impl Model {
     fn play(limits: Limits, page: u64, steps: &[Step]) -> Self {
         let (releases, registrations, keys, cached, sent, observed, assumed) = Default::default();
         let (run, endings) = (Run::start(limits, page), vec![Vec::new(); PAGES]);
-        let mut model = Self { run, endings, releases, registrations, keys, cached, sent, observed, assumed };
+        let mut model =
+            Self { run, endings, releases, registrations, keys, cached, sent, observed, assumed };
         steps.iter().cloned().for_each(|step| model.step(step));
         model
     }
@@ -79,10 +85,17 @@ impl Model {
             Step::Register(pages, adapter) => self.register(pages, adapter),
             Step::Deregister(which) if !self.registrations.is_empty() => {
                 let held = self.registrations.remove(which.index(self.registrations.len()));
-                self.run.tracker.deregistered(&line("dereg", 0), Pinner::Network, handle(held.adapter, held.key), u64::MAX);
+                self.run.tracker.deregistered(
+                    &line("dereg", 0),
+                    Pinner::Network,
+                    handle(held.adapter, held.key),
+                    u64::MAX,
+                );
             }
             Step::Deregister(_) => {}
-            Step::Release(pages, route, number, meanwhile) => self.release(pages, route, line("release", number), meanwhile),
+            Step::Release(pages, route, number, meanwhile) => {
+                self.release(pages, route, line("release", number), meanwhile)
+            }
             Step::Purge { first, count, stride, then } => {
                 for page in (first..).step_by(stride).take(count) {
                     self.release(page..page + 1, Route::Overlay, line("purge", 0), None);
@@ -103,8 +116,21 @@ impl Model {
     fn register(&mut self, pages: Pages, adapter: u64) {
         self.keys[adapter as usize] += 1;
         let (key, span) = (self.keys[adapter as usize], self.run.span(&pages));
-        let event = Registration { pinner: Pinner::Network, on_demand: false, mpi_call: 0, domain: adapter, local_key: key, remote_key: key };
-        let registered = Registered { event, handle: handle(adapter, key), adapter, flags: 0, is_librarys: false };
+        let event = Registration {
+            pinner: Pinner::Network,
+            on_demand: false,
+            mpi_call: 0,
+            domain: adapter,
+            local_key: key,
+            remote_key: key,
+        };
+        let registered = Registered {
+            event,
+            handle: handle(adapter, key),
+            adapter,
+            flags: 0,
+            is_librarys: false,
+        };
         self.run.tracker.registered(&line("reg", 0), span, registered);
         self.registrations.push(Held { adapter, key, ..self.hold(pages) });
     }
@@ -116,7 +142,9 @@ impl Model {
             self.endings[page].push((self.releases, call.name));
             self.run.generations.borrow_mut()[page] += 1;
         }
-        let is_heard = |held: &Held| route == Route::Unmap && held.pages.start < pages.end && pages.start < held.pages.end;
+        let is_heard = |held: &Held| {
+            route == Route::Unmap && held.pages.start < pages.end && pages.start < held.pages.end
+        };
         self.cached.retain(|held| !is_heard(held));
         self.sent.iter_mut().for_each(|held| held.was_heard |= is_heard(held));
         // A witness would see the release first, and could not say whose it is.
@@ -128,25 +156,32 @@ impl Model {
 
     /// The line of the earliest release that took any of `pages` from `held`, if it has them all.
     fn cause(&self, held: &Held, pages: &Pages) -> Option<String> {
-        let ending = |page: usize| self.endings[page].get(held.generations[page - held.pages.start]);
+        let ending =
+            |page: usize| self.endings[page].get(held.generations[page - held.pages.start]);
         let (_, line) = contains(held, pages).then(|| pages.clone().filter_map(ending).min())??;
         Some(format!("stale-registration {line}"))
     }
 
     fn send(&mut self, pages: Pages, which: Index) {
         let (call, span) = (line("send", 0), self.run.span(&pages));
-        let tickets = self.run.tracker.begin_transfers(&call, &[Buffer::contiguous(Channel::Network, Access::Read, span)]);
-        let usable: Vec<&Held> = self.registrations.iter().filter(|it| contains(it, &pages)).collect();
+        let tickets = self
+            .run
+            .tracker
+            .begin_transfers(&call, &[Buffer::contiguous(Channel::Network, Access::Read, span)]);
+        let usable: Vec<&Held> =
+            self.registrations.iter().filter(|it| contains(it, &pages)).collect();
         if let Some(&&Held { adapter, key, .. }) = usable.get(which.index(usable.len().max(1))) {
             self.observed.certain.extend(self.cause(usable[which.index(usable.len())], &pages));
-            let request = WorkRequest { local_key: key, remote: false, remote_key: 0, remote_address: 0 };
+            let request =
+                WorkRequest { local_key: key, remote: false, remote_key: 0, remote_address: 0 };
             if self.run.hints.has_stale_keys() {
                 self.run.tracker.posted(&line("post", 0), &Posted { adapter, span, request });
             }
         }
         self.run.tracker.finish_transfers(&call, &tickets, Outcome::default());
 
-        let possible = self.sent.iter().filter(|it| !it.was_heard).filter_map(|it| self.cause(it, &pages));
+        let possible =
+            self.sent.iter().filter(|it| !it.was_heard).filter_map(|it| self.cause(it, &pages));
         self.assumed.possible.extend(possible.collect::<Vec<_>>());
         match self.cached.iter().rfind(|it| contains(it, &pages)) {
             Some(hit) => self.assumed.certain.extend(self.cause(hit, &pages)),
@@ -174,9 +209,11 @@ fn observed(limits: Limits, page: u64, steps: &[Step]) -> (Report, Truth) {
 
 /// Which of several earlier buffers a cache would use is its own choice, so any cause will do.
 fn assumed(limits: Limits, page: u64, steps: &[Step]) -> (Report, Truth) {
-    let Model { run, assumed: Truth { certain, mut possible }, .. } = Model::play(limits, page, steps);
+    let Model { run, assumed: Truth { certain, mut possible }, .. } =
+        Model::play(limits, page, steps);
     let mut report = analyze(&run.finish(), &["--as", "openmpi-4.0.1"], &["release"]);
-    let any = |causes: &std::collections::BTreeSet<String>| causes.first().map(|_| "any".to_owned());
+    let any =
+        |causes: &std::collections::BTreeSet<String>| causes.first().map(|_| "any".to_owned());
     report.causes.extend(any(&report.causes));
     possible.extend(any(&possible));
     (report, Truth { certain: any(&certain).into_iter().collect(), possible })
@@ -189,7 +226,9 @@ fn without_registrations(mut steps: Vec<Step>) -> Vec<Step> {
 
 fn purges() -> impl Strategy<Value = Vec<Step>> {
     let purge = (0..100usize, 1..300usize, 1..4usize, any::<Index>());
-    purge.prop_map(|(first, count, stride, then)| vec![Step::Register(0..1200, 0), Step::Purge { first, count, stride, then }])
+    purge.prop_map(|(first, count, stride, then)| {
+        vec![Step::Register(0..1200, 0), Step::Purge { first, count, stride, then }]
+    })
 }
 
 proptest! {

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use pinwatch_trace::{Access, Channel, Hold, MemoryKind, Span};
-use pinwatch_tracker::{Buffer, Extent, LEGACY_STREAM, NewBlock, Outcome, Side, Stream, StreamEvent, Work};
+use pinwatch_tracker::{
+    Buffer, Extent, LEGACY_STREAM, NewBlock, Outcome, Side, Stream, StreamEvent, Work,
+};
 use proptest::prelude::*;
 
 use crate::process::{BASE, Limits, PAGE_SIZES, Report, Run, analyze, line};
@@ -59,8 +61,11 @@ struct Model {
 
 impl Model {
     fn before_next_in(&self, stream: Stream) -> BTreeSet<usize> {
-        let takes_turns = |other| is_blocking(stream) && is_blocking(other) && [stream, other].contains(&LEGACY_STREAM);
-        let earlier = self.operations.iter().filter(|&&(other, _)| other == stream || takes_turns(other));
+        let takes_turns = |other| {
+            is_blocking(stream) && is_blocking(other) && [stream, other].contains(&LEGACY_STREAM)
+        };
+        let earlier =
+            self.operations.iter().filter(|&&(other, _)| other == stream || takes_turns(other));
         earlier.flat_map(|(_, done)| done).copied().collect()
     }
 
@@ -77,11 +82,19 @@ impl Model {
 }
 
 fn play(limits: Limits, steps: &[Step]) -> (Report, Truth) {
-    let (mut run, mut model, mut truth) = (Run::start(limits, PAGE_SIZES[0]), Model::default(), Truth::default());
+    let (mut run, mut model, mut truth) =
+        (Run::start(limits, PAGE_SIZES[0]), Model::default(), Truth::default());
     let (tracker, driver, nothing) = (&mut run.tracker, line("driver", 0), BTreeSet::new());
-    tracker.allocated(&driver, NewBlock::of_driver(MemoryKind::Pinned, Span::new(BASE, BUFFERS * BUFFER_BYTES), 1));
-    STREAMS.skip(1).for_each(|stream| tracker.stream(&driver, StreamEvent::Created { stream, is_blocking: is_blocking(stream) }));
-    (0..EVENTS).for_each(|event| tracker.stream(&driver, StreamEvent::EventCreated { event, is_shared: false }));
+    tracker.allocated(
+        &driver,
+        NewBlock::of_driver(MemoryKind::Pinned, Span::new(BASE, BUFFERS * BUFFER_BYTES), 1),
+    );
+    STREAMS.skip(1).for_each(|stream| {
+        tracker.stream(&driver, StreamEvent::Created { stream, is_blocking: is_blocking(stream) })
+    });
+    (0..EVENTS).for_each(|event| {
+        tracker.stream(&driver, StreamEvent::EventCreated { event, is_shared: false })
+    });
     for (number, &step) in steps.iter().chain([&Step::WaitForDevice]).enumerate() {
         match step {
             Step::Write(stream, target, by_library) => {
@@ -89,17 +102,31 @@ fn play(limits: Limits, steps: &[Step]) -> (Report, Truth) {
                 model.writes.push((model.operations.len(), target, call.name));
                 model.enqueue(stream, &nothing);
                 if by_library {
-                    let buffer = Buffer { hold: Hold::Queue, ..Buffer::contiguous(Channel::Network, Access::Write, buffer(target)) };
+                    let buffer = Buffer {
+                        hold: Hold::Queue,
+                        ..Buffer::contiguous(Channel::Network, Access::Write, buffer(target))
+                    };
                     let tickets = tracker.begin_transfers(&call, &[buffer]);
                     tracker.enqueue(&call, stream, &tickets);
                 } else {
-                    let sides = &[Side { access: Access::Write, start: buffer(target).start, extent: Extent::line(BUFFER_BYTES) }];
-                    assert!(tracker.begin_work(&call, &Work { stream, sides, waits: |_| false }).is_over());
+                    let sides = &[Side {
+                        access: Access::Write,
+                        start: buffer(target).start,
+                        extent: Extent::line(BUFFER_BYTES),
+                    }];
+                    assert!(
+                        tracker
+                            .begin_work(&call, &Work { stream, sides, waits: |_| false })
+                            .is_over()
+                    );
                 }
             }
             Step::Record(event, stream) => {
                 model.events[event as usize] = model.enqueue(stream, &nothing);
-                tracker.stream(&driver, StreamEvent::EventRecorded { event, stream, is_external: false });
+                tracker.stream(
+                    &driver,
+                    StreamEvent::EventRecorded { event, stream, is_external: false },
+                );
             }
             Step::Follow(stream, event) => {
                 model.enqueue(stream, &model.events[event as usize].clone());
@@ -120,8 +147,14 @@ fn play(limits: Limits, steps: &[Step]) -> (Report, Truth) {
             Step::Send(source) => {
                 let call = line("send", number);
                 let racing = model.writes.iter().filter(|&&(_, target, _)| target == source);
-                truth.certain.extend(racing.map(|(.., name)| format!("unsynchronized-gpu-work {name} {}", call.name)));
-                let tickets = tracker.begin_transfers(&call, &[Buffer::contiguous(Channel::Network, Access::Read, buffer(source))]);
+                truth.certain.extend(
+                    racing
+                        .map(|(.., name)| format!("unsynchronized-gpu-work {name} {}", call.name)),
+                );
+                let tickets = tracker.begin_transfers(
+                    &call,
+                    &[Buffer::contiguous(Channel::Network, Access::Read, buffer(source))],
+                );
                 tracker.finish_transfers(&call, &tickets, Outcome::default());
             }
         }

@@ -136,7 +136,8 @@ impl Order {
             if queue.has_work_until(until) {
                 join(clock, (queue.stream, until));
             }
-            let after = if queue.followed_at <= until { &queue.after } else { &queue.after_before_legacy };
+            let after =
+                if queue.followed_at <= until { &queue.after } else { &queue.after_before_legacy };
             after.iter().filter(|&&it| self.is_pending(it)).for_each(|&it| join(clock, it));
         }
     }
@@ -268,7 +269,15 @@ impl Order {
         };
         let is_blocking = !self.non_blocking.contains(&stream);
         let items = BoundedQueue::new(ITEMS);
-        let mut queue = Queue { stream, is_blocking, older: None, items, after: Clock::new(), followed_at: 0, after_before_legacy: Clock::new() };
+        let mut queue = Queue {
+            stream,
+            is_blocking,
+            older: None,
+            items,
+            after: Clock::new(),
+            followed_at: 0,
+            after_before_legacy: Clock::new(),
+        };
         if let Some(at) = self.queues.iter().position(is_idle) {
             self.queues[at] = queue;
             return at;
