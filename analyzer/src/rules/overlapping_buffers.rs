@@ -37,7 +37,8 @@ call, use MPI_IN_PLACE or MPI_Sendrecv_replace.
 ## Blind spots
 
 The program's own loads and stores are not seen; `--verify` catches stores to a pending send. Nor
-are accesses to a window's memory, and datatypes too scattered to be followed byte by byte.
+are accesses to a window's memory. If a datatype is too scattered to be followed byte by byte, a
+transfer within its bounds makes the report incomplete.
 ",
 };
 

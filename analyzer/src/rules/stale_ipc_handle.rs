@@ -37,7 +37,7 @@ If the MPI library made the mapping, allocate the buffer once and keep it.
 
 Kernels and MPI calls that use a mapping are not seen, only the copies that they make. Nor is
 memory that is shared through a file descriptor or a pool. Of the blocks and mappings that have
-ended, the first 512 and the last 1,024 of a process are kept.
+ended, a process keeps about 43,000 in a trace of 64 MiB. Past that, the report is incomplete.
 ",
 };
 

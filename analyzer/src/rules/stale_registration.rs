@@ -51,7 +51,9 @@ on, and run the job under `pinwatch record --guard`.
 
 A release that bypasses libc is noticed by sampling the first and last page of a buffer, so one
 that spares both, or after which they hold the same bytes, is missed. Where no cache is running, a
-release from a library opened with RTLD_DEEPBIND looks like a raw system call.
+release from a library opened with RTLD_DEEPBIND looks like a raw system call. At most 64 buffers
+are sampled at a time. If a registered one goes without and is used again while a cache is on, the
+report is incomplete.
 ",
 };
 

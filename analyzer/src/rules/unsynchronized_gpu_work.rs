@@ -40,7 +40,8 @@ streams it waits for no other stream.
 Kernels that write device memory are not judged. Nothing is said where the host and a stream can
 signal each other: around a host function, a stream memory operation, an event of another process, a
 kernel that can reach host memory or whose arguments are unknown, a download of up to 8 bytes, or a
-graph that was not captured whole. A stream is followed for up to 256 buffers between two waits.
+graph that was not captured whole. The last 1,024 buffers in a stream are followed one by one. If
+memory within the bounds of older ones is used or freed before a wait, the report is incomplete.
 ",
 };
 

@@ -35,7 +35,8 @@ including those in persistent requests.
 ## Blind spots
 
 Once a new block has the address, a use is taken to mean that block. The program's own loads and
-stores, and its kernels, are not seen. The last 1,024 freed blocks are remembered.
+stores, and its kernels, are not seen. The last 1,024 freed blocks are remembered, and a use of an
+older one makes the report incomplete.
 ",
 };
 
