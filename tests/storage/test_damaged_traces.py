@@ -81,14 +81,14 @@ def set_version(file, version):
 @pytest.mark.parametrize("command", ["analyze", "dump"])
 def test_a_newer_version_is_refused(copy, command):
     for file in copy.files():
-        set_version(file, 2)
+        set_version(file, 3)
     result = within_limits(copy, command).expect(2)
-    assert "version 2" in result.stderr
+    assert "version 3" in result.stderr
     assert "upgrade" in result.stderr
 
 
 def test_one_file_of_a_newer_version_is_named(copy):
-    set_version(copy.files()[0], 2)
+    set_version(copy.files()[0], 3)
     assert copy.files()[0].name in " ".join(copy.report()["incomplete"])
 
 

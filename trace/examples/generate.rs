@@ -93,8 +93,24 @@ impl Rank {
 
     fn hazard(&mut self, rank: u32, ranks: u32) {
         self.begin_buffer(STALE, rank + 1, 0);
+        let (block, registration) = (self.seq - 2, self.seq);
         self.release(STALE, Route::Unseen);
         self.send(STALE, true);
+        let mut routes = Routes::default();
+        routes.insert(Route::Unseen, false);
+        let link = Link {
+            subject: self.seq.into(),
+            block: Reference::default(),
+            holder: registration.into(),
+            holder_block: block.into(),
+            cause: (self.seq - 1).into(),
+            routes,
+            heard_by_open_mpi: false,
+            heard_by_ucx: false,
+            was_registered: false,
+        };
+        self.seq += 1;
+        self.ring.append(&Record::new(self.seq, Note::Link(link), STALE));
         let (remote_key, remote_address) = ((rank + 1) % ranks + 1, STALE.start);
         let read = WorkRequest { local_key: 0, remote: true, remote_key, remote_address };
         self.write(5, Span::new(SMALL, STALE.len()), Event::WorkRequest(read), 0);
@@ -114,6 +130,7 @@ fn generate(rank: u32, ranks: u32, events: u64, per_buffer: u64) -> Vec<u8> {
         (facts::WORLD_SIZE, &ranks_text),
         (facts::MPI_LIBRARY, "Open MPI v4.1.4"),
         (facts::FINALIZED, ""),
+        (facts::LINKED, ""),
         ("adapter.generated0", ""),
     ];
     stated.iter().for_each(|&(key, value)| this.define(Entry::Fact(key.into(), value.into())));

@@ -1,4 +1,4 @@
-//! Files of format version 1, which are never written again. If this test fails, users' traces
+//! Files of each format version, which are never written again. If this test fails, users' traces
 //! no longer read as they did.
 
 use pinwatch_trace::*;
@@ -106,4 +106,29 @@ fn the_other_events() {
         Growth { owner: Site { call: 261, stack: 262 }, is_inside: true, after: Site { call: 263,
             stack: 264 } }
     }
+}
+
+#[test]
+fn the_notes_of_version_2() {
+    let trace = Trace::parse(include_bytes!("../samples/version-2.pwt")).unwrap();
+    let notes: Vec<Note> = trace.notes.iter().map(|record| record.event).collect();
+    let [Note::Link(link), Note::StaleKey(key), Note::Fresh(fresh), Note::Gap(gap)] = notes[..]
+    else {
+        panic!("{notes:?}")
+    };
+    let numbers = |all: &[Reference]| all.iter().map(|it| it.get()).collect::<Vec<_>>();
+    let Link { subject, block, holder, holder_block, cause, .. } = link;
+    assert_eq!(
+        numbers(&[subject, block, holder, holder_block, cause]),
+        [Some(1), None, Some(3), Some(4), Some(1 << 47)]
+    );
+    let routes: Vec<_> = { link.routes }.iter().collect();
+    assert_eq!(routes, [(Route::Unmap, false), (Route::Overlay, true)]);
+    assert_eq!(
+        (link.heard_by_open_mpi, link.heard_by_ucx, link.was_registered),
+        (true, false, true)
+    );
+    assert_eq!(numbers(&[key.subject, key.work_request, key.registration]), [11, 12, 13].map(Some));
+    assert_eq!(numbers(&[fresh.subject, fresh.registration]), [21, 22].map(Some));
+    assert_eq!((gap.affects, trace.page_size()), (Affects::AssumedCache, 65536));
 }
