@@ -19,11 +19,21 @@ def record(request, pinwatch, standin):
     return record_case
 
 
-def test_the_trace_goes_on_when_its_descriptor_is_reused(record):
-    recording = record("reuse-descriptors")
+@pytest.mark.parametrize("case", ["reuse-descriptors", "close-descriptors"])
+def test_the_trace_goes_on_when_its_descriptor_is_reused(record, case):
+    recording = record(case)
     assert WARNING not in recording.job.stderr
     assert len(recording.events("deregistration")) == 2010
     recording.report().assert_silent()
+
+
+def test_a_witness_that_is_closed_unseen_leaves_a_gap(record):
+    recording = record("close-descriptors-at-once")
+    assert len(recording.events("deregistration")) == 2010
+    report = recording.report()
+    assert (report.status, report.findings) == (3, [])
+    (gap,) = report["incomplete"]
+    assert "without a page witness" in gap
 
 
 @pytest.mark.parametrize(

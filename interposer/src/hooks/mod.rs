@@ -22,6 +22,7 @@ static UNWRAPPED: Gap = Gap {
 pub fn prepare() {
     libc::mapping::resolve();
     libc::files::resolve();
+    libc::descriptors::resolve();
     loader::weak::unbind_missing();
 }
 

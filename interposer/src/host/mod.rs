@@ -111,7 +111,7 @@ impl Host for Process {
                 sys::open(c"/proc/self/statm", libc::O_RDONLY).and_then(Descriptor::adopt).ok();
         }
         let mut line = [0; 160];
-        let length = sys::read_from_start(self.statm.as_ref()?.fd, &mut line).ok()?;
+        let length = sys::read_from_start(self.statm.as_ref()?.fd(), &mut line).ok()?;
         let mut bytes =
             mappings::numbers(&line[..length]).map(|pages| pages.saturating_mul(sys::page()));
         Some(Totals { reserved: bytes.next()?, resident: bytes.next()? })

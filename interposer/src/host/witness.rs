@@ -214,14 +214,14 @@ impl Examiner {
 
     fn try_transfer(&mut self, witness: &Witness, sources: [u64; SAMPLES]) -> Option<bool> {
         let (from, to, sources) =
-            (witness.pipe.fd as usize, self.writer.fd as usize, sources.map(sample_of));
+            (witness.pipe.fd() as usize, self.writer.fd() as usize, sources.map(sample_of));
         // SAFETY: `tee` takes no pointers, and `writev` only reads addresses that the kernel checks.
         unsafe {
             let copied =
                 sys::call(libc::SYS_tee, [from, to, ALL_BYTES, libc::SPLICE_F_NONBLOCK as usize])
                     .ok()?;
             let _ = sys::call(libc::SYS_writev, [to, sys::address_of(&sources), SAMPLES]);
-            let received = sys::read(self.reader.fd, &mut *self.bytes).ok()?;
+            let received = sys::read(self.reader.fd(), &mut *self.bytes).ok()?;
             (copied == ALL_BYTES).then_some(received == 2 * ALL_BYTES)
         }
     }

@@ -16,19 +16,14 @@ static FILES: [AtomicU64; CAPACITY] = [const { AtomicU64::new(0) }; CAPACITY];
 /// Closed on drop, unless the program has closed it and the number is now its own.
 pub struct Descriptor {
     place: usize,
-    pub fd: c_int,
 }
 
 impl Descriptor {
     /// Takes over `fd` and moves it up, so that the program's own files get their usual numbers.
     pub fn adopt(fd: c_int) -> sys::Result<Self> {
-        let lowest = sys::limit(libc::RLIMIT_NOFILE).min(1024) as usize / 8 * 7;
-        // SAFETY: takes no pointers.
-        let moved = unsafe {
-            sys::call(libc::SYS_fcntl, [fd as usize, libc::F_DUPFD_CLOEXEC as usize, lowest])
-        };
+        let moved = duplicate(fd);
         sys::close(fd);
-        let fd = moved? as c_int;
+        let fd = moved?;
         let Some(place) = NUMBERS
             .iter()
             .position(|number| number.compare_exchange(0, fd, Relaxed, Relaxed).is_ok())
@@ -37,11 +32,40 @@ impl Descriptor {
             return Err(libc::EMFILE);
         };
         FILES[place].store(identify(fd).unwrap_or(0), Relaxed);
-        Ok(Self { place, fd })
+        Ok(Self { place })
+    }
+
+    pub fn fd(&self) -> c_int {
+        NUMBERS[self.place].load(Relaxed)
     }
 
     pub fn is_still_ours(&self) -> bool {
-        is_ours(self.place, self.fd)
+        is_ours(self.place, self.fd())
+    }
+}
+
+fn duplicate(fd: c_int) -> sys::Result<c_int> {
+    let lowest = sys::limit(libc::RLIMIT_NOFILE).min(1024) as usize / 8 * 7;
+    // SAFETY: takes no pointers.
+    unsafe { sys::call(libc::SYS_fcntl, [fd as usize, libc::F_DUPFD_CLOEXEC as usize, lowest]) }
+        .map(|fd| fd as c_int)
+}
+
+fn place_of(fd: c_int) -> Option<usize> {
+    NUMBERS.iter().position(|number| fd > 0 && number.load(Relaxed) == fd)
+}
+
+pub fn may_be_ours(fd: c_int) -> bool {
+    place_of(fd).is_some()
+}
+
+/// Frees the number `fd` for the program, if it is ours and another one is free.
+pub fn vacate(fd: c_int) {
+    if let Some(place) = place_of(fd).filter(|&place| is_ours(place, fd))
+        && let Ok(moved) = duplicate(fd)
+    {
+        NUMBERS[place].store(moved, Relaxed);
+        sys::close(fd);
     }
 }
 

@@ -49,7 +49,7 @@ fn is_first_of_job(topic: &str) -> bool {
     let bound = unsafe {
         sys::call(
             libc::SYS_bind,
-            [socket.fd as usize, sys::address_of(&address[..]), address.len()],
+            [socket.fd() as usize, sys::address_of(&address[..]), address.len()],
         )
     };
     if bound.is_ok() {

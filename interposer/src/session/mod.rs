@@ -52,6 +52,11 @@ pub fn is_active() -> bool {
     STATE.load(Relaxed) == ACTIVE
 }
 
+/// Whether the trace is this process's, and not its parent's.
+pub fn is_owner() -> bool {
+    start::OWNER.load(Relaxed) == std::process::id()
+}
+
 /// See [`pinwatch_tracker::Hints::cutoff`].
 #[inline]
 pub fn cutoff() -> u64 {

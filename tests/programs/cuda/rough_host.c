@@ -75,6 +75,21 @@ static void exhaust_descriptors(void)
     take_descriptors(DESCRIPTORS);
 }
 
+/* The tracer's descriptors must look as closed as they would be without it. */
+static void close_descriptors(void)
+{
+    for (int fd = DESCRIPTORS / 2; fd < DESCRIPTORS; fd++)
+        require(close(fd) == -1 && errno == EBADF, "find a descriptor closed");
+    lifetimes(ENOUGH_TO_GROW);
+}
+
+/* No wrapper is told which numbers go. */
+static void close_descriptors_at_once(void)
+{
+    closefrom(DESCRIPTORS / 2);
+    lifetimes(ENOUGH_TO_GROW);
+}
+
 /* Needs no memory that a limit on data counts, but the tracer notes it down. */
 static void *map_page(void)
 {
@@ -136,8 +151,12 @@ static const struct {
     const char *name;
     void (*run)(void);
 } cases[] = {
-    {"reuse-descriptors", reuse_descriptors}, {"exhaust-descriptors", exhaust_descriptors},
-    {"exhaust-memory", exhaust_memory},       {"lower-file-size-limit", lower_file_size_limit},
+    {"reuse-descriptors", reuse_descriptors},
+    {"close-descriptors", close_descriptors},
+    {"close-descriptors-at-once", close_descriptors_at_once},
+    {"exhaust-descriptors", exhaust_descriptors},
+    {"exhaust-memory", exhaust_memory},
+    {"lower-file-size-limit", lower_file_size_limit},
     {"park-threads", park_threads},
 };
 

@@ -1,5 +1,6 @@
 //! The C library: the allocator, the mapping calls, files and `fork`.
 
+pub mod descriptors;
 pub mod files;
 mod heap;
 pub mod mapping;

@@ -29,7 +29,7 @@ struct Name {
 impl Name {
     fn open(&self) -> sys::Result<Descriptor> {
         let descriptor = Descriptor::adopt(sys::open(&self.path, libc::O_RDWR)?)?;
-        let is_same_file = sys::status(descriptor.fd)?.st_ino == self.inode;
+        let is_same_file = sys::status(descriptor.fd())?.st_ino == self.inode;
         if is_same_file { Ok(descriptor) } else { Err(libc::ESTALE) }
     }
 
@@ -56,7 +56,7 @@ pub fn mark_stopped(reason: Stop) -> sys::Result<()> {
     let name = unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.ok_or(libc::ENOENT)?;
     let (word, value) = Gauge::Stopped.encode(reason as u64);
     name.open()
-        .and_then(|descriptor| write(descriptor.fd, word * 8, sys::address_of(&value), 8))
+        .and_then(|descriptor| write(descriptor.fd(), word * 8, sys::address_of(&value), 8))
         .or_else(|_| name.make_ragged())
 }
 
@@ -71,7 +71,7 @@ impl File {
                 opened => Descriptor::adopt(opened?)?,
             };
             let name =
-                Box::leak(Box::new(Name { path, inode: sys::status(descriptor.fd)?.st_ino }));
+                Box::leak(Box::new(Name { path, inode: sys::status(descriptor.fd())?.st_ino }));
             CURRENT.store(name, Ordering::Release);
             return Ok(Self { name, descriptor: Some(descriptor) });
         }
@@ -111,7 +111,7 @@ impl File {
             Some(descriptor) => descriptor,
             None => self.name.open()?,
         };
-        Ok(self.descriptor.insert(descriptor).fd)
+        Ok(self.descriptor.insert(descriptor).fd())
     }
 }
 
