@@ -8,7 +8,7 @@ pub mod entry;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 
-use crate::os::elf;
+use crate::os::{elf, side_stack};
 
 /// `MPI_Rget_accumulate` has 13.
 pub const MAX_ARGUMENTS: usize = 14;
@@ -95,7 +95,7 @@ pub struct Call {
 
 #[inline(never)]
 pub extern "C-unwind" fn dispatch(call: &mut Call) -> usize {
-    let hook = call.hook();
+    let (hook, _entered) = (call.hook(), side_stack::enter_hook());
     if call.binding.real().is_some() { (hook.run)(call) } else { hook.if_missing }
 }
 

@@ -95,6 +95,7 @@ unsafe fn run_on<F: FnOnce() -> R, R>(base: usize, work: F) -> Result<R, Stop> {
     let thread = Thread::current();
     let mut task = (Some(work), None, origin().is_none());
     let _way_out = Scoped::set(&thread.way_out, 0);
+    let _origin = Scoped::set(&thread.origin, thread.origin.get());
     let stack =
         if base == 0 { thread.side_stack.get() } else { Span::new(base as u64, BYTES as u64) };
     let _stack = Scoped::set(&thread.side_stack, stack);
@@ -107,6 +108,13 @@ unsafe fn run_on<F: FnOnce() -> R, R>(base: usize, work: F) -> Result<R, Stop> {
             Err(REASONS[reason - 1])
         }
     }
+}
+
+/// A signal handler may enter a hook on a side stack. That call is the program's, not part of the
+/// work that it interrupted, and has an [`origin`] of its own.
+#[inline(always)]
+pub fn enter_hook() -> Scoped<'static, Span> {
+    Scoped::set(&Thread::current().side_stack, Span::default())
 }
 
 /// If this thread is on a side stack: the frame in which it left the program's stack.
