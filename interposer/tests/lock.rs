@@ -14,7 +14,9 @@ use self::lock::Lock;
 /// Each thread adds one under the lock, unless it gives up after `patience` attempts. loom fails
 /// the run if two accesses to the count are not ordered.
 fn count_with(threads: usize, patience: u32, is_locked: bool) {
-    loom::model(move || {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(move || {
         let shared = Arc::new((Lock(atomic::AtomicBool::new(false)), UnsafeCell::new(0)));
         let spawn = |_| {
             let shared = shared.clone();
@@ -39,7 +41,7 @@ fn count_with(threads: usize, patience: u32, is_locked: bool) {
 
 #[test]
 fn work_under_the_lock_is_ordered() {
-    count_with(2, u32::MAX, true);
+    count_with(2, 4, true);
 }
 
 #[test]

@@ -13,19 +13,19 @@ use pinwatch_trace::Stop;
 
 use self::os::{arena, side_stack};
 
-/// Each test has a thread of its own, in which it may panic once.
-fn abandon_panics() {
-    static ONCE: std::sync::Once = std::sync::Once::new();
-    ONCE.call_once(|| {
-        let report = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            side_stack::abandon(Stop::Panic);
-            report(panic)
-        }));
-    });
+/// The test harness would hang at its end, on the panic hook's lock that abandoned work still holds.
+fn main() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        side_stack::abandon(Stop::Panic);
+        report(panic);
+        std::process::exit(1)
+    }));
+    work_runs_on_another_stack_and_gives_its_result();
+    an_allocation_that_fails_ends_its_work_and_leaves_the_heap_usable();
+    a_panic_ends_only_the_innermost_work();
 }
 
-#[test]
 fn work_runs_on_another_stack_and_gives_its_result() {
     let here = 0u8;
     let there = side_stack::run(|| (&raw const *black_box(&[0u8; 64 << 10])).addr()).unwrap();
@@ -33,16 +33,13 @@ fn work_runs_on_another_stack_and_gives_its_result() {
     assert_eq!(side_stack::origin(), None);
 }
 
-#[test]
 fn a_panic_ends_only_the_innermost_work() {
-    abandon_panics();
     let kept = black_box([1u64, 2, 3, 4, 5]);
     let outer = side_stack::run(|| (side_stack::run(|| kept[black_box(9)]), kept[4]));
     assert_eq!(outer, Ok((Err(Stop::Panic), 5)));
     assert_eq!(side_stack::run(|| kept.iter().sum::<u64>()), Ok(15));
 }
 
-#[test]
 fn an_allocation_that_fails_ends_its_work_and_leaves_the_heap_usable() {
     assert!(arena::reserve());
     // SAFETY: the layout is not empty.

@@ -17,7 +17,9 @@ impl Lock {
         work: impl FnOnce() -> R,
     ) -> Option<R> {
         let mut attempts = 0;
-        while self.0.load(Relaxed) || self.0.swap(true, Acquire) {
+        while self.0.load(Relaxed)
+            || self.0.compare_exchange(false, true, Acquire, Relaxed).is_err()
+        {
             attempts += 1;
             wait(attempts).then_some(())?;
         }

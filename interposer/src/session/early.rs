@@ -7,8 +7,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrayvec::ArrayVec;
-use pinwatch_trace::{Site, Span};
-use pinwatch_tracker::{Call, Space, SpaceEvent};
+use pinwatch_trace::{Affects, Site, Span};
+use pinwatch_tracker::{Call, Gap, Space, SpaceEvent};
 
 use crate::os::thread::Thread;
 use crate::os::{options, side_stack};
@@ -28,6 +28,12 @@ struct Reservation {
 /// Never waited for. What is missed thereby is attributed to no call, or mended by the first measurement.
 static LIST: Mutex<ArrayVec<Reservation, 1024>> = Mutex::new(ArrayVec::new_const());
 static IS_OVER: AtomicBool = AtomicBool::new(false);
+static HAS_OVERFLOWED: AtomicBool = AtomicBool::new(false);
+static OVERFLOW: Gap = Gap {
+    name: "early-reservations",
+    affects: Affects::Detail,
+    text: "too many large reservations came before the first MPI or CUDA call to say who made each one",
+};
 
 #[inline]
 pub fn is_listing() -> bool {
@@ -40,7 +46,8 @@ pub fn reserved(name: &'static str, space: Space, span: Span) {
     {
         let stack =
             Thread::current().preserving_errno(|| side_stack::run(stack_here)).unwrap_or_default();
-        let _ = list.try_push(Reservation { name, space, span, stack });
+        let is_full = list.try_push(Reservation { name, space, span, stack }).is_err();
+        HAS_OVERFLOWED.fetch_or(is_full, Relaxed);
     }
 }
 
@@ -59,6 +66,9 @@ pub fn hand_over() {
     }
     let Ok(list) = LIST.try_lock() else { return };
     session::record(|tracker| {
+        if HAS_OVERFLOWED.load(Relaxed) {
+            tracker.report(&OVERFLOW);
+        }
         for Reservation { name, space, span, stack } in list.iter() {
             let site =
                 Site { call: tracker.call_id(name), stack: tracker.host().stacks.id_of(stack) };
