@@ -80,6 +80,8 @@ stored_enums! {
         AssumedCache = 3,
         /// The same, if that stack misses even `munmap` or `free`.
         DeafCache = 4,
+        /// None, but the amounts of memory are inexact.
+        Amounts = 5,
     }
 }
 

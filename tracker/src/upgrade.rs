@@ -15,9 +15,9 @@ use crate::memory::{Holders, Noted, Registered, StaleUses, Use};
 
 /// With the next, bounds the time for a trace in which everything overlaps everything.
 const STEPS_PER_RECORD: u64 = 64;
-const SPARE_STEPS: u64 = 4 << 20;
+const SPARE_STEPS: u64 = 64 << 20;
 /// A note takes this many steps' worth of time and memory.
-const STEPS_PER_NOTE: u64 = 16;
+const STEPS_PER_NOTE: u64 = 256;
 
 const CUT_SHORT: &str = "too many buffers and registrations overlap to judge them all";
 
@@ -72,7 +72,9 @@ impl Replay {
         }
         let span = record.span;
         let is_small = matches!(record.event, Event::Transfer(it) if !it.suspect && it.largest_message <= ALWAYS_COPIED_BYTES);
-        if is_small || span.is_empty() {
+        // Only a damaged trace gives two records one number, and the tables need each id once.
+        let is_repeated = earlier.last().is_some_and(|it| it.seq >= record.seq);
+        if is_small || span.is_empty() || is_repeated {
             return;
         }
         let kept = Kept::stored(record);

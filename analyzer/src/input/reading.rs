@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{
-    ALWAYS_COPIED_BYTES, Channel, Event, Gauge, MAX_TRACE_BYTES, ReadError, Record, Trace,
-    Transfer, facts,
+    ALWAYS_COPIED_BYTES, Affects, Channel, Event, Gauge, MAX_TRACE_BYTES, Note, ReadError, Record,
+    Trace, Transfer, facts,
 };
 
 use crate::report::words::counted;
@@ -88,4 +89,14 @@ pub fn losses(trace: &Trace) -> Vec<String> {
             .then(|| "the trace ends before it says whose it is".into()),
     ];
     losses.into_iter().flatten().collect()
+}
+
+/// What the tracker dropped at its limits.
+pub fn dropped(trace: &Trace) -> impl Iterator<Item = (Affects, String)> {
+    trace.notes.iter().filter_map(|note| {
+        let Note::Gap(gap) = note.event else { return None };
+        let name = trace.catalog.call(note.site.call);
+        let text = trace.catalog.fact(&[facts::GAP, name].concat()).unwrap_or(name);
+        Some((gap.affects, format!("{text} ({})", counted(note.get(REPEATS), "time"))))
+    })
 }

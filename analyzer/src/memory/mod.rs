@@ -14,7 +14,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
-use pinwatch_trace::{Event, Measure, Record, facts};
+use pinwatch_trace::{Affects, Event, Measure, Record, facts};
 use serde::Serialize;
 
 use self::amounts::Amounts;
@@ -92,11 +92,12 @@ pub fn analyze(selection: &Selection, symbols: &Symbols, rank: Option<u32>) -> R
         let notes =
             [(!has(facts::MEASURED), NOT_MEASURED), (has(facts::ACCOUNTS_FULL), ACCOUNTS_FULL)];
         let notes = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
+        let inexact = reading::dropped(&trace).filter(|&(affects, _)| affects == Affects::Amounts);
         Ok(ProcessSummary {
             member,
             usage: ProcessUsage::of(&trace),
             unattributed,
-            gaps: reading::losses(&trace),
+            gaps: [reading::losses(&trace), inexact.map(|(_, text)| text).collect()].concat(),
             notes,
         })
     };

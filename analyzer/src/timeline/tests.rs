@@ -66,7 +66,8 @@ impl Script {
     }
 
     fn timeline(&self, traces: usize) -> Timeline {
-        let trace = &Trace::parse(&self.0.memory().bytes()).unwrap();
+        let trace = &mut Trace::parse(&self.0.memory().bytes()).unwrap();
+        pinwatch_tracker::add_links(trace);
         let (history, symbols) = (&History::of(trace), &Symbols::new(&[]));
         let context = Context::new(trace, history, symbols, None);
         super::draw(&context, &Participant::of(&context).candidates, traces)

@@ -21,7 +21,7 @@ fn config(cases: u32) -> ProptestConfig {
         cases,
         rng_seed,
         failure_persistence: None,
-        max_shrink_iters: 400,
+        max_shrink_iters: 100,
         ..Default::default()
     }
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use pinwatch_trace::{Bytes, Entry, Gauge, Ring, Span, Trace, VecMemory, facts};
+use pinwatch_trace::{Bytes, Entry, Event, Gauge, Ring, Span, Trace, VecMemory, facts};
 use pinwatch_tracker::{
     Call, Child, Digest, Hints, Host, Mapping, NoWitness, Options, Pages, SAMPLES, Sample, Totals,
     Tracker, Witness,
@@ -219,8 +219,13 @@ pub fn without_links(bytes: &[u8]) -> Vec<u8> {
         .into_iter()
         .filter(|(key, _)| key != facts::LINKED)
         .map(|(key, value)| Entry::Fact(key, value));
-    (1..).zip(calls.chain(facts)).for_each(|(seq, entry)| ring.define(seq, &entry));
-    records.iter().for_each(|record| _ = ring.append(record).unwrap());
+    let stack = Entry::Stack(1, Vec::new());
+    (1..).zip(calls.chain(facts).chain([stack])).for_each(|(seq, entry)| ring.define(seq, &entry));
+    for mut record in records {
+        // Version 1 marked the work request of a stale key by giving it a stack.
+        record.site.stack = u32::from(matches!(record.event, Event::WorkRequest(_)));
+        ring.append(&record).unwrap();
+    }
     ring.memory().bytes()
 }
 

@@ -13,7 +13,7 @@ const OVERLAPPING: Cap = Cap::lossy(
     64,
     &Gap {
         name: "overlapping-pins",
-        affects: Affects::Detail,
+        affects: Affects::Amounts,
         text: "too many registrations overlapped to count each pinned page exactly once",
     },
 );

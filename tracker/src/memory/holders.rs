@@ -3,7 +3,7 @@
 //! It writes nothing, so that it serves a running process and a stored trace alike.
 
 use pinwatch_trace::{Bytes, Hooks, Pinner, Release, Span};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::holder::{Holder, Kind, Registered};
 use crate::log::{Id, Kept, Table, hash};
@@ -12,8 +12,8 @@ use crate::log::{Id, Kept, Table, hash};
 pub struct Holders {
     table: Table<Box<Holder>>,
     by_handle: FxHashMap<(Pinner, u64), Id>,
-    /// The network registrations that have lost pages, by adapter and local key.
-    stale_keys: FxHashMap<(u64, u32), Id>,
+    /// The network registrations that have lost pages.
+    stale_keys: FxHashSet<Id>,
 }
 
 /// The bytes that a call is about to use, and how.
@@ -139,11 +139,9 @@ impl Holders {
 
     pub fn remove(&mut self, id: Id) -> Option<Box<Holder>> {
         let (_, holder) = self.table.remove(id)?;
-        if let Some(&Registered { event, handle, adapter, .. }) = holder.registration() {
+        if let Some(&Registered { event, handle, .. }) = holder.registration() {
             self.by_handle.remove(&(event.pinner, handle));
-            if self.stale_keys.get(&(adapter, event.local_key)) == Some(&id) {
-                self.stale_keys.remove(&(adapter, event.local_key));
-            }
+            self.stale_keys.remove(&id);
         }
         Some(holder)
     }
@@ -156,8 +154,8 @@ impl Holders {
     pub fn note_release(&mut self, id: Id, record: &Kept, release: &Release) {
         let holder = &mut self.table[id];
         holder.note_release(record, release);
-        if let Some(it) = holder.registration().filter(|it| it.event.pinner == Pinner::Network) {
-            self.stale_keys.insert((it.adapter, it.event.local_key), id);
+        if holder.is_registration_with(Pinner::Network) {
+            self.stale_keys.insert(id);
         }
     }
 
@@ -180,7 +178,11 @@ impl Holders {
 
     /// The registration with this key on this adapter, if it has lost bytes of `span`.
     pub fn with_stale_key(&self, adapter: u64, key: u32, span: Span) -> Option<Id> {
-        self.stale_keys.get(&(adapter, key)).copied().filter(|&id| self.table[id].has_lost(span))
+        let has_key = |it: &Registered| {
+            (it.event.pinner, it.adapter, it.event.local_key) == (Pinner::Network, adapter, key)
+        };
+        let is_meant = |it: &Holder| it.registration().is_some_and(has_key) && it.has_lost(span);
+        self.over(span).filter(|(_, it)| is_meant(it)).map(|(id, _)| id).max()
     }
 
     #[inline]

@@ -1,31 +1,26 @@
 //! What a trace does not show. A gap makes a report incomplete; a blind spot is only listed.
 
-use pinwatch_trace::tallies::REPEATS;
-use pinwatch_trace::{Affects, Note, Route, facts};
+use pinwatch_trace::{Affects, Route, facts};
 
 use crate::input::reading;
 use crate::report::CacheState;
-use crate::report::words::counted;
 use crate::rules::Context;
 
 /// What the tracker dropped at its limits, each with whether a verdict of this run may be missing.
 fn dropped(context: &Context) -> impl Iterator<Item = (String, bool)> {
-    let (catalog, assumed) = (&context.trace.catalog, context.assumed);
+    let assumed = context.assumed;
     let is_deaf = assumed.is_some_and(|it| {
         ![Route::Unmap, Route::Heap].iter().all(|&route| it.hears_release(route, false))
     });
-    context.trace.notes.iter().filter_map(move |note| {
-        let Note::Gap(gap) = note.event else { return None };
-        let is_needed = match gap.affects {
-            Affects::Detail => false,
+    reading::dropped(context.trace).filter_map(move |(affects, text)| {
+        let is_needed = match affects {
+            Affects::Detail | Affects::Amounts => false,
             Affects::AnyCache => context.cache == CacheState::On || assumed.is_some(),
             Affects::AssumedCache => assumed.is_some(),
             Affects::DeafCache => is_deaf.then_some(true)?,
             _ => true,
         };
-        let name = catalog.call(note.site.call);
-        let text = catalog.fact(&[facts::GAP, name].concat()).unwrap_or(name);
-        Some((format!("{text} ({})", counted(note.get(REPEATS), "time")), is_needed))
+        Some((text, is_needed))
     })
 }
 
