@@ -70,8 +70,8 @@ impl Subject {
 
 /// Writes a record that stays for good, and whose tallies do the counting.
 pub(super) fn open_tally(log: &mut Log<impl Host>, site: Site, event: Event) -> Kept {
-    let now = log.now();
-    let record = log.write_at(now, site, Span::default(), event);
+    let time = if matches!(event, Event::Level(_)) { log.latest_time() } else { log.now() };
+    let record = log.write_at(time, site, Span::default(), event);
     log.keep_for_good(&record);
     log.set(&record, WEIGHT, 0);
     record

@@ -84,6 +84,10 @@ impl<H: Host> Log<H> {
         self.latest_time
     }
 
+    pub fn latest_time(&self) -> u64 {
+        self.latest_time
+    }
+
     /// The time since the start, as of the latest reading of the clock, in nanoseconds.
     pub fn age(&self) -> u64 {
         self.latest_time.saturating_sub(self.started)

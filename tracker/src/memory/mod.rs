@@ -100,8 +100,11 @@ impl Memory {
         registered: Registered,
     ) -> Kept {
         let held = if registered.event.on_demand { Span::default() } else { span };
-        self.examine_witnesses(log, call, held);
-        let (block, site) = (self.blocks.record_around(log, held), log.site(call));
+        let site = log.site(call);
+        // A release is placed between calls that the program knows.
+        let outer = Site { call: log.call_id(call.library_call.unwrap_or(call.name)), ..site };
+        self.examine_witnesses(log, &call.clone().at(outer), held);
+        let block = self.blocks.record_around(log, held);
         let record = log.write(site, span, Event::Registration(registered.event));
         self.holders.register(record.clone(), registered, block);
         self.witnesses.registered(log, &mut self.holders, &self.blocks, held);
