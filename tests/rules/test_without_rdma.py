@@ -4,7 +4,8 @@ import pytest
 
 from harness import particles, routes
 from harness.cuda import RAW_OVERLAY
-from harness.paths import HARNESS, MPI_PROGRAMS
+from harness.denials import denied
+from harness.paths import MPI_PROGRAMS
 
 LATENT = {("stale-registration", "latent")}
 LIKELY = {("stale-registration", "likely")}
@@ -50,9 +51,28 @@ def test_it_is_silent_on_a_stack_that_would_hear_the_free(resized, stack):
     resized.report("--as", stack).assert_silent()
 
 
-@pytest.mark.parametrize("stack", MISS_AN_OVERLAY + HEAR_AN_OVERLAY)
-def test_every_stack_would_miss_a_raw_overlay(resized_by_raw_overlay, stack):
+@pytest.mark.parametrize("stack", sorted({*MISS_AN_OVERLAY, *HEAR_AN_OVERLAY} - {"ucx"}))
+def test_every_other_stack_would_miss_a_raw_overlay(resized_by_raw_overlay, stack):
     assert resized_by_raw_overlay.report("--as", stack).verdicts == LIKELY
+
+
+@pytest.mark.parametrize("stack", ["ucx", "openmpi-5+ucx"])
+def test_ucx_would_hear_the_free_itself(resized_by_raw_overlay, stack):
+    resized_by_raw_overlay.report("--as", stack).assert_silent()
+
+
+@pytest.mark.parametrize(
+    ("stack", "names"),
+    [
+        ("openmpi-5", {"OMPI_MCA_mpi_leave_pinned", "UCX_RCACHE_ENABLE", "FI_MR_CACHE_MAX_COUNT"}),
+        ("openmpi-5+libfabric", {"OMPI_MCA_mpi_leave_pinned", "FI_MR_CACHE_MAX_COUNT"}),
+        ("libfabric+efa", {"FI_MR_CACHE_MAX_COUNT"}),
+        ("libfabric+cxi", {"FI_MR_CACHE_MONITOR"}),
+    ],
+)
+def test_the_cure_names_every_cache_in_the_path(resized_by_raw_overlay, stack, names):
+    findings = resized_by_raw_overlay.report("--as", stack).findings
+    assert {frozenset(finding.settings) for finding in findings} == {frozenset(names)}
 
 
 @pytest.mark.parametrize("halo", particles.CURED_HALOS)
@@ -102,8 +122,7 @@ def test_pages_that_stay_are_silent(pinwatch, cuda, openmpi, case):
 
 
 def test_a_denied_witness_is_a_blind_spot_but_with_no_cache_no_gap(pinwatch, builder, openmpi):
-    deny_vmsplice = builder.program(HARNESS / "deny_vmsplice.c")
-    program = routes.program(builder, openmpi, "send:pool").under(deny_vmsplice)
+    program = denied(builder, routes.program(builder, openmpi, "send:pool"), "vmsplice", "userfaultfd")
     report = pinwatch.record(openmpi.launch(program)).report()
     report.assert_silent()
     for process in report["processes"]:

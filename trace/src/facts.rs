@@ -8,6 +8,8 @@ pub const JOB: &str = "job";
 pub const LAUNCHER_RANK: &str = "launcher.rank";
 /// The number of ranks that the launcher announced.
 pub const LAUNCHER_SIZE: &str = "launcher.size";
+/// The number of ranks that the launcher announced for this host.
+pub const LAUNCHER_LOCAL_SIZE: &str = "launcher.local-size";
 /// Present in a process that was forked from a traced one: the parent's pid.
 pub const FORKED_FROM: &str = "forked-from";
 
@@ -48,6 +50,8 @@ pub const LEAVE_PINNED_FILE: &str = "openmpi.leave-pinned.file";
 pub const LEAVE_PINNED_PIPELINE: &str = "openmpi.leave-pinned.pipeline";
 pub const UCX_VERSION: &str = "ucx.version";
 pub const LIBFABRIC_VERSION: &str = "libfabric.version";
+/// Present if libfabric opened a userfaultfd, through which the kernel tells its cache of releases.
+pub const LIBFABRIC_USERFAULTFD: &str = "libfabric.userfaultfd";
 
 /// Present if every notification of Open MPI's memory hooks reaches the trace.
 pub const LISTENING_TO_OPEN_MPI: &str = "listening.openmpi";
@@ -77,3 +81,5 @@ pub const BLIND_SPOT: &str = "blind.";
 pub const GAP: &str = "gap.";
 /// The blind spot of a process in which page witnesses do not work at all.
 pub const NO_WITNESSES: &str = "blind.witness-denied";
+/// Why the kernel monitor did not run, or did not run to the end.
+pub const NO_MONITOR: &str = "monitor.off";

@@ -29,7 +29,9 @@ impl Launch {
     /// `None` if no launcher started this process or an ancestor. Slurm comes last, because
     /// the other launchers run inside its jobs.
     pub fn of_this_process() -> Option<Self> {
-        Self::open_mpi().or_else(Self::hydra).or_else(Self::slurm).or_else(Self::pmix)
+        [Self::open_mpi, Self::hydra, Self::flux, Self::alps, Self::slurm, Self::pmix]
+            .iter()
+            .find_map(|launch| launch())
     }
 
     fn new(key: &str, rank: &[&str], size: &[&str]) -> Self {
@@ -56,6 +58,17 @@ impl Launch {
         Some(Self::new(&key, &["PMI_RANK", "PMI_ID", "PMIX_RANK"], &["PMI_SIZE"]))
     }
 
+    fn flux() -> Option<Self> {
+        variable("FLUX_TASK_RANK")?;
+        let key = values(&["FLUX_JOB_ID", "FLUX_KVS_NAMESPACE"])?;
+        Some(Self::new(&key, &["FLUX_TASK_RANK"], &["FLUX_JOB_SIZE"]))
+    }
+
+    fn alps() -> Option<Self> {
+        variable("ALPS_APP_PE")?;
+        Some(Self::new(&values(&["ALPS_APP_ID"])?, &["ALPS_APP_PE"], &[]))
+    }
+
     fn slurm() -> Option<Self> {
         let key = values(&["SLURM_STEP_ID", "SLURM_JOB_ID", "SLURM_CLUSTER_NAME"])?;
         Some(Self::new(&key, &["SLURM_PROCID"], &["SLURM_STEP_NUM_TASKS"]))
@@ -65,6 +78,18 @@ impl Launch {
         let key = values(&["PMIX_NAMESPACE"]).or_else(|| values(&["PALS_APID"]))?;
         Some(Self::new(&key, &["PMIX_RANK", "PALS_RANKID"], &["PMI_SIZE"]))
     }
+}
+
+/// How many ranks the launcher says that it starts on this host, or at most on any.
+pub fn local_size() -> Option<u32> {
+    // Slurm's list looks like `128(x3),64`.
+    let slurm = || {
+        let list = variable("SLURM_STEP_TASKS_PER_NODE")?;
+        list.split(',').filter_map(|item| item.split('(').next()?.parse().ok()).max()
+    };
+    number(&["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE"])
+        .or_else(slurm)
+        .or_else(|| number(&["SLURM_NTASKS_PER_NODE"]))
 }
 
 /// Hydra gives a job no id, but each host's proxy is told where `mpirun` listens.

@@ -52,5 +52,7 @@ pub const EXTENSION: &str = "pwt";
 pub const DEFAULT_DIRECTORY: &str = "pinwatch-trace";
 /// No file is larger, whatever `PINWATCH_MAX_MIB` asks for.
 pub const MAX_TRACE_BYTES: u64 = 4 << 30;
-/// Every known stack copies messages up to this size, so their buffers are not watched.
+/// Most stacks copy messages up to this size. Format version 1 did not follow their buffers.
 pub const ALWAYS_COPIED_BYTES: u64 = 4096;
+/// The buffer of a message up to this size is judged only if it lies under a stale registration.
+pub const UNFOLLOWED_BYTES: u64 = 1024;

@@ -83,6 +83,18 @@ stored_enums! {
         /// None, but the amounts of memory are inexact.
         Amounts = 5,
     }
+
+    /// How a release that bypasses libc would be noticed under a buffer.
+    #[non_exhaustive]
+    Means {
+        /// The kernel reports every release.
+        Monitor = 0,
+        /// Only the GPU driver releases its own blocks, in calls that are hooked.
+        Driver = 1,
+        /// A page witness samples two of its pages.
+        Witness = 2,
+        Nothing = 3,
+    }
 }
 
 payloads! {
@@ -129,5 +141,10 @@ payloads! {
     /// [`crate::facts::GAP`] with that name explains it.
     Gap = 67 {
         affects: Affects,
+    }
+
+    /// Counts the buffers that were watched by this means.
+    Watched = 68 {
+        means: Means,
     }
 }

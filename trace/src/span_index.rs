@@ -1,63 +1,46 @@
 //! Finds, among spans that may overlap each other, those that overlap a given one.
 
-use std::collections::BTreeMap;
+use iset::IntervalMap;
 
 use crate::Span;
 
-/// Spans are grouped by the magnitude of their length, so a search in one group need only
-/// look a bounded distance to the left, however large other spans are.
-#[derive(Debug)]
-pub struct SpanIndex<Id> {
-    groups: Vec<Group<Id>>,
-}
+/// An address. A start carries its id too, which tells equal spans apart.
+type Bound<Id> = (u64, Option<Id>);
 
-#[derive(Debug)]
-struct Group<Id> {
-    longest: u64,
-    ends: BTreeMap<(u64, Option<Id>), u64>,
-}
+/// `None` until the first span comes.
+pub struct SpanIndex<Id>(Option<IntervalMap<Bound<Id>, ()>>);
 
 impl<Id> Default for SpanIndex<Id> {
     fn default() -> Self {
-        Self { groups: Vec::new() }
+        Self(None)
     }
 }
 
-/// The next length of the form 8^n - 1.
-fn longest_in_group(span: Span) -> u64 {
-    let bits = (u64::BITS - span.len().leading_zeros()).next_multiple_of(3);
-    1u64.checked_shl(bits).map_or(u64::MAX, |limit| limit - 1)
+impl<Id> std::fmt::Debug for SpanIndex<Id> {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("SpanIndex").finish_non_exhaustive()
+    }
 }
 
 impl<Id: Copy + Ord> SpanIndex<Id> {
     pub fn insert(&mut self, span: Span, id: Id) {
-        let longest = longest_in_group(span);
-        let at =
-            self.groups.iter().position(|group| group.longest == longest).unwrap_or_else(|| {
-                self.groups.push(Group { longest, ends: BTreeMap::new() });
-                self.groups.len() - 1
-            });
-        self.groups[at].ends.insert((span.start, Some(id)), span.end);
+        if !span.is_empty() {
+            self.0.get_or_insert_default().insert((span.start, Some(id))..(span.end, None), ());
+        }
     }
 
     pub fn remove(&mut self, span: Span, id: Id) {
-        let longest = longest_in_group(span);
-        if let Some(group) = self.groups.iter_mut().find(|group| group.longest == longest) {
-            group.ends.remove(&(span.start, Some(id)));
+        if let Some(map) = self.0.as_mut().filter(|_| !span.is_empty()) {
+            map.remove((span.start, Some(id))..(span.end, None));
         }
     }
 
     /// In no particular order.
+    #[inline]
     pub fn overlapping(&self, span: Span) -> impl Iterator<Item = Id> + '_ {
-        self.groups.iter().filter(move |group| !span.is_empty() && !group.ends.is_empty()).flat_map(
-            move |group| {
-                let first = span.start.saturating_sub(group.longest);
-                let candidates = group.ends.range((first, None)..(span.end, None));
-                candidates.filter_map(move |(&(start, id), &end)| {
-                    id.filter(|_| span.overlaps(Span { start, end }))
-                })
-            },
-        )
+        let map = self.0.iter().filter(move |map| !span.is_empty() && !map.is_empty());
+        map.flat_map(move |map| map.intervals((span.start, None)..(span.end, None)))
+            .filter_map(|interval| interval.start.1)
     }
 
     /// Ordered by id, and free of the index so that the caller may change it.

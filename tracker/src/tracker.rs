@@ -2,15 +2,15 @@
 
 use arrayvec::ArrayVec;
 use pinwatch_trace::{
-    Access, Allocation, Channel, Denial, Entry, Event, Gauge, Hold, Hooks, Intrusion, MemoryKind,
-    Message, Pinner, Remedy, Resource, Ring, Route, Site, Span, facts,
+    ALWAYS_COPIED_BYTES, Access, Allocation, Channel, Denial, Entry, Event, Gauge, Hold, Hooks,
+    Intrusion, MemoryKind, Message, Pinner, Remedy, Resource, Ring, Route, Site, Span, facts,
 };
 
 use crate::accounting::{Accounting, SpaceEvent};
 use crate::checks::{Checks, Posted, conflicts, stale_use};
 use crate::host::{Call, Gap, Host, Options};
 use crate::log::{Id, Kept, Log};
-use crate::memory::{Block, Holder, Meeting, Memory, NewBlock, Registered, Use};
+use crate::memory::{Block, Change, Holder, Meeting, Memory, NewBlock, Registered, Use};
 use crate::repair::{Delivery, Notice, Outlived, Placeholder, Repair};
 use crate::streams::{Reach, Residence, Side, Stream, StreamEvent, Streams, Work};
 use crate::transfers::{
@@ -134,7 +134,23 @@ impl<H: Host> Tracker<H> {
         self.accounting.apply(&mut self.log, call, event);
     }
 
+    /// Takes the kernel monitor's reports. `call` is the one under way.
+    pub fn take_reports(&mut self, call: Option<&Call>) {
+        self.memory.take_reports(&mut self.log, call, Id::MAX);
+        self.pass_on_changes();
+    }
+
+    /// See [`Memory::write_protected`].
+    pub fn write_protected(&mut self, span: Span) {
+        self.memory.write_protected(span);
+    }
+
     pub fn allocated(&mut self, call: &Call, block: NewBlock) {
+        if self.memory.holders.touches(block.span) {
+            // Another thread may be in the middle of the release that freed these addresses.
+            self.log.host.await_reports();
+            self.take_reports(Some(call));
+        }
         let site = self.log.site(call);
         if !block.kind.is_gpu_drivers() {
             return self.memory.blocks.add_host(&mut self.log, site, block);
@@ -293,10 +309,25 @@ impl<H: Host> Tracker<H> {
 
     #[inline]
     fn pass_on_changes(&mut self) {
-        for change in self.memory.changes.drain(..) {
-            if let Some(repair) = &mut self.repair {
-                repair.note(&mut self.log, &self.memory.holders, change);
+        if !self.memory.changes.is_empty() {
+            std::mem::take(&mut self.memory.changes).into_iter().for_each(|it| self.pass_on(it));
+        }
+    }
+
+    fn pass_on(&mut self, change: Change) {
+        let Self { log, memory, transfers, checks, .. } = self;
+        let is_network = |it: &Holder| it.is_registration_with(Pinner::Network);
+        match change {
+            Change::Vanished(span, site, cutoff) => {
+                self.check_in_flight(&Call::named("").at(site), Intrusion::Release, span, cutoff)
             }
+            Change::Outlived(id, part) if memory.holders.get(id).is_some_and(is_network) => {
+                checks.stale_uses.window_lost_pages(log, memory, transfers, (id, part))
+            }
+            _ => {}
+        }
+        if let Some(repair) = &mut self.repair {
+            repair.note(&mut self.log, &self.memory.holders, change);
         }
     }
 }
@@ -376,7 +407,7 @@ impl<H: Host> Tracker<H> {
                 request,
             );
         }
-        if posted.may_prove_peer_stale() {
+        if posted.may_prove_peer_stale(self.log.hints()) {
             self.checks.remote_accesses.posted(&mut self.log, call, posted);
         }
     }
@@ -416,22 +447,30 @@ impl<H: Host> Tracker<H> {
 
     #[inline]
     pub fn request(&mut self, call: &Call, event: RequestEvent) {
-        if let RequestEvent::Freed { handle } = event
+        if let RequestEvent::Freed { handle, .. } = event
             && let Some(receive) = self.requests.active_receive(&self.transfers, handle)
         {
             let receive = &self.transfers.in_flight[receive].record;
             self.checks.conflicts.abandoned(&mut self.log, &mut self.memory.blocks, call, receive);
         }
+        let ends_epoch = matches!(event, RequestEvent::OwnerSynchronized { .. });
         self.requests.apply(&mut self.log, &mut self.transfers, event);
         self.end_transfers(call);
+        if ends_epoch {
+            self.checks.stale_uses.epoch_ended(&self.log, &self.transfers.in_flight);
+        }
     }
 
     pub fn persistent_started(&mut self, call: &Call, handle: u64) {
         if let Some((name, buffers)) = self.requests.persistent(handle) {
             let site = Site { call: self.log.call_id(name), ..self.log.site(call) };
             let tickets = self.begin_transfers(&Call { name, ..call.clone() }.at(site), &buffers);
-            self.request(call, RequestEvent::Started { handle, tickets });
+            self.request(call, RequestEvent::Started { handle, place: 0, tickets });
         }
+    }
+
+    pub fn is_persistent(&self, handle: u64) -> bool {
+        self.requests.persistent(handle).is_some()
     }
 
     /// Whether it matters how much these transfers really receive.
@@ -466,10 +505,12 @@ impl<H: Host> Tracker<H> {
             is_librarys.then(|| checks.bounds.check(log, &memory.blocks, block, buffer)).flatten();
         let block = block.map(|block| block.id);
         // A driver's block cannot go stale for that driver.
-        let pinner = buffer
-            .channel
-            .pinner()
-            .filter(|_| buffer.may_be_pinned() && (is_librarys || block.is_none()));
+        let may_be_pinned = buffer.may_be_pinned() || log.hints().has_stale_keys();
+        let pinner =
+            buffer.channel.pinner().filter(|_| may_be_pinned && (is_librarys || block.is_none()));
+        if (buffer.hold, buffer.channel) == (Hold::Epoch, Channel::Network) {
+            log.hints().note_one_sided();
+        }
         let usage =
             pinner.map(|pinner| Use { bytes: buffer.bytes(), pinner, in_place: buffer.in_place() });
         let mut meeting =
@@ -477,8 +518,9 @@ impl<H: Host> Tracker<H> {
 
         let key = |meeting: &Meeting| Key::new(site, buffer, (meeting.digest, meeting.home, block));
         let may_repeat = !meeting.has_stale_registration && invalid.is_none();
-        let homeless =
-            buffer.in_place().filter(|_| meeting.home.is_none() && memory.has_room_for_buffer(log));
+        let homeless = buffer
+            .in_place()
+            .filter(|&it| meeting.home.is_none() && memory.has_room_for_buffer(log, it));
         let repeated = (may_repeat && homeless.is_none())
             .then(|| transfers.repeat(log, &key(&meeting)))
             .flatten();
@@ -504,7 +546,7 @@ impl<H: Host> Tracker<H> {
             transfers.remember(log, key(&meeting), &record);
         }
 
-        if usage.is_some() || invalid.is_some() {
+        if usage.is_some() && (buffer.may_be_pinned() || is_suspect) || invalid.is_some() {
             transfers.in_flight.want_size(log, ticket);
         }
         if let Some(block) = block.filter(|_| is_librarys) {
@@ -524,7 +566,10 @@ impl<H: Host> Tracker<H> {
                 has_unknown_work,
             );
         }
-        if checks.forks.has_children() && usage.is_some() && buffer.channel == Channel::Network {
+        if checks.forks.has_children()
+            && span.len() > ALWAYS_COPIED_BYTES
+            && buffer.channel == Channel::Network
+        {
             checks.forks.transferred(log, memory, &record);
         }
         self.pass_on_changes();

@@ -67,6 +67,9 @@ fn without_routine_transfers(path: &Path) -> Result<Trace> {
         has_left_out |= is_routine;
         !is_routine
     })?;
+    let is_left_out = |seq| trace.records.binary_search_by_key(&seq, |it| it.seq).is_err();
+    let lacks_holder = |note: &Record<Note>| matches!(note.event, Note::Link(it) if it.holder.get().is_some_and(is_left_out));
+    may_refer |= trace.notes.iter().any(lacks_holder);
     if has_left_out && (may_refer || trace.catalog.fact(facts::FINALIZED).is_none()) {
         drop(trace);
         return whole(path);

@@ -1,6 +1,7 @@
 //! Starts a job under the library.
 
 mod environment;
+mod group_listener;
 pub mod library;
 mod open_mpi;
 mod run_directory;
@@ -17,7 +18,10 @@ use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
 
 pub use self::environment::is_launcher;
+use self::group_listener::GroupListener;
 pub use self::run_directory::shared_directory;
+
+const FORWARDED: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
 pub struct Job {
     command: Command,
@@ -50,15 +54,17 @@ impl Job {
     pub fn wait(&mut self) -> Result<ExitStatus> {
         let mut child = self.command.spawn().with_context(|| self.cannot_start())?;
         // The handlers are installed after the spawn, so that the job inherits ignored signals.
-        let mut signals =
-            SignalsInfo::<WithOrigin>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+        let mut signals = SignalsInfo::<WithOrigin>::new(FORWARDED)?;
         let (handle, pid) = (signals.handle(), child.id() as libc::pid_t);
+        let mut group = GroupListener::start(&FORWARDED)?;
         let forwarder = std::thread::spawn(move || {
             // What the terminal sends has reached the job already.
-            for origin in signals.forever().filter(|origin| matches!(origin.cause, Cause::Sent(_)))
-            {
-                // SAFETY: takes no pointers.
-                unsafe { libc::kill(pid, origin.signal) };
+            for origin in signals.forever() {
+                let has_arrived = group.has_reached(pid, origin.signal);
+                if matches!(origin.cause, Cause::Sent(_)) && !has_arrived {
+                    // SAFETY: takes no pointers.
+                    unsafe { libc::kill(pid, origin.signal) };
+                }
             }
         });
         let status = child.wait();

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use pinwatch_trace::{Catalog, facts};
 
-use super::{Cache, Family};
+use super::{Cache, Family, Provider};
 
 #[derive(Clone, Debug)]
 pub struct Cure {
@@ -13,41 +13,59 @@ pub struct Cure {
     pub advice: String,
 }
 
+const KERNEL_MONITOR: &str = "FI_MR_CACHE_MONITOR=userfaultfd";
+
 /// `observed` holds the facts of the run, if it really ran on that stack.
 pub fn turn_off(cache: &Cache, observed: Option<&Catalog>) -> Cure {
     if let Some(measured) = &cache.measured {
         return measured.cure.clone();
     }
-    let fact = |key| observed.and_then(|catalog| catalog.fact(key));
-    let mut settings = match (cache.family, cache.version) {
-        (Family::OpenMpi, _) => vec!["OMPI_MCA_mpi_leave_pinned=0"],
-        (Family::Ucx, Some((1, ..13))) => vec!["UCX_IB_REG_METHODS=direct"],
-        (Family::Ucx, Some((1, ..16))) => vec!["UCX_RCACHE_ENABLE=n", "UCX_IB_REG_METHODS=direct"],
-        (Family::Ucx, _) => vec!["UCX_RCACHE_ENABLE=n"],
-        (Family::Libfabric, _) => vec!["FI_MR_CACHE_MAX_COUNT=0"],
-        (Family::Mvapich2, _) => vec!["MV2_USE_LAZY_MEM_UNREGISTER=0"],
-    };
-    if cache.family == Family::OpenMpi && fact(facts::LEAVE_PINNED_PIPELINE).is_some() {
+    let caches = || [cache].into_iter().chain(&cache.others);
+    let mut settings: Vec<&str> = caches().flat_map(off_settings).copied().collect();
+    let has_pipeline = observed.is_some_and(|it| it.fact(facts::LEAVE_PINNED_PIPELINE).is_some());
+    if has_pipeline && caches().any(|it| it.family == Family::OpenMpi) {
         settings.push("OMPI_MCA_mpi_leave_pinned_pipeline=0");
     }
-    let mut remarks = Vec::from_iter(observed.and_then(|catalog| obstacle(cache, catalog)));
-    if cache.family == Family::Ucx && cache.version.is_none() {
+    let mut remarks: Vec<&str> = caches().filter_map(|it| obstacle(it, observed?)).collect();
+    if caches().any(|it| it.family == Family::Ucx && it.version.is_none()) {
         remarks.push("before UCX 1.16, add UCX_IB_REG_METHODS=direct");
     }
-    remarks.extend(untested(cache, observed));
+    remarks.extend(untested(cache));
     let remarks = appended(&remarks);
-    Cure {
-        advice: format!(
-            "with no rebuild: set {} for the job, which turns the cache off at some cost in bandwidth{remarks}",
-            settings.join(" ")
+    let advice = match cache.provider {
+        Some(Provider::Cxi) => format!(
+            "with no rebuild: set {KERNEL_MONITOR} for the job (or kdreg2, where it is installed), so \
+             that the kernel tells the cache of releases. {} turns the cache off, but is reported to \
+             corrupt transfers of device memory on Slingshot{remarks}",
+            std::mem::replace(&mut settings, vec![KERNEL_MONITOR]).join(" ")
         ),
-        settings: settings.into_iter().map(String::from).collect(),
+        _ => format!(
+            "with no rebuild: set {} for the job, which turns {} off at some cost in bandwidth{remarks}",
+            settings.join(" "),
+            if cache.others.is_empty() { "the cache" } else { "each cache in the path" }
+        ),
+    };
+    Cure { advice, settings: settings.into_iter().map(String::from).collect() }
+}
+
+/// The settings that turn this one cache off.
+pub fn off_settings(cache: &Cache) -> &'static [&'static str] {
+    match (cache.family, cache.version) {
+        (Family::OpenMpi, _) => &["OMPI_MCA_mpi_leave_pinned=0"],
+        (Family::Ucx, Some((1, ..13))) => &["UCX_IB_REG_METHODS=direct"],
+        (Family::Ucx, Some((1, ..16))) => &["UCX_RCACHE_ENABLE=n", "UCX_IB_REG_METHODS=direct"],
+        (Family::Ucx, _) => &["UCX_RCACHE_ENABLE=n"],
+        (Family::Libfabric, _) if cache.provider == Some(Provider::Psm3) => {
+            &["PSM3_MR_CACHE_MODE=0"]
+        }
+        (Family::Libfabric, _) => &["FI_MR_CACHE_MAX_COUNT=0"],
+        (Family::Mvapich2, _) => &["MV2_USE_LAZY_MEM_UNREGISTER=0"],
     }
 }
 
 /// `None` if the run was under the guard already.
 pub fn guard(cache: &Cache, observed: Option<&Catalog>) -> Option<String> {
-    let remarks = appended(untested(cache, observed).as_slice());
+    let remarks = appended(untested(cache).as_slice());
     observed.is_none_or(|catalog| catalog.fact(facts::GUARDED).is_none()).then(|| {
         format!(
             "with no rebuild and the cache on: run the job under `pinwatch record --guard`{remarks}"
@@ -55,9 +73,9 @@ pub fn guard(cache: &Cache, observed: Option<&Catalog>) -> Option<String> {
     })
 }
 
-fn untested(cache: &Cache, observed: Option<&Catalog>) -> Option<&'static str> {
-    let is_slingshot = observed.is_some_and(|catalog| catalog.fact(facts::SLINGSHOT).is_some());
-    (!is_tested(cache) || is_slingshot).then_some("this advice is untested on that stack")
+fn untested(cache: &Cache) -> Option<&'static str> {
+    (!is_tested(cache) || !cache.others.is_empty())
+        .then_some("this advice is untested on that stack")
 }
 
 pub fn appended(remarks: &[impl Display]) -> String {
@@ -96,7 +114,7 @@ fn is_tested(cache: &Cache) -> bool {
     match (cache.family, cache.version) {
         (Family::OpenMpi, version) => version == Some((4, 1)),
         (Family::Ucx, version) => matches!(version, Some((1, 13..16))),
-        (Family::Libfabric, _) => true,
+        (Family::Libfabric, _) => matches!(cache.provider, None | Some(Provider::Verbs)),
         (Family::Mvapich2, _) => false,
     }
 }

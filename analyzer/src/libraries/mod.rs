@@ -4,4 +4,4 @@ mod caches;
 pub mod cures;
 pub mod setup;
 
-pub use self::caches::{Cache, Family, Harm, Measured};
+pub use self::caches::{Cache, Family, Harm, Measured, Provider};

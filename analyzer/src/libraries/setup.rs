@@ -3,7 +3,7 @@
 use pinwatch_trace::libraries::{self, CacheOwner};
 use pinwatch_trace::{Catalog, Event, Hooks, Module, Record, facts};
 
-use super::{Cache, Family, cures};
+use super::{Cache, Family, Provider, cures};
 use crate::report::LeavePinned;
 
 pub fn mpi_title(catalog: &Catalog) -> Option<String> {
@@ -31,7 +31,56 @@ pub fn cache_behind(catalog: &Catalog, registration: &Record) -> Option<Cache> {
     let family = frames.iter().find_map(|it| family_of_module(catalog.modules.get(&it.module())?));
     let is_in_mpi = matches!(registration.event, Event::Registration(it) if it.mpi_call != 0);
     let family = family.or_else(|| is_in_mpi.then(|| own_family(catalog))?)?;
-    Some(cache_of(catalog, family))
+    let mut cache = cache_of(catalog, family);
+    let modules = || frames.iter().filter_map(|it| catalog.modules.get(&it.module()));
+    if modules().any(|it| String::from_utf8_lossy(&it.path).contains("psm3")) {
+        cache.provider = Some(Provider::Psm3);
+    }
+    // Open MPI's `ofi` and `uct` transports keep its own cache on top of the layer's.
+    let is_on_top = modules().any(|it| family_of_module(it) == Some(Family::OpenMpi))
+        || component(catalog, "pml") == Some("ob1");
+    if family != Family::OpenMpi && is_on_top {
+        cache.others.push(cache_of(catalog, Family::OpenMpi));
+    }
+    Some(cache)
+}
+
+fn component<'c>(catalog: &'c Catalog, framework: &str) -> Option<&'c str> {
+    catalog.fact(&[facts::COMPONENTS, framework].concat())
+}
+
+fn setting(catalog: &Catalog, name: &str) -> String {
+    catalog.fact(&[facts::ENVIRONMENT, name].concat()).unwrap_or_default().to_ascii_lowercase()
+}
+
+/// Whether MPI's messages may cross Slingshot, whose registrations are not seen.
+pub fn is_on_slingshot(catalog: &Catalog) -> bool {
+    let uses_libfabric = match component(catalog, "pml") {
+        Some("ob1") => component(catalog, "btl").is_some_and(|it| it.contains("ofi")),
+        Some(pml) => pml == "cm",
+        None => own_family(catalog) != Some(Family::Ucx),
+    };
+    let size = catalog.fact(facts::WORLD_SIZE);
+    let is_on_one_host =
+        size == Some("1") || size.is_some() && size == catalog.fact(facts::LAUNCHER_LOCAL_SIZE);
+    catalog.fact(facts::SLINGSHOT).is_some() && uses_libfabric && !is_on_one_host
+}
+
+fn provider(catalog: &Catalog) -> Option<Provider> {
+    let adapter = catalog.facts_under(facts::ADAPTER).next().map(|(name, _)| name);
+    match adapter {
+        _ if is_on_slingshot(catalog) => Some(Provider::Cxi),
+        _ if setting(catalog, "FI_PROVIDER").starts_with("psm3") => Some(Provider::Psm3),
+        Some(name) if name.starts_with("efa") || name.starts_with("rdmap") => Some(Provider::Efa),
+        _ => adapter.map(|_| Provider::Verbs),
+    }
+}
+
+/// The monitor that libfabric was told to use. Open MPI gives it its own hooks, where it has any.
+fn libfabric_monitor(catalog: &Catalog) -> Option<String> {
+    let own = catalog.fact(facts::LIBFABRIC_USERFAULTFD).map(|_| "userfaultfd".to_owned());
+    let chosen = || setting(catalog, "FI_MR_CACHE_MONITOR");
+    own.or_else(|| catalog.fact(facts::LISTENING_TO_OPEN_MPI).is_none().then(chosen))
 }
 
 pub fn cache_of(catalog: &Catalog, family: Family) -> Cache {
@@ -41,7 +90,15 @@ pub fn cache_of(catalog: &Catalog, family: Family) -> Cache {
         Family::Libfabric => catalog.fact(facts::LIBFABRIC_VERSION),
         Family::OpenMpi | Family::Mvapich2 => title.rsplit(' ').next(),
     };
-    Cache::of(family, version.unwrap_or_default())
+    let cache = Cache::of(family, version.unwrap_or_default());
+    if family != Family::Libfabric {
+        return cache;
+    }
+    let cache = Cache { provider: provider(catalog), ..cache };
+    match libfabric_monitor(catalog).as_deref() {
+        Some("userfaultfd" | "kdreg2") => cache.with_kernel_monitor(),
+        _ => cache,
+    }
 }
 
 fn family_of_module(module: &Module) -> Option<Family> {
@@ -67,8 +124,9 @@ fn own_family(catalog: &Catalog) -> Option<Family> {
 }
 
 /// The hooks on which a cache relies, if the trace has all their notifications.
-pub fn listened_hooks(catalog: &Catalog, family: Family) -> Option<Hooks> {
-    let (hooks, fact) = match family {
+pub fn listened_hooks(catalog: &Catalog, cache: &Cache) -> Option<Hooks> {
+    let (hooks, fact) = match cache.family {
+        _ if cache.has_kernel_monitor() => return None,
         // Open MPI gives libfabric its own hooks, where it has any.
         Family::OpenMpi | Family::Libfabric => (Hooks::OpenMpi, facts::LISTENING_TO_OPEN_MPI),
         Family::Ucx => (Hooks::Ucx, facts::LISTENING_TO_UCX),
@@ -82,18 +140,24 @@ pub fn is_set_off(catalog: &Catalog, cache: &Cache) -> bool {
         return catalog.fact(facts::LEAVE_PINNED) != Some("1")
             && catalog.fact(facts::LEAVE_PINNED_PIPELINE).is_none();
     }
-    let is_set = |setting: &String| {
-        setting.split_once('=').is_some_and(|(name, value)| {
-            let set = catalog.fact(&[facts::ENVIRONMENT, name].concat());
-            set.is_some_and(|set| set.to_ascii_lowercase().starts_with(value))
-        })
+    let is_set = |wanted: &&str| {
+        wanted
+            .split_once('=')
+            .is_some_and(|(name, value)| setting(catalog, name).starts_with(value))
     };
-    cures::turn_off(cache, None).settings.iter().all(is_set)
+    // With these, Slingshot's adapter follows the page tables.
+    let is_on_demand = cache.provider == Some(Provider::Cxi)
+        && ["FI_CXI_ATS", "FI_CXI_ODP"]
+            .iter()
+            .all(|name| setting(catalog, name).starts_with(['1', 't', 'y']));
+    let has_no_monitor = cache.family == Family::Libfabric
+        && libfabric_monitor(catalog).as_deref() == Some("disabled");
+    is_on_demand || has_no_monitor || cures::off_settings(cache).iter().all(is_set)
 }
 
 pub fn transport(catalog: &Catalog) -> Option<String> {
     let library = catalog.fact(facts::MPI_LIBRARY)?;
-    let component = |framework| catalog.fact(&[facts::COMPONENTS, framework].concat());
+    let component = |framework| component(catalog, framework);
     let layer = |family| cache_of(catalog, family).title;
     let name = match (component("pml"), component("mtl")) {
         (Some("ucx"), _) => layer(Family::Ucx),
@@ -111,9 +175,9 @@ pub fn transport(catalog: &Catalog) -> Option<String> {
         },
     };
     let adapters: Vec<&str> = catalog.facts_under(facts::ADAPTER).map(|(name, _)| name).collect();
-    Some(match (adapters.is_empty(), catalog.fact(facts::SLINGSHOT)) {
-        (true, None) => format!("{name}, no RDMA"),
-        (true, Some(_)) => format!("{name} on Slingshot"),
+    Some(match (adapters.is_empty(), is_on_slingshot(catalog)) {
+        (true, false) => format!("{name}, no RDMA"),
+        (true, true) => format!("{name} on Slingshot"),
         (false, _) => format!("{name} on {}", adapters.join(", ")),
     })
 }

@@ -1,14 +1,13 @@
 //! Whether a registration cache was on in a process, and whose it was.
 
 use pinwatch_trace::{
-    ALWAYS_COPIED_BYTES, Catalog, Channel, Event, Pinner, Record, Registration, Trace, Transfer,
-    facts,
+    Catalog, Channel, Event, Pinner, Record, Registration, Trace, Transfer, UNFOLLOWED_BYTES,
 };
 use rangemap::RangeMap;
 use rustc_hash::FxHashSet;
 
 use super::History;
-use crate::libraries::setup::{cache_behind, cache_of, is_set_off};
+use crate::libraries::setup::{cache_behind, cache_of, is_on_slingshot, is_set_off};
 use crate::libraries::{Cache, Family};
 use crate::report::CacheState;
 
@@ -29,7 +28,7 @@ impl<'t> History<'t> {
                 Event::Transfer(it)
                     if it.channel == Channel::Network
                         && it.direct
-                        && it.largest_message > ALWAYS_COPIED_BYTES =>
+                        && it.largest_message > UNFOLLOWED_BYTES =>
                 {
                     let has_ended = record.get(Transfer::FINISHED) >= record.get(Transfer::STARTED);
                     last_use(
@@ -79,6 +78,5 @@ pub fn network_cache(catalog: &Catalog, history: &History) -> Option<Cache> {
     let buffers = history.buffer_registrations.iter().map(|&(record, _)| record);
     let registered =
         buffers.chain(history.first_registration).find_map(|it| cache_behind(catalog, it));
-    registered
-        .or_else(|| catalog.fact(facts::SLINGSHOT).map(|_| cache_of(catalog, Family::Libfabric)))
+    registered.or_else(|| is_on_slingshot(catalog).then(|| cache_of(catalog, Family::Libfabric)))
 }

@@ -32,7 +32,7 @@ impl<'t> Repaired<'t> {
         let holder = &self.holder;
         let cache = setup::cache_behind(catalog, holder.record)
             .filter(|_| self.repair.remedy == Remedy::Told);
-        cache.is_none_or(|cache| match setup::listened_hooks(catalog, cache.family) {
+        cache.is_none_or(|cache| match setup::listened_hooks(catalog, &cache) {
             Some(hooks) => !holder.heard.contains(&hooks),
             None => !holder.is_heard_by(&cache),
         })

@@ -1,7 +1,7 @@
 //! One use of an address whose memory had ended under a holder.
 
 use pinwatch_trace::{
-    Bytes, Comparison, Completion, Event, MemoryKind, Record, Route, Run, Span, Transfer,
+    Bytes, Comparison, Completion, Event, Hold, MemoryKind, Record, Route, Run, Span, Transfer,
 };
 
 use super::Holder;
@@ -28,6 +28,11 @@ pub struct Use<'t> {
 impl Use<'_> {
     pub fn transfer(&self) -> Option<Transfer> {
         if let Event::Transfer(transfer) = self.record.event { Some(transfer) } else { None }
+    }
+
+    /// Whether it stands for what peers may do to a window that has lost pages.
+    pub fn is_window_loss(&self) -> bool {
+        self.transfer().is_some_and(|it| it.hold == Hold::Exposure && !it.direct)
     }
 
     /// The work request that gave the adapter the key of a stale registration.

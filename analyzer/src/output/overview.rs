@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 
 use crate::report::words::{self, counted};
 use crate::report::{
-    BaselineState, CacheState, Finding, Level, Process, RepairGroup, Repairs, Report, Step,
+    BaselineState, CacheState, Finding, Level, Process, RepairGroup, Repairs, Report, Step, Watch,
 };
 
 /// A heading for each job, and what is known of its processes. A line that all ranks share appears
 /// once.
 pub fn jobs(report: &Report) -> Vec<(String, Vec<String>)> {
-    report.processes.chunk_by(|a, b| a.job == b.job).map(job).collect()
+    let jobs = report.processes.chunk_by(|a, b| a.job == b.job);
+    jobs.map(|processes| job(processes, report.judged_as.is_some())).collect()
 }
 
-fn job(processes: &[Process]) -> (String, Vec<String>) {
+fn job(processes: &[Process], assumes_cache: bool) -> (String, Vec<String>) {
     let distinct = |of: fn(&Process) -> &str| processes.iter().map(of).collect::<BTreeSet<_>>();
     let heading = format!(
         "job {}: {} of {} on {}",
@@ -35,7 +36,33 @@ fn job(processes: &[Process]) -> (String, Vec<String>) {
         true => line,
         false => format!("{line} [{}]", words::ranks(&ranks)),
     };
-    (heading, lines.into_iter().map(qualify).collect())
+    let has_cache = assumes_cache || processes.iter().any(|it| it.cache == CacheState::On);
+    let watches: Vec<&Watch> = processes.iter().filter_map(|it| it.watch.as_ref()).collect();
+    let matters = has_cache || watches.iter().any(|it| it.sampled > 0);
+    let watch = (matters && !watches.is_empty()).then(|| watch_line(&watches));
+    (heading, lines.into_iter().map(qualify).chain(watch).collect())
+}
+
+/// The counts are those of the whole job, since no two ranks have the same.
+fn watch_line(watches: &[&Watch]) -> String {
+    let part = |count: fn(&Watch) -> u64, how: &str| {
+        let total = watches.iter().map(|it| count(it)).fold(0, u64::saturating_add);
+        (total > 0).then(|| format!("{total} {how}"))
+    };
+    let parts = [
+        part(|it| it.monitored, "watched by the kernel monitor"),
+        part(|it| it.by_cuda_calls, "watched through CUDA's calls"),
+        part(|it| it.sampled, "only sampled, at two pages each"),
+        part(|it| it.unwatched, "watched only for releases through libc"),
+    ];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    let reason = watches.iter().find_map(|it| it.monitor_off.as_ref());
+    format!(
+        "buffers of messages over {}: {}{}",
+        words::bytes(watches[0].above_bytes),
+        parts.join("; "),
+        reason.map_or(String::new(), |reason| format!(". The kernel monitor was off: {reason}"))
+    )
 }
 
 fn describe(process: &Process) -> impl Iterator<Item = String> {

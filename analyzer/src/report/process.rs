@@ -24,6 +24,7 @@ pub struct Process {
     pub last_calls: Vec<Step>,
     pub in_flight: Vec<Step>,
     pub blind_spots: Vec<String>,
+    pub watch: Option<Watch>,
     /// The most host memory that was pinned at once, by a GPU driver or for a network.
     pub peak_pinned_bytes: u64,
     /// What `--guard` did, if it was on.
@@ -38,6 +39,19 @@ pub enum CacheState {
     None,
     Off,
     On,
+}
+
+/// How many buffers each means watched for releases that bypass libc.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Watch {
+    pub monitored: u64,
+    pub by_cuda_calls: u64,
+    pub sampled: u64,
+    pub unwatched: u64,
+    /// The buffer of a message up to this size is not counted, and judged only under a registration.
+    pub above_bytes: u64,
+    /// Why the kernel monitor did not run, or did not run to the end.
+    pub monitor_off: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::cause::{cause_steps, identity, main_step};
 use self::cross_rank::JobContext;
-use self::cross_rank::remote_access::Question;
+use self::cross_rank::remote_access::{Question, Unanswered};
 use crate::libraries::Cache;
 use crate::model::{History, cache_state};
 use crate::report::{CacheState, Finding, Role};
@@ -93,6 +93,16 @@ pub struct Context<'a> {
 pub struct Candidate {
     pub finding: Finding,
     question: Option<Question>,
+}
+
+impl Candidate {
+    fn unanswered(&self) -> Option<Unanswered> {
+        self.question.as_ref().map(|it| it.unanswered)
+    }
+
+    fn only_if_confirmed(&mut self) {
+        self.question.iter_mut().for_each(|it| it.unanswered = Unanswered::Dropped);
+    }
 }
 
 impl<'a> Context<'a> {

@@ -1,8 +1,8 @@
 //! A transfer through a network registration whose pages were released.
 
-use pinwatch_trace::{Comparison, Event, Record, Release, Remedy, Route, Span, facts};
+use pinwatch_trace::{Comparison, Event, Hold, Record, Release, Remedy, Route, Span, Transfer};
 
-use super::cross_rank::remote_access::{Question, RemoteAccess};
+use super::cross_rank::remote_access::{Question, RemoteAccess, Unanswered};
 use super::{Candidate, Check, Context, Rule};
 use crate::libraries::{Cache, Family, cures, setup};
 use crate::model::{Holder, Use};
@@ -61,16 +61,29 @@ report is incomplete.
 const LATENT_BYTES: u64 = 12 << 10;
 
 fn check(context: &Context) -> Vec<Candidate> {
-    let slingshot =
-        context.trace.catalog.fact(facts::SLINGSHOT).filter(|_| context.cache == CacheState::On);
-    let unobserved = slingshot.map(|_| setup::cache_of(&context.trace.catalog, Family::Libfabric));
+    let catalog = &context.trace.catalog;
+    let is_unobserved = setup::is_on_slingshot(catalog) && context.cache == CacheState::On;
+    let unobserved = is_unobserved.then(|| setup::cache_of(catalog, Family::Libfabric));
     let judge = |usage: &Use| {
         let observed = usage.stale.iter().filter_map(|holder| observed(context, usage, holder));
-        let observed = observed
-            .max_by_key(|it| (it.finding.level, it.question.as_ref().map(|it| it.is_likely)));
+        let mut observed: Vec<Candidate> = observed.collect();
+        // Which of several stale registrations was used may be known only to a peer.
+        if let Some(proof) = observed.iter().rposition(|it| it.question.is_none()) {
+            observed = vec![observed.swap_remove(proof)];
+        }
+        let is_standing = |it: &&mut Candidate| it.unanswered() > Some(Unanswered::Dropped);
+        observed.sort_by_key(|it| it.unanswered());
+        observed
+            .iter_mut()
+            .rev()
+            .filter(is_standing)
+            .skip(1)
+            .for_each(Candidate::only_if_confirmed);
         let hypothetical = match context.assumed.or(unobserved.as_ref()) {
             Some(cache) => on_another_stack(context, usage, cache),
-            None => latent(context, usage).filter(|_| observed.is_none()),
+            None => {
+                latent(context, usage).filter(|_| observed.is_empty() && !usage.is_window_loss())
+            }
         };
         observed.into_iter().chain(hypothetical).chain(repaired(context, usage))
     };
@@ -87,86 +100,134 @@ fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candidate
         return None;
     }
     let cache = setup::cache_behind(catalog, holder.record);
-    let candidate = |level, evidence: String, missing_link: Option<&str>| {
-        let story = context.stale_story(holder, record, Some(usage));
-        let blamed = match &cache {
-            Some(cache) => blame_cache(story, release, cache, Some(context)),
-            None => blame_owner(story),
-        };
-        let message = format!(
+    let story = context.stale_story(holder, record, Some(usage));
+    let blamed = match &cache {
+        _ if usage.is_window_loss() => blame_window(story),
+        Some(cache) => blame_cache(story, release, cache, Some(context)),
+        None => blame_owner(story),
+    };
+    let message = match usage.is_window_loss() {
+        true => format!(
+            "a peer's access to the window of {} went to pages that had been released",
+            blamed.api(Role::Use)
+        ),
+        false => format!(
             "{} went through a stale registration, to pages that had been released",
             blamed.api(Role::Use)
-        );
-        let missing_link = missing_link.map(String::from);
-        let finding = Finding { level, message, evidence, missing_link, ..blamed };
-        Candidate::from(context.despite_guard(finding, holder))
+        ),
+    };
+    let blamed = context.despite_guard(Finding { message, ..blamed }, holder);
+    let confirmed = |evidence: String| {
+        Some(Candidate::from(Finding { level: Level::Confirmed, evidence, ..blamed.clone() }))
     };
     if usage.key_use(holder).is_some() {
         let key = registration.local_key;
-        return Some(candidate(
-            Level::Confirmed,
-            format!("the adapter was given the stale registration's key, {key:#x}"),
-            None,
-        ));
+        return confirmed(format!("the adapter was given the stale registration's key, {key:#x}"));
     }
-
-    // A cache deregisters lazily, inside the very call that would have used the registration.
-    let (transfer, cache) = (usage.transfer()?, cache.as_ref()?);
-    let finished = usage.completion.map_or(u64::MAX, |completion| completion.seq);
-    if holder.ended() < finished || !usage.touches(record.span) {
-        return None;
-    }
-    let is_heard = match setup::listened_hooks(catalog, cache.family) {
-        Some(hooks) => {
-            let repair = context.history.repair_of(holder.record);
-            holder.heard.contains(&hooks)
-                || repair.is_some_and(|it| it.record.seq < finished && it.has_reached(hooks))
+    let transfer = usage.transfer().filter(|_| usage.touches(record.span))?;
+    let unanswered = match &cache {
+        _ if usage.is_window_loss() && usage.record.get(Transfer::FINISHED) > 0 => {
+            Unanswered::LikelyIfHidden
         }
-        None => false,
+        _ if usage.is_window_loss() => Unanswered::Dropped,
+        cache => match suspect(context, usage, holder, cache.as_ref()?) {
+            Ok(unanswered) => unanswered,
+            Err(Proof(evidence)) => return confirmed(evidence.into()),
+        },
     };
-    let is_in_place = transfer.direct && usage.message_bytes() > cache.copy_threshold();
-    let mut is_likely = is_in_place && !is_heard && !is_superseded(context, usage, holder);
-    match usage.outcome() {
-        Some(outcome) if transfer.access.writes() => {
-            let missed_buffer =
-                outcome.comparison == Comparison::Differs && usage.received().is_some();
-            if outcome.wrote_new_pages && !outcome.wrote_old_pages {
-                is_likely = false;
-            } else if is_likely && (outcome.wrote_old_pages || missed_buffer) {
-                let evidence = "a page witness shows that the message went to the old pages, not to the buffer";
-                return Some(candidate(Level::Confirmed, evidence.into(), None));
-            }
-        }
-        Some(_) => {}
-        // The job died before the cache could act on what it may have heard.
-        None => {
-            is_likely &= !cache.hears.contains(&release.route)
-                || setup::listened_hooks(catalog, cache.family).is_some()
-        }
-    }
-    let evidence = format!(
-        "the registration outlived its pages, nothing replaced it, and {} are too many to be copied",
-        words::bytes(usage.message_bytes())
-    );
-    let missing_link = "no work request was seen for this transfer, so it may have gone another way, such as shared memory";
-    let Span { start, end } = usage.record.span;
+
+    // Peers may use any part of a window, and only a part that has gone does harm.
+    let Span { start, end } = match transfer.hold {
+        Hold::Exposure => usage.record.span.intersection(record.span),
+        _ => usage.record.span,
+    };
     let until = usage.completion.map_or(u64::MAX, |completion| completion.time);
     let question = Question {
         access: RemoteAccess {
             key: registration.remote_key,
             addresses: (start, end),
-            times: (usage.record.time, until),
+            times: (usage.record.time.min(if usage.is_window_loss() { record.time } else { u64::MAX }), until),
         },
         transfer: usage.record.seq,
-        is_likely,
+        message: blamed.message.clone(),
+        unanswered,
         is_key_visible: context.history.posted_keys.contains(&{ registration.local_key }),
         is_key_shared: usage.fresh.iter().any(|it| matches!(it.event, Event::Registration(it) if it.remote_key == registration.remote_key)),
         can_be_cleared: usage.completion.is_some() && usage.count() == 1,
     };
-    Some(Candidate {
-        question: Some(question),
-        ..candidate(Level::Likely, evidence, Some(missing_link))
+    Some(Candidate { question: Some(question), finding: unproved(blamed, usage, unanswered) })
+}
+
+struct Proof(&'static str);
+
+/// How likely it is that a transfer used a cache's stale registration, if no key shows it.
+fn suspect(
+    context: &Context,
+    usage: &Use,
+    holder: &Holder,
+    cache: &Cache,
+) -> Result<Unanswered, Proof> {
+    // A cache deregisters lazily, inside the very call that would have used the registration.
+    let finished = usage.completion.map_or(u64::MAX, |completion| completion.seq);
+    let is_direct = usage.transfer().is_some_and(|it| it.direct);
+    if !is_direct || holder.ended() < finished || is_superseded(context, usage, holder) {
+        return Ok(Unanswered::Dropped);
+    }
+    let is_heard = setup::listened_hooks(&context.trace.catalog, cache).map(|hooks| {
+        let repair = context.history.repair_of(holder.record);
+        holder.heard.contains(&hooks)
+            || repair.is_some_and(|it| it.record.seq < finished && it.has_reached(hooks))
+    });
+    let is_large = usage.message_bytes() > cache.copy_threshold();
+    let receive = usage.outcome().filter(|_| usage.transfer().is_some_and(|it| it.access.writes()));
+    if let Some(outcome) = receive.filter(|_| is_heard != Some(true)) {
+        let missed_buffer = outcome.comparison == Comparison::Differs && usage.received().is_some();
+        if outcome.wrote_new_pages && !outcome.wrote_old_pages {
+            return Ok(Unanswered::Dropped);
+        } else if outcome.wrote_old_pages || missed_buffer && is_large && is_heard.is_some() {
+            return Err(Proof(
+                "a page witness shows that the message went to the old pages, not to the buffer",
+            ));
+        }
+    }
+    // libfabric drops what it has heard of only at its next look into the cache.
+    let was_told = || {
+        context.history.repair_of(holder.record).is_some_and(|it| it.repair.remedy == Remedy::Told)
+    };
+    Ok(match is_heard.unwrap_or_else(|| holder.is_heard_by(cache) || was_told()) {
+        true => Unanswered::Dropped,
+        false if is_large => Unanswered::Likely,
+        false => Unanswered::Latent,
     })
+}
+
+/// The finding as it stands if no peer confirms it.
+fn unproved(finding: Finding, usage: &Use, unanswered: Unanswered) -> Finding {
+    let size = words::bytes(usage.message_bytes());
+    let (level, evidence, missing_link) = match unanswered {
+        Unanswered::Latent => (
+            Level::Latent,
+            "the registration outlived its pages, and nothing replaced it".to_owned(),
+            format!("this stack usually copies a message of {size}; a larger one would move the old pages"),
+        ),
+        Unanswered::LikelyIfHidden => (
+            Level::Likely,
+            "the window's registration outlived its pages, and an epoch ended on it afterwards".to_owned(),
+            "no work request was seen, so the peers may have left that part of the window alone".to_owned(),
+        ),
+        _ => (
+            Level::Likely,
+            format!("the registration outlived its pages, nothing replaced it, and {size} are too many to be copied"),
+            "no work request was seen for this transfer, so it may have gone another way, such as shared memory".to_owned(),
+        ),
+    };
+    let message = match level {
+        Level::Latent => {
+            format!("{} used a buffer that lies under a stale registration", finding.api(Role::Use))
+        }
+        _ => finding.message.clone(),
+    };
+    Finding { level, message, evidence, missing_link: Some(missing_link), ..finding }
 }
 
 /// The use would have met a stale registration, but that `--guard` told the cache.
@@ -254,6 +315,7 @@ fn latent(context: &Context, usage: &Use) -> Option<Candidate> {
         }
         let story = context.stale_story(buffer, record, Some(usage));
         let missed_by: Vec<&str> = Cache::names()
+            .filter(|name| !name.contains('+'))
             .filter(|name| Cache::named(name).is_some_and(|cache| !buffer.is_heard_by(&cache)))
             .collect();
         let who = match missed_by.len() {
@@ -322,6 +384,15 @@ fn blame_cache(
     let (cure, guard) = (cures::turn_off(cache, catalog), cures::guard(cache, catalog));
     let fixes = [cure.advice].into_iter().chain(guard).chain(code_cures(release)).collect();
     Finding { cause, fault: fault.into(), fixes, settings: cure.settings, ..story }
+}
+
+fn blame_window(story: Finding) -> Finding {
+    Finding {
+        cause: format!("{} released pages of a window, which keeps the registration that it was made with", story.api(Role::Release)),
+        fault: "the program's: a window's memory must stay until the window is freed".into(),
+        fixes: vec!["release the memory only after MPI_Win_free or MPI_Win_detach; to clear a window, use memset".into()],
+        ..story
+    }
 }
 
 /// Blames the program or library that made a registration itself, outside any cache.

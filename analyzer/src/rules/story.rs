@@ -1,7 +1,7 @@
 //! Turns records into the steps of a finding.
 
 use pinwatch_trace::tallies::REPEATS;
-use pinwatch_trace::{Access, Event, Record, Site, Span, Transfer, facts};
+use pinwatch_trace::{Access, Event, Record, Route, Site, Span, Transfer, facts};
 
 use super::Context;
 use crate::model::{Conflict, Holder, InvalidAccess, Use};
@@ -15,9 +15,11 @@ impl Context<'_> {
         step.label = format!("{} {verb} {what}", step.api);
         if let Event::Release(release) = record.event
             && release.witnessed
-            && step.stack.is_empty()
+            && (step.stack.is_empty() || release.route == Route::Unseen && !release.by_driver)
         {
-            step.label = format!("something {verb} {what} without passing through libc");
+            if step.stack.is_empty() && release.route == Route::Unseen {
+                step.label = format!("something {verb} {what} without passing through libc");
+            }
             step.between = [(Role::After, release.after), (Role::Before, release.before)]
                 .map(|(role, site)| {
                     let step = self.step_at(role, site, span);
@@ -169,6 +171,7 @@ pub(super) fn intent(access: Access) -> &'static str {
 
 fn verb_of(usage: &Use) -> &'static str {
     match usage.record.event {
+        _ if usage.is_window_loss() => "still gave its peers",
         Event::Transfer(transfer) => intent(transfer.access),
         Event::Refusal(_) => "was refused for",
         _ => "gave the adapter",

@@ -1,7 +1,7 @@
 //! A made-up process for the tracker to run in, and the analyzer's report on it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::process::Command;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -35,7 +35,11 @@ pub struct Process {
     hints: Arc<Hints>,
     clock: Cell<u64>,
     generations: Generations,
+    kernel: Kernel,
 }
+
+/// The reports that the kernel monitor has yet to give. `None` where there is no monitor.
+pub type Kernel = Rc<RefCell<Option<VecDeque<pinwatch_tracker::Report>>>>;
 
 struct PageWitness {
     pages: [u64; SAMPLES],
@@ -125,6 +129,16 @@ impl Host for Process {
         Ok(Box::new(PageWitness { pages, held, generations }))
     }
 
+    fn monitor(&mut self, _: Span, _: Pages) -> bool {
+        self.kernel.borrow().is_some()
+    }
+
+    fn await_reports(&mut self) {}
+
+    fn next_report(&mut self) -> Option<pinwatch_tracker::Report> {
+        self.kernel.borrow_mut().as_mut()?.pop_front()
+    }
+
     fn child(&self, _: u32) -> Child {
         Child::Gone
     }
@@ -146,6 +160,7 @@ pub struct Run {
     pub tracker: Tracker<Process>,
     pub hints: Arc<Hints>,
     pub generations: Generations,
+    pub kernel: Kernel,
     pub page: u64,
 }
 
@@ -173,7 +188,9 @@ impl Run {
         let hints = std::thread::Builder::new().stack_size(16 << 20).spawn(Arc::default);
         let hints: Arc<Hints> = hints.unwrap().join().unwrap();
         let generations = Rc::new(RefCell::new(vec![0; PAGES]));
+        let kernel = Kernel::default();
         let host = Process {
+            kernel: kernel.clone(),
             limits,
             page,
             hints: hints.clone(),
@@ -195,7 +212,7 @@ impl Run {
         {
             tracker.fact(key, value);
         }
-        Self { tracker, hints, generations, page }
+        Self { tracker, hints, generations, kernel, page }
     }
 
     pub fn span(&self, pages: &std::ops::Range<usize>) -> Span {

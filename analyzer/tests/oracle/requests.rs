@@ -30,6 +30,8 @@ struct Place {
 enum Ends {
     ByOwnRequest,
     BySharedRequest,
+    /// The same handle, but it stays in a variable of its own.
+    BySharedRequestInPlace,
     /// By a flush for this target.
     ByFlush(i32),
 }
@@ -53,6 +55,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         2 => Just((Access::Read, Ends::ByOwnRequest)),
         2 => Just((Access::Write, Ends::ByOwnRequest)),
         1 => Just((Access::Read, Ends::BySharedRequest)),
+        2 => Just((Access::Read, Ends::BySharedRequestInPlace)),
         2 => (prop_oneof![Just(Access::Read), Just(Access::Write)], 0..2).prop_map(|(access, to)| (access, Ends::ByFlush(to))),
     ];
     let step = prop_oneof![
@@ -70,6 +73,7 @@ struct Pending {
     writes: bool,
     ends: Ends,
     handle: u64,
+    variable: u64,
     is_lost: bool,
     /// A wait for its shared handle may have meant it.
     may_be_over: bool,
@@ -107,14 +111,15 @@ impl Model {
             Ends::ByOwnRequest => (SHARED + 1..)
                 .find(|&it| self.pending.iter().all(|other| other.handle != it))
                 .unwrap(),
-            Ends::BySharedRequest => SHARED,
+            Ends::BySharedRequest | Ends::BySharedRequestInPlace => SHARED,
             Ends::ByFlush(_) => 0,
         };
+        let variable = if ends == Ends::BySharedRequest { 0 } else { self.run.hints.cutoff() };
         self.run.tracker.request(
             &call,
             match ends {
                 Ends::ByFlush(target) => RequestEvent::Owned { owner: WINDOW, target, tickets },
-                _ => RequestEvent::Started { handle, tickets },
+                _ => RequestEvent::Started { handle, place: variable, tickets },
             },
         );
         for other in self.pending.iter().filter(|it| {
@@ -128,25 +133,26 @@ impl Model {
             writes: access.writes(),
             ends,
             handle,
+            variable,
             is_lost: false,
             may_be_over: false,
         });
     }
 
     fn wait(&mut self, at: usize, meanwhile: Option<Place>) {
-        let (Pending { handle, ends, .. }, cutoff) =
+        let (Pending { handle, variable: place, ends, may_be_over, .. }, cutoff) =
             (self.pending.remove(at), self.run.hints.cutoff());
-        if ends == Ends::BySharedRequest {
+        if ends == Ends::BySharedRequest || may_be_over {
             self.pending
                 .iter_mut()
-                .filter(|it| it.ends == ends)
+                .filter(|it| it.handle == SHARED)
                 .for_each(|it| it.may_be_over = true);
         }
         // Its buffer is one that nothing else uses, since the tracker has yet to hear of the wait.
         meanwhile.inspect(|&place| {
             self.begin(Place { block: BLOCKS + place.block, ..place }, Access::Read, ends, 0)
         });
-        let event = RequestEvent::Completed { handle, cutoff, outcome: Outcome::default() };
+        let event = RequestEvent::Completed { handle, place, cutoff, outcome: Outcome::default() };
         self.run.tracker.request(&line("wait", 0), event);
     }
 

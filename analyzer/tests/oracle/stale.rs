@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use pinwatch_trace::{Access, Channel, Pinner, Registration, Route, WorkRequest};
-use pinwatch_tracker::{Buffer, Call, Outcome, Posted, Registered};
+use pinwatch_tracker::{Buffer, Call, Outcome, Posted, Registered, Releaser};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
@@ -76,12 +76,19 @@ impl Model {
         let (run, endings) = (Run::start(limits, page), vec![Vec::new(); PAGES]);
         let mut model =
             Self { run, endings, releases, registrations, keys, cached, sent, observed, assumed };
+        if steps.iter().any(|step| matches!(step, Step::Release(_, Route::Unseen, ..))) {
+            model.run.kernel.replace(Some(Default::default()));
+        }
         steps.iter().cloned().for_each(|step| model.step(step));
         model
     }
 
     fn step(&mut self, step: Step) {
+        self.run.tracker.take_reports(None);
         match step {
+            Step::Release(pages, Route::Unseen, ..) => {
+                self.release(pages, Route::Unseen, Call::named("unknown"), None)
+            }
             Step::Register(pages, adapter) => self.register(pages, adapter),
             Step::Deregister(which) if !self.registrations.is_empty() => {
                 let held = self.registrations.remove(which.index(self.registrations.len()));
@@ -151,7 +158,13 @@ impl Model {
         if let Some(pages) = meanwhile.filter(|_| self.sent.is_empty()) {
             self.register(pages, 0);
         }
-        self.run.tracker.released(&call, route, span, cutoff);
+        if route == Route::Unseen {
+            let report =
+                pinwatch_tracker::Report::Release { span, cutoff, releaser: Releaser::Unknown };
+            self.run.kernel.borrow_mut().as_mut().unwrap().push_back(report);
+        } else {
+            self.run.tracker.released(&call, route, span, cutoff);
+        }
     }
 
     /// The line of the earliest release that took any of `pages` from `held`, if it has them all.
@@ -224,6 +237,16 @@ fn without_registrations(mut steps: Vec<Step>) -> Vec<Step> {
     steps
 }
 
+/// Only the kernel monitor hears of these releases.
+fn past_the_wrappers(mut steps: Vec<Step>) -> Vec<Step> {
+    for step in &mut steps {
+        if let Step::Release(_, route @ Route::File, ..) = step {
+            *route = Route::Unseen;
+        }
+    }
+    steps
+}
+
 fn purges() -> impl Strategy<Value = Vec<Step>> {
     let purge = (0..100usize, 1..300usize, 1..4usize, any::<Index>());
     purge.prop_map(|(first, count, stride, then)| {
@@ -236,6 +259,14 @@ proptest! {
 
     #[test]
     fn a_stale_key_is_found_and_no_other(steps in steps(120, 1..9), page in select(&PAGE_SIZES[..])) {
+        check(|limits| observed(limits, page, &steps))?;
+    }
+
+    #[test]
+    fn a_release_that_the_kernel_reports_is_found(
+        steps in steps(120, 1..9).prop_map(past_the_wrappers),
+        page in select(&PAGE_SIZES[..]),
+    ) {
         check(|limits| observed(limits, page, &steps))?;
     }
 

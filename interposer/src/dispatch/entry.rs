@@ -63,6 +63,28 @@ macro_rules! export_hidden {
     };
 }
 
+/// As [`export_hidden`], where only calls with one of the `$values` in `$register` enter the hook.
+/// The others jump to the real function, since some never return or come back on another stack.
+macro_rules! export_filtered {
+    ($symbol:expr, $binding:path, $register:literal in [$($value:expr),*]) => {
+        std::arch::global_asm!(
+            concat!(".globl pinwatch_", $symbol),
+            concat!(".type pinwatch_", $symbol, ", @function"),
+            concat!(".symver pinwatch_", $symbol, ", ", $symbol, "@GLIBC_2.2.5"),
+            concat!("pinwatch_", $symbol, ":"),
+            "lea r11, [rip + {binding}]",
+            $(concat!("cmp ", $register, ", {} # ", stringify!($value)), "je {enter}",)*
+            "mov r10, [r11 + 8]",
+            "test r10, r10",
+            "jz {enter}",
+            "jmp r10",
+            $(const $value as i32,)*
+            binding = sym $binding,
+            enter = sym $crate::dispatch::entry::enter,
+        );
+    };
+}
+
 /// Exports `$symbol` for a function that depends on who calls it, such as `dlsym`. `$route`
 /// gets three arguments and the return address, and names the function to jump to.
 macro_rules! export_routed {
@@ -90,7 +112,7 @@ macro_rules! export_routed {
     };
 }
 
-pub(crate) use {export, export_hidden, export_routed};
+pub(crate) use {export, export_filtered, export_hidden, export_routed};
 
 const THUNK_BYTES: usize = 16;
 

@@ -23,6 +23,9 @@ pub fn prepare() {
     libc::mapping::resolve();
     libc::files::resolve();
     libc::descriptors::resolve();
+    libc::process::resolve();
+    libc::system::resolve();
+    mpi::jumps::resolve();
     loader::weak::unbind_missing();
 }
 

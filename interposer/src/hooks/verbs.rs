@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use once_cell::race::OnceBool;
-use pinwatch_trace::{Denial, Pinner, Registration, Span, WorkRequest, facts};
-use pinwatch_tracker::{Posted, Registered};
+use pinwatch_trace::{Affects, Denial, Pinner, Registration, Span, WorkRequest, facts};
+use pinwatch_tracker::{Gap, Posted, Registered};
 
 use crate::dispatch::{Binding, Call, Hook, exported};
 use crate::host::HINTS;
@@ -26,6 +26,8 @@ pub static BINDINGS: &[&Binding] = &[
     exported!("ibv_reg_mr_iova2", "ibv_reg_mr", 0, |call| register(call, call.int(4))),
     exported!("ibv_rereg_mr", "ibv_rereg_mr", NO_SUCH_CALL, register_again),
     exported!("ibv_dereg_mr", "ibv_dereg_mr", NO_SUCH_CALL, deregister),
+    exported!("ibv_reg_dmabuf_mr", "ibv_reg_dmabuf_mr", 0, register_unseen),
+    exported!("ibv_reg_mr_ex", "ibv_reg_mr_ex", 0, register_unseen),
 ];
 
 static POST_SEND: Hook =
@@ -91,6 +93,20 @@ fn register(call: &Call, access: i32) -> usize {
     }
     // SAFETY: the call returns a `struct ibv_mr` or null.
     unsafe { note_registered(call, region, access) };
+    region
+}
+
+fn register_unseen(call: &mut Call) -> usize {
+    static UNFOLLOWED: Gap = Gap {
+        name: "other-registrations",
+        affects: Affects::Detail,
+        text: "memory was registered by ibv_reg_dmabuf_mr or ibv_reg_mr_ex. Such a registration is \
+               not followed, so it could go stale unseen",
+    };
+    let region = call.forward();
+    if region != 0 && !Thread::current().registering.get() {
+        session::record(|tracker| tracker.report(&UNFOLLOWED));
+    }
     region
 }
 
@@ -179,6 +195,7 @@ fn deregister(call: &mut Call) -> usize {
 
 /// Recorded first: the damage may be done, and the job dead, before the call returns.
 fn post_send(call: &mut Call) -> usize {
+    session::take_reports(call.name());
     // SAFETY: the first argument is a queue pair, which begins with a pointer to its context.
     let adapter = unsafe { (*call.pointee::<*const Context>(0).unwrap_unchecked()).device } as u64;
     // SAFETY: the second argument is a list of requests, each with its array of segments.
@@ -209,7 +226,7 @@ fn post_send(call: &mut Call) -> usize {
                     remote_address,
                 },
             };
-            if HINTS.has_stale_keys() || posted.may_prove_peer_stale() {
+            if HINTS.has_stale_keys() || posted.may_prove_peer_stale(&HINTS) {
                 session::observe(call.name(), |tracker, seen| tracker.posted(seen, &posted));
             }
             remote_address = remote_address.wrapping_add(span.len());

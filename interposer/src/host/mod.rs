@@ -2,6 +2,7 @@
 
 pub mod checksum;
 pub mod modules;
+pub mod monitor;
 mod stacks;
 pub mod storage;
 pub mod witness;
@@ -10,9 +11,11 @@ use std::ffi::CString;
 
 use pinwatch_trace::{Bytes, Entry, Span};
 use pinwatch_tracker::{
-    Child, Hints, Host, Mapping, MappingOwner, NoWitness, Pages, Totals, Witness,
+    Child, Hints, Host, Mapping, MappingOwner, NoWitness, Pages, Report, Totals, Witness,
 };
 
+use self::monitor::Monitor;
+pub use self::stacks::Code;
 use self::stacks::Stacks;
 use self::storage::Storage;
 use self::witness::Witnesses;
@@ -28,14 +31,21 @@ const OURS: Span = Span::new(PRIVATE_ADDRESSES as u64, 1 << 33);
 
 pub struct Process {
     pub stacks: Stacks,
+    monitor: Monitor,
     witnesses: Witnesses,
     statm: Option<Descriptor>,
 }
 
 impl Process {
     pub fn new() -> Self {
-        Self { stacks: Stacks::new(), witnesses: Witnesses::default(), statm: None }
+        let (monitor, witnesses) = Default::default();
+        Self { stacks: Stacks::new(), monitor, witnesses, statm: None }
     }
+}
+
+/// glibc discards a thread's stack when the thread ends, which would make every such buffer suspect.
+fn is_worth_watching(span: Span, pages: Pages) -> bool {
+    pages.are_registered || !Thread::current().has_on_secondary_stack(span.start)
 }
 
 impl Host for Process {
@@ -85,11 +95,20 @@ impl Host for Process {
     }
 
     fn witness(&mut self, span: Span, pages: Pages) -> Result<Box<dyn Witness>, NoWitness> {
-        // glibc discards a thread's stack when the thread ends, by a call that no wrapper sees.
-        if !pages.are_registered && Thread::current().has_on_secondary_stack(span.start) {
-            return Err(NoWitness::Unsuitable);
-        }
+        is_worth_watching(span, pages).then_some(()).ok_or(NoWitness::Unsuitable)?;
         self.witnesses.of(span, pages.are_shared)
+    }
+
+    fn monitor(&mut self, span: Span, pages: Pages) -> bool {
+        is_worth_watching(span, pages) && self.monitor.watch(span)
+    }
+
+    fn await_reports(&mut self) {
+        self.monitor.await_reports();
+    }
+
+    fn next_report(&mut self) -> Option<Report> {
+        self.monitor.next_report(&mut self.stacks)
     }
 
     fn child(&self, pid: u32) -> Child {

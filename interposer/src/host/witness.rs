@@ -9,11 +9,11 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use libc::c_int;
-use pinwatch_trace::Span;
+use pinwatch_trace::{Span, job};
 use pinwatch_tracker::{Digest, NoWitness, SAMPLES, Sample};
 
 use crate::os::descriptors::Descriptor;
-use crate::os::sys;
+use crate::os::{mappings, sys};
 
 const MOST: u64 = 64;
 /// Each takes two of the 16,384 pipe pages that Linux allows all of a user's processes together.
@@ -32,10 +32,7 @@ pub unsafe extern "C" fn note_fork() {
 
 /// How many witnesses this process can afford.
 pub fn budget() -> usize {
-    let local_ranks = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE"];
-    let local_ranks =
-        local_ranks.iter().find_map(|name| std::env::var(name).ok()?.parse::<u64>().ok());
-    let share = MOST_PER_HOST / local_ranks.unwrap_or(1).clamp(1, 1024);
+    let share = MOST_PER_HOST / u64::from(job::local_size().unwrap_or(1).clamp(1, 1024));
     MOST.min(share).min(sys::limit(libc::RLIMIT_NOFILE) / 16) as usize
 }
 
@@ -59,7 +56,7 @@ impl Witnesses {
         is_shared: bool,
     ) -> Result<Box<dyn pinwatch_tracker::Witness>, NoWitness> {
         let mut examined = || {
-            let witness = Witness::new(span, !is_shared)?;
+            let witness = Witness::new(span, is_shared)?;
             let examiner = match self.examiner.take().filter(|it| !it.borrow().is_broken) {
                 Some(examiner) => examiner,
                 None => {
@@ -103,16 +100,12 @@ impl pinwatch_tracker::Witness for Examined {
 impl Witness {
     /// `EFAULT` means that this memory cannot be sampled; other errors, that none can.
     /// It holds the first and the last page: a new buffer usually shares one end with the old one.
-    /// `private` pages are given their final frame first, since an untouched or shared one is
-    /// replaced at the next write, which is no release.
-    fn new(span: Span, private: bool) -> sys::Result<Self> {
-        let inner = span.inner_pages(sys::page());
-        if inner.is_empty() {
-            return Err(libc::EFAULT);
-        }
-        let (pages, forks) = ([inner.start, inner.end - sys::page()], FORKS.load(Relaxed));
-        if private {
-            pages.into_iter().for_each(fault_for_writing);
+    fn new(span: Span, is_shared: bool) -> sys::Result<Self> {
+        let whole = Some(span.inner_pages(sys::page())).filter(|it| !it.is_empty());
+        let held = whole.unwrap_or(span.outer_pages(sys::page()));
+        let (pages, forks) = ([held.start, held.end - sys::page()], FORKS.load(Relaxed));
+        if !is_shared {
+            give_final_frames(held, pages)?;
         }
         let [reader, writer] = pipe(SAMPLES)?;
         let samples = pages.map(sample_of);
@@ -241,12 +234,29 @@ fn pipe(pages: usize) -> sys::Result<[c_int; 2]> {
             libc::SYS_pipe2,
             [sys::address_of_mut(&mut ends), (libc::O_CLOEXEC | libc::O_NONBLOCK) as usize],
         )?;
-        let _ = sys::call(
-            libc::SYS_fcntl,
-            [ends[1] as usize, libc::F_SETPIPE_SZ as usize, pages * sys::page() as usize],
-        );
+        let bytes = pages * sys::page() as usize;
+        let _ = sys::call(libc::SYS_fcntl, [ends[1] as usize, libc::F_SETPIPE_SZ as usize, bytes]);
+        // Once the allowance is spent, a pipe stays too small.
+        if sys::call(libc::SYS_fcntl, [ends[1] as usize, libc::F_GETPIPE_SZ as usize]) < Ok(bytes) {
+            ends.into_iter().for_each(sys::close);
+            return Err(libc::ENOMEM);
+        }
     }
     Ok(ends)
+}
+
+/// A private page that is untouched, or still a file's, is replaced at the first write, which is no
+/// release. A shared one is not, and a write fault would dirty its file.
+fn give_final_frames(span: Span, pages: [u64; SAMPLES]) -> sys::Result<()> {
+    let mappings = mappings::over(span);
+    for page in pages {
+        match mappings.iter().find(|it| it.span.range().contains(&page)) {
+            Some(mapping) if mapping.is_shared => {}
+            Some(mapping) if mapping.protection & libc::PROT_WRITE != 0 => fault_for_writing(page),
+            _ => return Err(libc::EFAULT),
+        }
+    }
+    Ok(())
 }
 
 /// Takes the page fault that a write would, without changing a byte.

@@ -131,3 +131,35 @@ pub unsafe fn begins_with_jump(function: usize) -> bool {
         [0xe9, ..] | [0xff, 0x25, ..] | [0x48 | 0x49, 0xb8..=0xbf, ..]
     )
 }
+
+/// Starts a thread that libc does not know of, on the stack that ends at `top`. Returns a negated
+/// `errno` on failure.
+///
+/// # Safety
+/// The stack must be unused, and `run` must not touch thread-local storage, which is the caller's.
+pub unsafe fn spawn(top: usize, run: extern "C" fn() -> !) -> isize {
+    use libc::{CLONE_FILES, CLONE_FS, CLONE_SIGHAND, CLONE_THREAD, CLONE_VM};
+    let flags = (CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD) as usize;
+    let result;
+    // SAFETY: the new thread leaves this block only by the call, on its own stack.
+    unsafe {
+        asm!("syscall", "test rax, rax", "jnz 2f", "xor ebp, ebp", "call r12", "2:",
+             inlateout("rax") libc::SYS_clone as isize => result, in("rdi") flags, in("rsi") top,
+             in("r12") run, lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    result
+}
+
+/// The stack pointer to which `longjmp` would return.
+///
+/// # Safety
+/// `buffer` must be a `jmp_buf` of glibc's.
+pub unsafe fn jump_target(buffer: usize) -> usize {
+    let key: usize;
+    // SAFETY: glibc keeps the stack pointer in the seventh word, and the key that hides it in the
+    // thread's control block.
+    unsafe {
+        asm!("mov {}, fs:0x30", out(reg) key, options(nostack, pure, nomem));
+        (buffer as *const usize).add(6).read().rotate_right(17) ^ key
+    }
+}

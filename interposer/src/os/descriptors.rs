@@ -42,6 +42,15 @@ impl Descriptor {
     pub fn is_still_ours(&self) -> bool {
         is_ours(self.place, self.fd())
     }
+
+    /// Returns the place by which [`still_ours`] finds it.
+    pub fn keep_for_good(self) -> usize {
+        std::mem::ManuallyDrop::new(self).place
+    }
+}
+
+pub fn still_ours(place: usize) -> Option<c_int> {
+    Some(NUMBERS[place].load(Relaxed)).filter(|&fd| is_ours(place, fd))
 }
 
 fn duplicate(fd: c_int) -> sys::Result<c_int> {

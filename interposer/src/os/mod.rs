@@ -10,6 +10,7 @@ pub mod options;
 pub mod side_stack;
 pub mod sys;
 pub mod thread;
+pub mod userfault;
 pub mod warning;
 
 /// [`lock`] takes its atomics from here, so that its test can give it others.

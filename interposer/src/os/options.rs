@@ -26,6 +26,12 @@ pub fn is_set(name: &CStr) -> bool {
         .any(|off| value.eq_ignore_ascii_case(off.as_bytes()))
 }
 
+/// For what is on unless the user says otherwise.
+pub fn is_turned_off(name: &CStr) -> bool {
+    // SAFETY: `name` ends in a NUL, and a value has at least that.
+    !is_set(name) && unsafe { libc::getenv(name.as_ptr()).as_ref() }.is_some_and(|&it| it != 0)
+}
+
 /// Runs when the library is loaded, since reservations precede the first MPI or CUDA call.
 pub fn read_extras() {
     let flag = |name, flag| if is_set(name) { flag } else { 0 };

@@ -62,6 +62,12 @@ pub fn text_of(name: &[libc::c_char]) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+pub fn kernel_version() -> (u32, u32) {
+    let release = text_of(&system_names().release);
+    let mut numbers = release.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
 /// The start of a small file, as in `/proc`.
 pub fn read_text(path: &CStr) -> Option<String> {
     let (mut text, file) = (vec![0; 8192], open(path, libc::O_RDONLY).ok()?);
@@ -126,8 +132,11 @@ pub unsafe fn unmap(span: Span) {
 
 /// Whether the process could read this address now.
 pub fn is_readable(address: u64) -> bool {
-    // SAFETY: the kernel reads the signal set before it rejects the operation, and changes nothing.
-    let probe = unsafe { call(libc::SYS_rt_sigprocmask, [!0, address as usize & !7, 0, 8]) };
+    // The kernel compares the word, and with no waiter to move it changes nothing.
+    let operation = (libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG) as usize;
+    let (word, other) = (address as usize & !3, 0u32);
+    // SAFETY: the kernel checks the address.
+    let probe = unsafe { call(libc::SYS_futex, [word, operation, 0, 0, address_of(&other), 0]) };
     address >= page() && probe != Err(libc::EFAULT)
 }
 

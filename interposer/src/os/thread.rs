@@ -21,9 +21,10 @@ pub struct Thread {
     pub reached: Cell<[bool; 2]>,
     /// Inside a call around which memory is measured.
     pub measuring: Cell<bool>,
-    /// The outermost MPI call, and where on the stack it began.
+    /// The program's MPI call that is under way.
     pub mpi_call: Cell<Option<&'static str>>,
-    pub mpi_frame: Cell<usize>,
+    /// The address of what is to be done first if the program jumps out of that.
+    pub cleanup: Cell<usize>,
     /// The GPU driver call under way, if its `call` is not zero.
     pub driver_call: Cell<Site>,
     /// The part of the stack that is known to be readable.

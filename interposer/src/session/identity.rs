@@ -48,6 +48,7 @@ pub fn describe_process(tracker: &mut Tracker, host: &str, forked_from: Option<u
     for (key, number) in [
         (facts::LAUNCHER_RANK, rank),
         (facts::LAUNCHER_SIZE, size),
+        (facts::LAUNCHER_LOCAL_SIZE, job::local_size()),
         (facts::FORKED_FROM, forked_from),
     ] {
         number.inspect(|number| tracker.fact(key, &number.to_string()));

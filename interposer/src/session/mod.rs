@@ -16,7 +16,8 @@ use pinwatch_tracker::{Call, SpaceEvent};
 
 pub use self::locked::Locked;
 pub use self::modules::{refresh_modules, refresh_modules_if_wanted};
-use crate::host::{HINTS, Process, storage};
+pub use self::start::in_forked_child;
+use crate::host::{HINTS, Process, monitor, storage};
 use crate::os::lock::Lock;
 use crate::os::side_stack::{self, SideStack};
 use crate::os::thread::{Scoped, Thread};
@@ -77,22 +78,54 @@ pub fn begin() -> bool {
 /// Runs `step` on the tracker, unless there is none or this thread is inside it already.
 #[inline]
 pub fn record<R>(step: impl FnOnce(&mut Tracker) -> R) -> Option<R> {
+    run_step(None, |tracker, _| step(tracker))
+}
+
+/// As [`record`], for what the call `name` did.
+#[inline]
+pub fn observe<R>(name: &'static str, step: impl FnOnce(&mut Tracker, &Call) -> R) -> Option<R> {
+    run_step(Some(name), step)
+}
+
+#[inline]
+fn run_step<R>(
+    name: Option<&'static str>,
+    step: impl FnOnce(&mut Tracker, &Call) -> R,
+) -> Option<R> {
     if !is_active() {
         return None;
     }
     locked(|tracker| {
         // SAFETY: the pointer is null or a leaked box, and the lock makes this its only borrow.
         let tracker = unsafe { tracker.as_mut() }.filter(|_| is_active())?;
-        let result = step(tracker);
+        let call = call(name.unwrap_or_default());
+        if monitor::has_news() {
+            tracker.take_reports(name.and(Some(&call)));
+        }
+        let result = step(tracker, &call);
         end_step(tracker);
         Some(result)
     })?
 }
 
-/// As [`record`], for what the call `name` did.
+/// For a call that may record nothing else, but may use memory that has been released.
 #[inline]
-pub fn observe<R>(name: &'static str, step: impl FnOnce(&mut Tracker, &Call) -> R) -> Option<R> {
-    record(|tracker| step(tracker, &call(name)))
+pub fn take_reports(name: &'static str) {
+    if monitor::has_news() {
+        observe(name, |_, _| ());
+    }
+}
+
+/// Ends the kernel monitor for good, or keeps it from starting.
+pub fn end_monitor(obstacle: monitor::Obstacle) {
+    monitor::forbid(obstacle);
+    let end = |tracker: &mut Tracker| {
+        monitor::unwatch_all();
+        tracker.take_reports(None);
+    };
+    if record(end).is_none() && monitor::has_started() && is_owner() {
+        let _ = sys::preserving_errno(|| side_stack::run(monitor::unwatch_all));
+    }
 }
 
 /// The call `name` in this thread. What happens inside a GPU driver's call belongs to that call.

@@ -10,7 +10,7 @@ use pinwatch_tracker::Options;
 use super::{ACTIVE, DORMANT, HEADER, LOCK, STATE, STOPPED, TRACKER, Tracker};
 use super::{early, flush, identity, locked, modules};
 use crate::host::storage::Storage;
-use crate::host::{Process, witness};
+use crate::host::{Process, monitor, witness};
 use crate::os::thread::Thread;
 use crate::os::{arena, descriptors, options, side_stack, sys, warning};
 
@@ -29,6 +29,7 @@ pub fn start() {
         );
     }
     let _ = side_stack::run(install_handlers);
+    let _ = side_stack::run(monitor::look_for_obstacles);
     locked(|shared| {
         if STATE.load(Relaxed) == DORMANT {
             *shared = without_cancellation(open_trace).map_or(std::ptr::null_mut(), Box::into_raw);
@@ -97,7 +98,10 @@ fn without_cancellation<R>(work: impl FnOnce() -> R) -> R {
 }
 
 /// The child must not write to its parent's trace. It gets its own if it calls MPI or CUDA.
-unsafe extern "C" fn in_forked_child() {
+///
+/// # Safety
+/// It must be the first thing to run in a forked child.
+pub unsafe extern "C" fn in_forked_child() {
     // SAFETY: this is the only thread. The tracker may be half updated, so it is not dropped.
     unsafe { *TRACKER.0.get() = std::ptr::null_mut() };
     STATE.store(DORMANT, Relaxed);
@@ -105,5 +109,6 @@ unsafe extern "C" fn in_forked_child() {
     side_stack::reset();
     Thread::current().forget_id();
     descriptors::close_all();
+    monitor::reset();
     modules::forget();
 }

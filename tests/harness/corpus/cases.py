@@ -14,6 +14,7 @@ from harness.build import Builder
 from harness.corpus.entries import SOURCE_PREFIX
 from harness.cuda import RAW_OVERLAY, StandIn
 from harness.gate import STAGING
+from harness.denials import denied
 from harness.guard import GUARD
 from harness.hazards import HAZARDS, VERBS_PROGRAMS, VERIFY
 from harness.lab import Job, Lab, mpi_of
@@ -101,8 +102,7 @@ def wrapped_ring(tools: Tools) -> Job:
 
 def denied_witness(tools: Tools) -> Job:
     program = routes.program(tools.builder, mpi_of("openib"), "send:raw-madvise")
-    deny_vmsplice = tools.builder.program(HARNESS / "deny_vmsplice.c")
-    return Job(tools.lab.launch("openib", program.under(deny_vmsplice)))
+    return Job(tools.lab.launch("openib", denied(tools.builder, program, "vmsplice", "userfaultfd")))
 
 
 def measured_profile(tools: Tools) -> Path:

@@ -81,6 +81,14 @@ CUresult cuDeviceGetCount(int *count)
     if (device != 0) \
     return CUDA_ERROR_INVALID_DEVICE
 
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    if (attribute != CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS || device)
+        return CUDA_ERROR_INVALID_VALUE;
+    *value = getenv("STANDIN_PAGEABLE_ACCESS") != NULL;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGet(CUdevice *device, int ordinal)
 {
     ENTER_DEVICE(ordinal);

@@ -99,6 +99,7 @@ static const struct entry {
                CURRENT(cuInit, 2000),
                CURRENT(cuDriverGetVersion, 2020),
                CURRENT(cuDeviceGet, 2000),
+               CURRENT(cuDeviceGetAttribute, 2000),
                CURRENT(cuDeviceGetCount, 2000),
                CURRENT(cuDeviceGetName, 2000),
                CURRENT(cuDevicePrimaryCtxRetain, 7000),

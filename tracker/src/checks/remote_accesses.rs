@@ -3,7 +3,7 @@
 
 use pinwatch_trace::{ALWAYS_COPIED_BYTES, Event, Span, WorkRequest};
 
-use crate::host::{Call, Cap, Host};
+use crate::host::{Call, Cap, Hints, Host};
 use crate::log::{Log, Repeats};
 
 /// Lossless, since a request that is not known as a repeat gets a record of its own. Once the ring
@@ -19,8 +19,9 @@ pub struct Posted {
 }
 
 impl Posted {
-    pub fn may_prove_peer_stale(&self) -> bool {
-        self.request.remote && self.span.len() > ALWAYS_COPIED_BYTES
+    /// Outside a window, a small access goes to a buffer of the peer's library.
+    pub fn may_prove_peer_stale(&self, hints: &Hints) -> bool {
+        self.request.remote && (self.span.len() > ALWAYS_COPIED_BYTES || hints.is_one_sided())
     }
 }
 

@@ -1,12 +1,15 @@
 //! Records the uses that meet a stale holder, with all that the analyzer needs to judge them.
 
-use pinwatch_trace::{Comparison, Completion, Event, Pinner, Refusal, Site, Span, WorkRequest};
+use pinwatch_trace::{
+    Channel, Comparison, Completion, Event, Hold, Pinner, Refusal, Site, Span, Transfer,
+    WorkRequest,
+};
 use rustc_hash::FxHashMap;
 
 use crate::host::{Call, Digest, Host, SAMPLES};
 use crate::log::{FEW, Id, Kept, Log, ONE, Occurrence};
 use crate::memory::{Holder, Meeting, Memory, Noted, StaleUses, size_class, write_notes};
-use crate::transfers::{Buffer, Flying, Outcome, Ticket};
+use crate::transfers::{Buffer, Flying, InFlight, Outcome, Ticket, Transfers};
 
 type Digests = [Option<Digest>; SAMPLES];
 
@@ -25,6 +28,8 @@ pub struct StaleUseCheck {
     uses: StaleUses,
     /// By the sequence number of the transfer's record.
     open: FxHashMap<Id, Open>,
+    /// The windows that have lost registered pages, each with the record of the latest loss.
+    windows: FxHashMap<Ticket, Kept>,
 }
 
 impl StaleUseCheck {
@@ -118,6 +123,35 @@ impl StaleUseCheck {
             {
                 holder.version += 1;
             }
+        }
+    }
+
+    /// A network `registration` has lost `part` of a window, which peers may go on accessing through
+    /// its key. That counts as a use, which is not direct.
+    pub fn window_lost_pages(
+        &mut self,
+        log: &mut Log<impl Host>,
+        memory: &Memory,
+        transfers: &mut Transfers,
+        (registration, part): (Id, Span),
+    ) {
+        let is_window = |it: &Buffer| (it.hold, it.channel) == (Hold::Exposure, Channel::Network);
+        let windows = transfers.in_flight.over(part).filter(|(_, it)| is_window(&it.buffer));
+        for ticket in windows.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
+            let Flying { buffer, record, .. } = &transfers.in_flight[ticket];
+            let lost =
+                Buffer { span: buffer.span.intersection(part), direct: false, ..buffer.clone() };
+            let record = transfers.write(log, record.site, &lost, true);
+            let notes = Noted::of_use(&memory.holders[registration], &record, None).collect();
+            self.windows.insert(ticket, record.clone());
+            keep_story(log, record, None, notes);
+        }
+    }
+
+    /// Such a use counts as finished if its window is still there after an epoch has ended.
+    pub fn epoch_ended(&mut self, log: &Log<impl Host>, in_flight: &InFlight) {
+        for (ticket, record) in self.windows.drain() {
+            log.set(&record, Transfer::FINISHED, u64::from(in_flight.get(ticket).is_some()));
         }
     }
 

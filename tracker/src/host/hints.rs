@@ -40,6 +40,7 @@ pub struct Hints {
     sequence: AtomicU64,
     wants_sizes: AtomicBool,
     has_stale_keys: AtomicBool,
+    is_one_sided: AtomicBool,
     is_repair_due: [AtomicBool; 2],
     /// How far the smallest GPU registration lies below [`ALWAYS_COPIED_BYTES`].
     small_registration: AtomicU64,
@@ -63,6 +64,7 @@ impl Hints {
             sequence: AtomicU64::new(0),
             wants_sizes: AtomicBool::new(false),
             has_stale_keys: AtomicBool::new(false),
+            is_one_sided: AtomicBool::new(false),
             is_repair_due: [const { AtomicBool::new(false) }; _],
             small_registration: AtomicU64::new(0),
             changed_kind: AtomicU64::new(0),
@@ -89,6 +91,12 @@ impl Hints {
     #[inline]
     pub fn has_stale_keys(&self) -> bool {
         self.has_stale_keys.load(Relaxed)
+    }
+
+    /// Whether the program has accessed a peer's window.
+    #[inline]
+    pub fn is_one_sided(&self) -> bool {
+        self.is_one_sided.load(Relaxed)
     }
 
     #[inline]
@@ -165,6 +173,10 @@ impl Hints {
 
     pub(crate) fn set_has_stale_keys(&self, has: bool) {
         self.has_stale_keys.store(has, Relaxed);
+    }
+
+    pub(crate) fn note_one_sided(&self) {
+        self.is_one_sided.store(true, Relaxed);
     }
 
     pub(crate) fn set_repair_due(&self, pinner: Pinner, is_due: bool) {

@@ -5,7 +5,7 @@ mod hints;
 
 use std::cell::Cell;
 
-use pinwatch_trace::{Bytes, Entry, Memory, Site, Span};
+use pinwatch_trace::{Bytes, Entry, Memory, Route, Site, Span};
 
 pub use self::cap::{Cap, Gap};
 pub use self::hints::{HashedSlots, Hints};
@@ -36,6 +36,11 @@ pub trait Host {
     fn checksum(&self, bytes: Bytes) -> Option<u64>;
     /// A witness of the first and the last whole page of `span`.
     fn witness(&mut self, span: Span, pages: Pages) -> Result<Box<dyn Witness>, NoWitness>;
+    /// Asks the kernel to report the releases of `span`. Returns whether it will report them all.
+    fn monitor(&mut self, span: Span, pages: Pages) -> bool;
+    /// Waits until the releases that other threads are in the middle of have been reported.
+    fn await_reports(&mut self);
+    fn next_report(&mut self) -> Option<Report>;
 
     fn child(&self, pid: u32) -> Child;
     fn totals(&mut self) -> Option<Totals>;
@@ -97,7 +102,26 @@ pub trait Witness {
     fn digests(&self) -> [Option<Digest>; SAMPLES];
 }
 
-/// What is known of the pages that a witness is to hold.
+/// What the kernel monitor has to say.
+pub enum Report {
+    /// Of a release that no wrapper is reporting.
+    Release { span: Span, cutoff: u64, releaser: Releaser },
+    /// Some reports were lost.
+    Loss,
+    /// No more will come, for this reason.
+    End(String),
+}
+
+#[derive(Clone, Copy)]
+pub enum Releaser {
+    /// libc's own code, which the caches' hooks hear.
+    Libc(Route),
+    /// A system call instruction elsewhere, as the id of a stack.
+    Instruction(u32),
+    Unknown,
+}
+
+/// What is known of the pages that are to be watched.
 #[derive(Clone, Copy)]
 pub struct Pages {
     /// A write never gives the address another page.

@@ -2,7 +2,7 @@
 //!
 //! It writes nothing, so that it serves a running process and a stored trace alike.
 
-use pinwatch_trace::{Bytes, Hooks, Pinner, Release, Span};
+use pinwatch_trace::{Bytes, Hooks, Pinner, Release, Span, UNFOLLOWED_BYTES};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::holder::{Holder, Kind, Registered};
@@ -39,7 +39,7 @@ pub struct Meeting {
 
 /// Messages of one class are on the same side of every stack's copy threshold.
 pub fn size_class(bytes: u64) -> u64 {
-    bytes.div_ceil(4096).min(65)
+    bytes.div_ceil(4096).min(65) + u64::from(bytes > UNFOLLOWED_BYTES)
 }
 
 impl Holders {
@@ -77,6 +77,11 @@ impl Holders {
 
     pub fn is_registered(&self, span: Span) -> bool {
         self.over(span).any(|(_, holder)| holder.registration().is_some())
+    }
+
+    /// Oldest first.
+    pub fn all(&self) -> Vec<Id> {
+        self.ids(Span { start: 0, end: u64::MAX }, |_| true)
     }
 
     pub fn registrations(&self) -> impl Iterator<Item = (Id, &Registered)> {

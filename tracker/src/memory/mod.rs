@@ -1,14 +1,16 @@
 //! Blocks, holders and the generations of their pages.
 
 mod blocks;
+mod census;
 mod holder;
 mod holders;
+mod monitor;
 mod stale_uses;
 mod witnesses;
 
 use pinwatch_trace::{
-    Affects, Deregistration, Event, Free, Heard, Hooks, MemoryKind, Note, Pinner, Registration,
-    Release, Route, Site, Span,
+    ALWAYS_COPIED_BYTES, Affects, Deregistration, Event, Free, Heard, Hooks, MemoryKind, Note,
+    Pinner, Registration, Release, Route, Site, Span,
 };
 
 pub use self::blocks::{Block, Blocks, GpuBlock, NewBlock};
@@ -26,6 +28,17 @@ const BUFFERS: Cap = Cap::lossy(
         affects: Affects::AnyCache,
         text: "more buffers were transferred than can be followed, so a release of a later one \
                was seen only if it was registered and the release passed through libc",
+    },
+);
+
+/// Buffers of small messages may take only a part of that room.
+const SMALL_BUFFERS: Cap = Cap::lossy(
+    20_000,
+    &Gap {
+        name: "small-buffers",
+        affects: Affects::AssumedCache,
+        text: "more buffers were transferred than can be followed, so later ones of up to 4 KiB \
+               were judged only if they were registered",
     },
 );
 
@@ -54,6 +67,8 @@ pub struct Memory {
     ordinary_releases: BoundedQueue<Id>,
     /// Freed pinned blocks whose pages were still there when last looked at.
     lingering: BoundedQueue<Span>,
+    /// The latest call that used a buffer which is followed.
+    latest_use: Site,
     /// What has happened since the caller last took these.
     pub changes: Vec<Change>,
 }
@@ -61,8 +76,10 @@ pub struct Memory {
 pub enum Change {
     /// A holder has lost this part of its pages, or its block went back to the heap.
     Outlived(Id, Span),
-    /// A witness has found a release that bypassed libc and the driver.
+    /// A release has bypassed libc and the driver.
     RawRelease,
+    /// A system call instruction at this site released these pages, with this cutoff.
+    Vanished(Span, Site, u64),
     /// A registered buffer was used after a time without a witness.
     Unwitnessed(Span),
 }
@@ -88,6 +105,7 @@ impl Memory {
             witnesses: Witnesses::new(witnesses),
             ordinary_releases: BoundedQueue::new(ORDINARY_RELEASES),
             lingering: BoundedQueue::new(LINGERING_BLOCKS),
+            latest_use: Site::default(),
             changes: Vec::new(),
         }
     }
@@ -107,6 +125,7 @@ impl Memory {
         let block = self.blocks.record_around(log, held);
         let record = log.write(site, span, Event::Registration(registered.event));
         self.holders.register(record.clone(), registered, block);
+        self.cover(log, record.seq, held);
         self.witnesses.registered(log, &mut self.holders, &self.blocks, held);
         self.record_found(log);
         if registered.event.pinner == Pinner::GpuDriver {
@@ -135,6 +154,7 @@ impl Memory {
     #[inline]
     pub fn meet(&mut self, log: &mut Log<impl Host>, call: &Call, usage: Use) -> Meeting {
         let (span, site) = (usage.bytes.span, log.site(call));
+        self.latest_use = site;
         self.examine_witnesses(log, call, span);
         let parts = (&mut self.holders, &self.blocks);
         if self.witnesses.resume(log, parts, site, span, usage.pinner) {
@@ -144,8 +164,9 @@ impl Memory {
         self.holders.meet(usage, log.options.page)
     }
 
-    pub fn has_room_for_buffer(&self, log: &mut Log<impl Host>) -> bool {
-        log.has_room(&BUFFERS, self.holders.buffer_count())
+    pub fn has_room_for_buffer(&self, log: &mut Log<impl Host>, message: u64) -> bool {
+        let cap = if message > ALWAYS_COPIED_BYTES { &BUFFERS } else { &SMALL_BUFFERS };
+        log.has_room(cap, self.holders.buffer_count())
     }
 
     /// Begins to follow the buffer of a transfer that has no home.
@@ -157,8 +178,14 @@ impl Memory {
         block: Option<Kept>,
     ) {
         self.holders.add_buffer(record.clone(), largest_message, block, log.options.page);
+        self.cover(log, record.seq, record.span);
         self.witnesses.buffer_added(log, &mut self.holders, &self.blocks, record.seq);
         self.record_found(log);
+    }
+
+    /// The pages of `span` have become read-only, on a kernel that copies them at the next write.
+    pub fn write_protected(&mut self, span: Span) {
+        Witnesses::distrust(&mut self.holders, span);
     }
 
     pub fn examine_witnesses(&mut self, log: &mut Log<impl Host>, call: &Call, span: Span) {

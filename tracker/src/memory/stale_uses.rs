@@ -145,9 +145,18 @@ impl Noted {
     /// For a work request with a stale key that no transfer explains: the buffer is a library's
     /// own, or the message is tiny.
     pub fn of_lone_request(holder: &Holder, request: &Kept, block: Option<&Kept>) -> Vec<Self> {
-        let causes = holder.releases_under(Bytes { span: request.span, runs: None });
-        let links = links(holder, request, block, causes.into_iter().map(Some));
-        links.chain([Self::stale_key(request.seq, request, holder.record.seq)]).collect()
+        let key = Self::stale_key(request.seq, request, holder.record.seq);
+        Self::of_use(holder, request, block).chain([key]).collect()
+    }
+
+    /// For a use of all of the span of `subject`, through one holder.
+    pub fn of_use<'a>(
+        holder: &'a Holder,
+        subject: &'a Kept,
+        block: Option<&'a Kept>,
+    ) -> impl Iterator<Item = Self> {
+        let causes = holder.releases_under(Bytes { span: subject.span, runs: None });
+        links(holder, subject, block, causes.into_iter().map(Some))
     }
 
     /// For a registration that a GPU driver refused: the older ones in its way that have outlived

@@ -3,16 +3,18 @@
 //! A release that a witness shows is only listed here. The caller records it afterwards, so no
 //! holder goes away while the witnesses are being read.
 
-use pinwatch_trace::{Affects, MemoryKind, Pinner, Release, Route, Site, Span, facts};
+use pinwatch_trace::{Affects, Means, MemoryKind, Pinner, Release, Route, Site, Span, facts};
 
 use super::blocks::Blocks;
+use super::census::Census;
 use super::holder::Holder;
 use super::holders::Holders;
 use crate::host::{Call, Cap, Digest, Gap, Host, NoWitness, Pages, SAMPLES, Sample, Witness};
 use crate::log::{Id, Log};
 
-/// Every stack that `--as` knows copies a message of this size.
-const COPIED_BYTES: u64 = 8 << 10;
+/// A buffer of up to this size gets a witness only if it is registered. A check would cost more
+/// than its transfer.
+const SMALL_BYTES: u64 = 8 << 10;
 /// Making a witness takes some 10 µs. At this pace, buffers that never repeat cost 1%.
 const NANOSECONDS_PER_WITNESS: u64 = 1_000_000;
 const BURST_NANOSECONDS: u64 = 256 * NANOSECONDS_PER_WITNESS;
@@ -20,16 +22,16 @@ const BURST_NANOSECONDS: u64 = 256 * NANOSECONDS_PER_WITNESS;
 static UNWITNESSED_REGISTRATION: Gap = Gap {
     name: "witnesses",
     affects: Affects::AnyCache,
-    text: "a registered buffer was used again after a time without a page witness, so a release \
-           that bypassed libc would not have been seen",
+    text: "a registered buffer was used again after a time without the kernel monitor and without a \
+           page witness, so a release that bypassed libc would not have been seen",
 };
 static UNWITNESSED_GPU_REGISTRATION: Gap =
     Gap { name: "witnesses-gpu", affects: Affects::Verdicts, ..UNWITNESSED_REGISTRATION };
 static UNWITNESSED_BUFFER: Gap = Gap {
     name: "witnesses-unregistered",
     affects: Affects::AssumedCache,
-    text: "a buffer was used again after a time without a page witness, so a release that \
-           bypassed libc would not have been seen",
+    text: "a buffer was used again after a time without the kernel monitor and without a page \
+           witness, so a release that bypassed libc would not have been seen",
 };
 
 /// The call to which a release is attributed.
@@ -55,6 +57,10 @@ pub fn seen_release(route: Route, by_driver: bool, cutoff: u64) -> Release {
 #[derive(Default)]
 pub(super) struct Sampling {
     state: State,
+    /// What watches it for certain, so that its witness serves only as evidence.
+    pub cover: Option<Means>,
+    /// The means under which it was last counted.
+    pub counted: Option<Means>,
     /// What probably released the pages, should a witness find them gone.
     pub suspected_cause: Option<Cause>,
 }
@@ -82,12 +88,14 @@ pub struct Found {
 pub struct Witnesses {
     /// Lossless, since a holder that goes without is marked, and its next use reports that.
     cap: Cap,
-    is_denied: bool,
+    /// Why none can be made, once that is known.
+    denial: Option<String>,
     /// The holders that have one, and some that have ended.
     sampled: Vec<Id>,
     /// The time up to which the allowance for new witnesses has been spent.
     spent_until: u64,
     pub found: Vec<Found>,
+    census: Census,
 }
 
 impl Holder {
@@ -108,7 +116,11 @@ impl Holder {
     }
 
     fn is_lapsed(&self) -> bool {
-        matches!(self.sampling.state, State::Lapsed)
+        matches!(self.sampling.state, State::Lapsed) && self.sampling.cover.is_none()
+    }
+
+    pub(super) fn is_monitored(&self) -> bool {
+        self.sampling.cover == Some(Means::Monitor)
     }
 
     /// Which samples are of pages that are not yet known to be gone.
@@ -130,7 +142,14 @@ impl Holder {
 impl Witnesses {
     pub fn new(most: usize) -> Self {
         let cap = Cap::lossless(most, "witnesses");
-        Self { cap, is_denied: false, sampled: Vec::new(), spent_until: 0, found: Vec::new() }
+        Self {
+            cap,
+            denial: None,
+            sampled: Vec::new(),
+            spent_until: 0,
+            found: Vec::new(),
+            census: Census::default(),
+        }
     }
 
     /// Lists the releases that the witnesses over `span` reveal.
@@ -143,7 +162,7 @@ impl Witnesses {
         span: Span,
     ) {
         if !self.sampled.is_empty() {
-            for id in holders.ids(span, |holder| holder.witness().is_some()) {
+            for id in holders.ids(span, |it| it.witness().is_some() && !it.is_monitored()) {
                 self.examine_one(log, holders, id, Some(call));
             }
         }
@@ -174,7 +193,10 @@ impl Witnesses {
             (_, true) => &UNWITNESSED_REGISTRATION,
             (_, false) => &UNWITNESSED_BUFFER,
         });
-        lapsed.into_iter().for_each(|id| self.arm_if_affordable(log, holders, blocks, id, site));
+        for id in lapsed {
+            self.arm_if_affordable(log, holders, blocks, id, site);
+            self.count(log, &mut holders[id]);
+        }
         is_registered && pinner == Pinner::Network
     }
 
@@ -185,9 +207,51 @@ impl Witnesses {
         blocks: &Blocks,
         id: Id,
     ) {
-        let (span, site) = (holders[id].span(), holders[id].record.site);
-        if span.len() > COPIED_BYTES || holders.is_registered(span) {
-            self.arm_if_affordable(log, holders, blocks, id, site);
+        if Self::needs_one(holders, id) {
+            self.arm_if_affordable(log, holders, blocks, id, holders[id].record.site);
+        }
+        self.count(log, &mut holders[id]);
+    }
+
+    /// The monitor no longer hears the releases under this holder.
+    pub fn take_over(
+        &mut self,
+        log: &mut Log<impl Host>,
+        (holders, blocks): (&mut Holders, &Blocks),
+        id: Id,
+        site: Site,
+    ) {
+        holders[id].sampling.cover = None;
+        if !holders[id].is_registration_with(Pinner::Network) && !holders[id].has_lost_pages() {
+            if Self::needs_one(holders, id) {
+                self.arm(log, holders, blocks, id, site);
+            }
+            self.count(log, &mut holders[id]);
+        }
+    }
+
+    /// A write to these pages may now copy them unless they are pinned, and that is no release.
+    pub fn distrust(holders: &mut Holders, span: Span) {
+        for id in holders.ids(span, |it| it.witness().is_some()) {
+            if !holders.is_registered(holders[id].span()) {
+                holders[id].sampling.state = State::Lapsed;
+            }
+        }
+    }
+
+    /// A witness keeps its pages from being moved, so a monitored buffer has one only if it is
+    /// pinned anyway.
+    fn needs_one(holders: &Holders, id: Id) -> bool {
+        let holder = &holders[id];
+        holder.span().len() > SMALL_BYTES && !holder.is_monitored()
+            || holders.is_registered(holder.span())
+    }
+
+    fn count(&mut self, log: &mut Log<impl Host>, holder: &mut Holder) {
+        let sampled = holder.witness().map_or(Means::Nothing, |_| Means::Witness);
+        let means = holder.sampling.cover.unwrap_or(sampled);
+        if holder.sampling.counted.replace(means) != Some(means) {
+            self.census.count(log, means);
         }
     }
 
@@ -211,6 +275,7 @@ impl Witnesses {
                 holder.sampling.suspected_cause = None;
                 let site = holder.verified().map_or(holder.record.site, |(site, _)| site);
                 self.arm(log, holders, blocks, id, site);
+                self.count(log, &mut holders[id]);
             }
         }
     }
@@ -284,7 +349,7 @@ impl Witnesses {
         let spent_until =
             self.spent_until.max(now.saturating_sub(BURST_NANOSECONDS)) + NANOSECONDS_PER_WITNESS;
         self.spent_until = spent_until.min(now);
-        match spent_until <= now || self.is_denied {
+        match spent_until <= now || self.denial.is_some() {
             true => self.arm(log, holders, blocks, id, site),
             false => holders[id].sampling.state = State::Lapsed,
         }
@@ -301,14 +366,12 @@ impl Witnesses {
         let span = holders[id].span();
         let block = blocks.around(span).map(|block| block.what);
         // Reading managed memory would pull its pages off the GPU.
-        if self.is_denied
-            || block.is_some_and(|it| matches!(it.kind, MemoryKind::Managed | MemoryKind::Device))
-        {
+        if block.is_some_and(|it| matches!(it.kind, MemoryKind::Managed | MemoryKind::Device)) {
             return holders[id].sampling.state = State::Unsampled;
         }
         holders[id].sampling.state = State::Lapsed;
-        if !self.make_room_for(log, holders, id) {
-            return;
+        if self.denial.is_some() || !self.make_room_for(log, holders, id) {
+            return self.state_denial(log, &holders[id]);
         }
         let are_shared = block.is_some_and(|block| block.is_shared);
         let pages = Pages { are_shared, are_registered: holders.is_registered(span) };
@@ -317,17 +380,24 @@ impl Witnesses {
                 self.sampled.push(id);
                 State::Sampled { witness, verified: (site, log.hints().cutoff()) }
             }
-            Err(NoWitness::Unsuitable) => State::Unsampled,
-            Err(NoWitness::Exhausted) => State::Lapsed,
+            Err(NoWitness::Unsuitable) if !pages.are_registered => State::Unsampled,
+            Err(NoWitness::Unsuitable | NoWitness::Exhausted) => State::Lapsed,
             Err(NoWitness::Denied(reason)) => {
-                let text = format!(
-                    "page witnesses are denied here ({reason}), so releases that bypass libc were not seen"
-                );
-                log.fact(facts::NO_WITNESSES, &text);
-                self.is_denied = true;
-                State::Unsampled
+                self.denial = Some(reason);
+                self.state_denial(log, &holders[id]);
+                State::Lapsed
             }
         };
+    }
+
+    fn state_denial(&self, log: &mut Log<impl Host>, holder: &Holder) {
+        if let Some(reason) = self.denial.as_ref().filter(|_| holder.sampling.cover.is_none()) {
+            let text = format!(
+                "page witnesses are denied here ({reason}), so releases that bypass libc were not \
+                 seen in memory that the kernel monitor did not watch"
+            );
+            log.fact(facts::NO_WITNESSES, &text);
+        }
     }
 
     /// Takes a witness from the holder that needs it least, unless that is `id`.
@@ -340,6 +410,7 @@ impl Witnesses {
             let holder = &holders[id];
             let verified = holder.verified().map_or(u64::MAX, |(_, when)| when);
             (
+                holder.sampling.cover.is_none(),
                 holders.is_registered(holder.span()),
                 holder.sampling.suspected_cause.is_none(),
                 verified,
@@ -347,7 +418,9 @@ impl Witnesses {
         };
         let least = self.sampled.iter().map(|&other| (need(other), other)).min();
         let Some((_, victim)) = least.filter(|&(least, _)| least < need(id)) else { return false };
-        self.examine_one(log, holders, victim, None);
+        if !holders[victim].is_monitored() {
+            self.examine_one(log, holders, victim, None);
+        }
         holders[victim].sampling.state = State::Lapsed;
         true
     }

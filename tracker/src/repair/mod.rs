@@ -64,6 +64,7 @@ impl Repair {
     pub fn note(&mut self, log: &mut Log<impl Host>, holders: &Holders, change: Change) {
         match change {
             Change::RawRelease => self.has_seen_raw_release = true,
+            Change::Vanished(..) => {}
             Change::Unwitnessed(span) => {
                 log.fact(facts::GUARD_UNWITNESSED, "");
                 let is_at_risk = |it: &Holder| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use pinwatch_trace::{ALWAYS_COPIED_BYTES, Access, Bytes, Channel, Hold, Span};
+use pinwatch_trace::{Access, Bytes, Channel, Hold, Span, UNFOLLOWED_BYTES};
 
 use super::layout::Layout;
 use crate::host::Gap;
@@ -88,18 +88,18 @@ impl Buffer {
         self.channel == Channel::Gpu || self.hold == Hold::Queue
     }
 
-    /// Whether a registration could carry it.
+    /// Whether it is worth looking for its holders, even if none is known to be stale.
     #[inline]
     pub(crate) fn may_be_pinned(&self) -> bool {
         self.channel == Channel::Gpu
-            || self.channel != Channel::Local && self.span.len() > ALWAYS_COPIED_BYTES
+            || self.channel != Channel::Local && self.span.len() > UNFOLLOWED_BYTES
     }
 
     /// The size of its largest message, if a cache may register the buffer for it.
     #[inline]
     pub(crate) fn in_place(&self) -> Option<u64> {
         let is_in_place = self.channel == Channel::Network && self.direct;
-        Some(self.largest_message).filter(|&bytes| is_in_place && bytes > ALWAYS_COPIED_BYTES)
+        Some(self.largest_message).filter(|&bytes| is_in_place && bytes > UNFOLLOWED_BYTES)
     }
 
     /// Whether nothing else may write its bytes meanwhile, or read those that it writes. A window

@@ -4,6 +4,7 @@ mod buffer;
 mod in_flight;
 mod layout;
 mod requests;
+mod shared_handles;
 
 use pinwatch_trace::{Access, Affects, Entry, Event, Hold, Site, Span, Transfer};
 use rustc_hash::FxHashMap;
@@ -110,7 +111,7 @@ impl Transfers {
         let transfer =
             Transfer { channel, access, direct, suspect, peer, largest_message, layout, hold };
         // The clock costs too much for a small message.
-        let time = if buffer.may_be_pinned() { log.now() } else { 0 };
+        let time = if suspect || buffer.may_be_pinned() { log.now() } else { 0 };
         log.write_at(time, site, span, Event::Transfer(transfer))
     }
 

@@ -1,13 +1,13 @@
 //! Ties transfers in flight to the handles through which they complete: requests, and the windows
 //! and files that own operations without a request.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use arrayvec::ArrayVec;
 use pinwatch_trace::{Access, Affects, Hold};
 use rustc_hash::FxHashMap;
 
+use super::shared_handles::SharedHandle;
 use super::{Buffer, Buffers, Ending, Flying, Outcome, Ticket, Tickets, Transfers, count_finished};
 use crate::host::{Cap, Gap, Host};
 use crate::log::{BoundedQueue, Kept, Log};
@@ -32,11 +32,20 @@ static SUMMARIZED: Gap = Gap {
            the bounds of the older ones was used or freed meanwhile",
 };
 
+static UNTOLD_SENDS: Gap = Gap {
+    name: "shared-handles",
+    affects: Affects::Detail,
+    text: "the library gives sends that finish at once a single request handle. Where that handle was \
+           copied, a wait for one of them was taken to end them all",
+};
+
 /// A `cutoff` is the sequence number from before the call: by the time that a completion is
-/// reported, another thread may have got the same handle.
+/// reported, another thread may have got the same handle. A `place` is the address of the program's
+/// variable that holds the handle, or zero.
 pub enum RequestEvent<'a> {
     Started {
         handle: u64,
+        place: u64,
         tickets: Tickets,
     },
     /// A one-sided operation, whose buffer a flush of its window frees too.
@@ -46,6 +55,7 @@ pub enum RequestEvent<'a> {
     },
     Completed {
         handle: u64,
+        place: u64,
         cutoff: u64,
         outcome: Outcome,
     },
@@ -59,6 +69,7 @@ pub enum RequestEvent<'a> {
     /// An active request that is freed completes unseen, so it is taken to end here.
     Freed {
         handle: u64,
+        place: u64,
     },
     Renamed {
         old: u64,
@@ -84,6 +95,7 @@ pub enum RequestEvent<'a> {
 
 struct Pending {
     since: u64,
+    place: u64,
     state: State,
     is_cancelled: bool,
 }
@@ -104,10 +116,9 @@ struct Owner {
 
 #[derive(Default)]
 pub struct Requests {
-    /// The latest request that has each handle.
+    /// The requests that have their handle to themselves.
     latest: FxHashMap<u64, Pending>,
-    /// The earlier ones, oldest first. Sends that finish at once all get the same handle.
-    earlier: FxHashMap<u64, VecDeque<Pending>>,
+    shared: FxHashMap<u64, SharedHandle<Pending>>,
     count: usize,
     persistent: FxHashMap<u64, (&'static str, Box<[Buffer]>)>,
     owners: FxHashMap<u64, Owner>,
@@ -151,30 +162,30 @@ impl Requests {
         event: RequestEvent,
     ) {
         match event {
-            RequestEvent::Started { handle, tickets } => {
-                _ = self.start(log, transfers, handle, tickets)
+            RequestEvent::Started { handle, place, tickets } => {
+                _ = self.start(log, transfers, (handle, place), tickets)
             }
             RequestEvent::StartedInEpoch { handle, tickets } => {
-                let since = self.start(log, transfers, handle, tickets);
+                let since = self.start(log, transfers, (handle, 0), tickets);
                 self.in_epoch.insert(handle, since);
             }
-            RequestEvent::Completed { handle, cutoff, outcome } => {
-                self.complete(log, transfers, handle, cutoff, outcome)
+            RequestEvent::Completed { handle, place, cutoff, outcome } => {
+                self.complete(log, transfers, (handle, place), cutoff, outcome)
             }
             RequestEvent::Landed { handle } => self.land(transfers, handle),
             RequestEvent::Cancelled { handle } => {
                 self.latest.entry(handle).and_modify(|pending| pending.is_cancelled = true);
             }
-            RequestEvent::Freed { handle } => {
+            RequestEvent::Freed { handle, place } => {
                 self.persistent.remove(&handle);
-                self.complete(log, transfers, handle, u64::MAX, Outcome::default());
+                self.complete(log, transfers, (handle, place), u64::MAX, Outcome::default());
             }
             RequestEvent::Renamed { old, new } => {
                 self.persistent.remove(&old).map(|buffers| self.persistent.insert(new, buffers));
                 if let Some(Pending { state: State::Flying(tickets), .. }) =
-                    self.take(transfers, old, u64::MAX)
+                    self.take(log, transfers, (old, 0), u64::MAX)
                 {
-                    self.start(log, transfers, new, tickets);
+                    self.start(log, transfers, (new, 0), tickets);
                 }
             }
             RequestEvent::MadePersistent { handle, name, buffers } => {
@@ -212,18 +223,20 @@ impl Requests {
         &mut self,
         log: &mut Log<impl Host>,
         transfers: &mut Transfers,
-        handle: u64,
+        (handle, place): (u64, u64),
         tickets: Tickets,
     ) -> u64 {
         let since = log.next_seq();
-        let pending = Pending { since, state: State::Flying(tickets), is_cancelled: false };
+        let pending = Pending { since, place, state: State::Flying(tickets), is_cancelled: false };
         if !log.has_room(&PENDING, self.count) {
             pending.end(log, transfers, Ending::Unseen);
-        } else {
-            self.count += 1;
-            if let Some(earlier) = self.latest.insert(handle, pending) {
-                self.share_handle(log, transfers, handle, earlier);
-            }
+            return since;
+        }
+        self.count += 1;
+        if let Some(shared) = self.shared.get_mut(&handle) {
+            shared.add(since, place, pending);
+        } else if let Some(earlier) = self.latest.insert(handle, pending) {
+            self.share_handle(log, transfers, handle, earlier);
         }
         since
     }
@@ -237,7 +250,10 @@ impl Requests {
     ) {
         let is_send = |flying: &Flying| flying.buffer.access == Access::Read;
         if earlier.tickets().iter().all(|&ticket| is_send(&transfers.in_flight[ticket])) {
-            self.earlier.entry(handle).or_default().push_back(earlier);
+            let shared = self.shared.entry(handle).or_default();
+            for pending in [earlier].into_iter().chain(self.latest.remove(&handle)) {
+                shared.add(pending.since, pending.place, pending);
+            }
         } else {
             // The handle of a receive comes back only once that is complete, in another thread.
             self.count -= 1;
@@ -250,11 +266,11 @@ impl Requests {
         &mut self,
         log: &mut Log<impl Host>,
         transfers: &mut Transfers,
-        handle: u64,
+        (handle, place): (u64, u64),
         cutoff: u64,
         outcome: Outcome,
     ) {
-        if let Some(pending) = self.take(transfers, handle, cutoff) {
+        if let Some(pending) = self.take(log, transfers, (handle, place), cutoff) {
             if !self.in_epoch.is_empty() && self.in_epoch.get(&handle) == Some(&pending.since) {
                 self.in_epoch.remove(&handle);
             }
@@ -264,44 +280,50 @@ impl Requests {
 
     /// Takes out a request that had this handle at `cutoff`.
     #[inline]
-    fn take(&mut self, transfers: &mut Transfers, handle: u64, cutoff: u64) -> Option<Pending> {
-        let mut taken = match self.latest.entry(handle) {
-            Entry::Occupied(entry) if entry.get().since <= cutoff => Some(entry.remove()),
-            _ => None,
+    fn take(
+        &mut self,
+        log: &mut Log<impl Host>,
+        transfers: &mut Transfers,
+        (handle, place): (u64, u64),
+        cutoff: u64,
+    ) -> Option<Pending> {
+        let taken = match self.latest.entry(handle) {
+            Entry::Occupied(entry) => (entry.get().since <= cutoff).then(|| entry.remove()),
+            Entry::Vacant(_) => self.take_shared(log, transfers, (handle, place), cutoff),
         };
-        if !self.earlier.is_empty() {
-            taken = self.take_shared(transfers, handle, cutoff, taken);
-        }
         taken.inspect(|_| self.count -= 1)
     }
 
-    /// Nothing tells which of the sends with this handle was meant. So all their buffers are
-    /// taken to be free, but only one of them to have been waited for.
+    /// If nothing tells which of the sends with this handle was meant, all their buffers are taken
+    /// to be free, but only one of them to have been waited for.
     fn take_shared(
         &mut self,
+        log: &mut Log<impl Host>,
         transfers: &mut Transfers,
-        handle: u64,
+        (handle, place): (u64, u64),
         cutoff: u64,
-        latest: Option<Pending>,
     ) -> Option<Pending> {
-        let Entry::Occupied(mut entry) = self.earlier.entry(handle) else { return latest };
-        let queue = entry.get_mut();
-        let started = queue.partition_point(|pending| pending.since <= cutoff);
-        let is_flying = |pending: &&mut Pending| matches!(pending.state, State::Flying(_));
-        queue.range_mut(..started).rev().take_while(is_flying).for_each(|it| it.land(transfers));
-        let taken = latest.or_else(|| queue.remove(started.checked_sub(1)?));
-        if let Entry::Vacant(place) = self.latest.entry(handle) {
-            queue.pop_back().map(|next| place.insert(next));
-        }
-        if queue.is_empty() {
-            entry.remove();
+        let Entry::Occupied(mut entry) = self.shared.entry(handle) else { return None };
+        let shared = entry.get_mut();
+        let taken = shared.take_at(place, cutoff).or_else(|| {
+            let taken = shared.take_latest(cutoff)?;
+            let is_flying = |it: &&mut Pending| matches!(it.state, State::Flying(_));
+            let others = shared.latest_first(cutoff).take_while(is_flying);
+            if others.map(|it| it.land(transfers)).count() > 0 {
+                log.report(&UNTOLD_SENDS);
+            }
+            Some(taken)
+        });
+        if shared.len() == 1 {
+            self.latest.extend(entry.remove().take_latest(u64::MAX).map(|last| (handle, last)));
         }
         taken
     }
 
     fn land(&mut self, transfers: &mut Transfers, handle: u64) {
-        let earlier = self.earlier.get_mut(&handle).into_iter().flatten();
-        earlier.chain(self.latest.get_mut(&handle)).for_each(|pending| pending.land(transfers));
+        let shared =
+            self.shared.get_mut(&handle).into_iter().flat_map(|it| it.latest_first(u64::MAX));
+        shared.chain(self.latest.get_mut(&handle)).for_each(|pending| pending.land(transfers));
     }
 
     fn own(

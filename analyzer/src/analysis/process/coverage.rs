@@ -1,22 +1,25 @@
 //! What a trace does not show. A gap makes a report incomplete; a blind spot is only listed.
 
-use pinwatch_trace::{Affects, Route, facts};
+use pinwatch_trace::tallies::REPEATS;
+use pinwatch_trace::{Affects, Means, Note, Route, Trace, UNFOLLOWED_BYTES, facts};
 
 use crate::input::reading;
-use crate::report::CacheState;
+use crate::libraries::setup;
+use crate::report::{CacheState, Watch};
 use crate::rules::Context;
 
 /// What the tracker dropped at its limits, each with whether a verdict of this run may be missing.
 fn dropped(context: &Context) -> impl Iterator<Item = (String, bool)> {
-    let assumed = context.assumed;
+    let (assumed, is_cached) = (context.assumed, context.cache == CacheState::On);
+    let is_unobserved = is_cached && setup::is_on_slingshot(&context.trace.catalog);
     let is_deaf = assumed.is_some_and(|it| {
         ![Route::Unmap, Route::Heap].iter().all(|&route| it.hears_release(route, false))
     });
     reading::dropped(context.trace).filter_map(move |(affects, text)| {
         let is_needed = match affects {
             Affects::Detail | Affects::Amounts => false,
-            Affects::AnyCache => context.cache == CacheState::On || assumed.is_some(),
-            Affects::AssumedCache => assumed.is_some(),
+            Affects::AnyCache => is_cached || assumed.is_some(),
+            Affects::AssumedCache => is_unobserved || assumed.is_some(),
             Affects::DeafCache => is_deaf.then_some(true)?,
             _ => true,
         };
@@ -24,9 +27,29 @@ fn dropped(context: &Context) -> impl Iterator<Item = (String, bool)> {
     })
 }
 
+/// `None` if no buffer was followed, or the trace's version does not count them.
+pub fn watch(trace: &Trace) -> Option<Watch> {
+    let mut watch = None;
+    for note in &trace.notes {
+        let Note::Watched(watched) = note.event else { continue };
+        let watch = watch.get_or_insert_with(|| Watch {
+            above_bytes: UNFOLLOWED_BYTES,
+            monitor_off: trace.catalog.fact(facts::NO_MONITOR).map(String::from),
+            ..Watch::default()
+        });
+        *match watched.means {
+            Means::Monitor => &mut watch.monitored,
+            Means::Driver => &mut watch.by_cuda_calls,
+            Means::Witness => &mut watch.sampled,
+            _ => &mut watch.unwatched,
+        } = note.get(REPEATS);
+    }
+    watch
+}
+
 pub fn blind_spots(context: &Context) -> Vec<String> {
     let catalog = &context.trace.catalog;
-    let slingshot = catalog.fact(facts::SLINGSHOT).map(|_| {
+    let slingshot = setup::is_on_slingshot(catalog).then_some({
         "Slingshot registers memory without verbs, so its cache is judged only by the releases \
          that libfabric's hooks hear"
     });
@@ -37,11 +60,13 @@ pub fn blind_spots(context: &Context) -> Vec<String> {
 
 pub fn gaps(context: &Context) -> Vec<String> {
     let (trace, catalog, cache) = (context.trace, &context.trace.catalog, context.cache);
+    // Later versions than the first report each buffer that went unwatched.
+    let is_denied = catalog.fact(facts::NO_WITNESSES).is_some();
     let gaps = [
         (catalog.fact(facts::MPI_ABI) == Some(facts::UNKNOWN_ABI)).then(|| {
             "the MPI library has an unknown binary interface, so its calls were not recorded".into()
         }),
-        (cache == CacheState::On && catalog.fact(facts::NO_WITNESSES).is_some()).then(|| {
+        (cache == CacheState::On && is_denied && watch(trace).is_none()).then(|| {
             "a registration cache was on, but page witnesses were denied, so a release that \
              bypassed libc would have gone unseen"
                 .into()

@@ -4,6 +4,7 @@ use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Remedy, Stop, facts};
 use rustc_hash::FxHashSet;
 
+use crate::libraries::setup;
 use crate::model::Repaired;
 use crate::report::{RepairGroup, Repairs, Role, words};
 use crate::rules::Context;
@@ -44,16 +45,17 @@ pub fn repairs(context: &Context) -> Option<Repairs> {
     Some(repairs)
 }
 
-/// The registrations whose stale keys this process gave to its adapter after their repair.
+/// The registrations whose stale keys this process gave to its adapter after their repair, or that
+/// a window keeps.
 fn keys_used_stale(context: &Context) -> FxHashSet<u64> {
     let mut used = FxHashSet::default();
     for usage in &context.history.uses {
         for holder in &usage.stale {
             let repair =
                 context.history.repair_of(holder.record).map_or(u64::MAX, |it| it.record.seq);
-            used.extend(
-                usage.key_use(holder).filter(|it| it.seq > repair).map(|_| holder.record.seq),
-            );
+            if usage.is_window_loss() || usage.key_use(holder).is_some_and(|it| it.seq > repair) {
+                used.insert(holder.record.seq);
+            }
         }
     }
     used
@@ -68,14 +70,14 @@ fn limits(context: &Context) -> Vec<String> {
         ),
         (
             has(facts::NO_WITNESSES),
-            "page witnesses were denied, so releases that bypass libc were NOT guarded",
+            "page witnesses were denied, so outside the kernel monitor releases that bypass libc were NOT guarded",
         ),
         (
             has(facts::GUARD_UNWITNESSED),
             "more buffers were registered than have page witnesses, so a release of theirs that bypassed libc may NOT have been guarded",
         ),
         (
-            has(facts::SLINGSHOT),
+            setup::is_on_slingshot(&trace.catalog),
             "Slingshot's registrations cannot be seen: its cache was told of the releases, but nothing shows that it listened",
         ),
     ];

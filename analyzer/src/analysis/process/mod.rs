@@ -60,6 +60,7 @@ impl Summary {
             last_calls: if finished { Vec::new() } else { last_calls::latest(&context) },
             in_flight: if finished { Vec::new() } else { last_calls::in_flight(&context) },
             blind_spots: coverage::blind_spots(&context),
+            watch: coverage::watch(trace),
             peak_pinned_bytes: memory::pinned::peak(trace),
             guard: guard::repairs(&context),
         };

@@ -18,8 +18,8 @@ use crate::report::Finding;
 
 const UNREADABLE_MESSAGES: &str =
     "--verify could not read some messages, as in device or managed memory";
-const HIDDEN_WORK_REQUESTS: &str = "no work request was seen (mlx5 hides them), so a send \
-    through a stale registration is reported as likely, not confirmed";
+const HIDDEN_WORK_REQUESTS: &str = "no work request was seen (UCX's mlx5 transports and EFA hide \
+    them), so a send through a stale registration is reported as likely, not confirmed";
 const PAST_VERIFY_CAP: &str = "--verify reached its cap, and later messages could not be \
     checked; raise PINWATCH_VERIFY_MIB";
 

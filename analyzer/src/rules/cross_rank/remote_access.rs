@@ -22,15 +22,26 @@ pub struct Question {
     pub access: RemoteAccess,
     /// The sequence number of the transfer.
     pub transfer: u64,
-    /// Whether the finding stands, as likely, if the peers cannot tell. If so, a match on another
-    /// host is also believed, although the clocks may differ.
-    pub is_likely: bool,
+    /// The finding's message if the answer is yes.
+    pub message: String,
+    pub unanswered: Unanswered,
     /// Whether this process has seen the registration in work requests of its own.
     pub is_key_visible: bool,
     /// Whether a fresh registration on another adapter has the same key, so that its use proves nothing.
     pub is_key_shared: bool,
     /// Whether the transfer ended, so that a peer would have had to act, and stands for no others.
     pub can_be_cleared: bool,
+}
+
+/// What becomes of the finding if the peers can neither confirm nor clear it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Unanswered {
+    Dropped,
+    Latent,
+    /// As the next, unless the job's work requests were visible.
+    LikelyIfHidden,
+    /// A match on another host is also believed then, although the clocks may differ.
+    Likely,
 }
 
 /// Times are nanoseconds since the Unix epoch.
@@ -92,7 +103,7 @@ pub(super) fn resolve<'a>(
     fetch: FetchAccesses,
 ) -> impl Iterator<Item = Option<Finding>> + use<'a> {
     let answers = ask_peers(job.participants, &candidates, lacks_ranks, fetch);
-    let corrupt = job.matching.corrupt_by_rank();
+    let (corrupt, is_hidden) = (job.matching.corrupt_by_rank(), !job.has_work_requests);
     candidates.into_iter().zip(answers).map(move |((owner, candidate), answer)| {
         let rank = owner.member.rank;
         let finding = || Finding { ranks: vec![rank], ..candidate.finding.clone() };
@@ -103,9 +114,15 @@ pub(super) fn resolve<'a>(
         } else if corrupt.get(&rank).is_some_and(|messages| question.is_about_any(messages)) {
             "the registration outlived its pages, and --verify shows that this message arrived wrong".into()
         } else {
-            return (question.is_likely && !answer.clears(question)).then(finding);
+            let stands = match question.unanswered {
+                Unanswered::Dropped => false,
+                Unanswered::LikelyIfHidden => is_hidden,
+                Unanswered::Latent | Unanswered::Likely => !answer.clears(question),
+            };
+            return stands.then(finding);
         };
-        Some(Finding { level: Level::Confirmed, evidence, missing_link: None, ..finding() })
+        let message = question.message.clone();
+        Some(Finding { level: Level::Confirmed, message, evidence, missing_link: None, ..finding() })
     })
 }
 
@@ -163,12 +180,13 @@ impl Answer {
     fn of_peer(question: &Question, accesses: &[RemoteAccess], rank: u32, same_host: bool) -> Self {
         let RemoteAccess { addresses: (start, end), times: (from, until), .. } = question.access;
         let mut answer = Self { is_key_visible: true, ..Self::default() };
-        for access in accesses.iter().filter(|it| start <= it.addresses.0 && it.addresses.1 <= end)
-        {
+        for access in accesses.iter().filter(|it| start < it.addresses.1 && it.addresses.0 < end) {
             let is_meanwhile = access.times.1 >= from && access.times.0 <= until;
             if question.is_key_shared {
                 answer.is_in_doubt |= is_meanwhile;
-            } else if is_meanwhile && (same_host || question.is_likely) {
+            } else if is_meanwhile
+                && (same_host || question.unanswered >= Unanswered::LikelyIfHidden)
+            {
                 answer.used_by = Some(rank);
             }
             // Another host's clock cannot prove that the access came at another time.

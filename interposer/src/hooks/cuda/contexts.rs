@@ -4,23 +4,47 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Finished, driver_hooks, launches, lifetime_call};
 use crate::dispatch::{Call, Import};
+use crate::host::monitor::Obstacle;
 use crate::os::sys;
 use crate::session;
 
 static GET_CURRENT: Import = Import::new("cuCtxGetCurrent");
 static PRIMARY_STATE: Import = Import::new("cuDevicePrimaryCtxGetState");
-pub static IMPORTS: &[&Import] = &[&GET_CURRENT, &PRIMARY_STATE];
+static DEVICE_COUNT: Import = Import::new("cuDeviceGetCount");
+static DEVICE_ATTRIBUTE: Import = Import::new("cuDeviceGetAttribute");
+pub static IMPORTS: &[&Import] = &[&GET_CURRENT, &PRIMARY_STATE, &DEVICE_COUNT, &DEVICE_ATTRIBUTE];
+
+const PAGEABLE_MEMORY_ACCESS: usize = 88;
 
 /// Each device's primary context.
 static PRIMARY: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
 
 driver_hooks! {
+    "cuInit" [""] => initialize,
     // Hooked so that a program that pins nothing still leaves a trace which says so.
     "cuCtxCreate" ["_v2", "_v3", "_v4"] => |call| lifetime_call(call, |_| {}),
     "cuCtxDestroy" ["", "_v2"] => |call| tearing_down(call, |finished| ended(finished, call.word(0))),
     "cuDevicePrimaryCtxRetain" [""] => retain_primary,
     "cuDevicePrimaryCtxRelease" ["", "_v2"] => release_primary,
     "cuDevicePrimaryCtxReset" ["", "_v2"] => |call| tearing_down(call, |finished| ended(finished, primary(call))),
+}
+
+/// A kernel that reaches pageable memory would fault in a mapping that the monitor watches.
+fn initialize(call: &mut Call) -> usize {
+    let (result, mut count) = (call.forward(), 0i32);
+    let is_confined = |device: i32| {
+        let mut reaches = 1i32;
+        let arguments =
+            [sys::address_of_mut(&mut reaches), PAGEABLE_MEMORY_ACCESS, device as usize];
+        // SAFETY: the function takes a pointer to an integer, an attribute and a device.
+        unsafe { DEVICE_ATTRIBUTE.succeeds(arguments) && reaches == 0 }
+    };
+    // SAFETY: the function takes a pointer to an integer.
+    let mut has_count = || unsafe { DEVICE_COUNT.succeeds([sys::address_of_mut(&mut count)]) };
+    if result as i32 == 0 && !(has_count() && (0..count).all(is_confined)) {
+        session::end_monitor(Obstacle::Gpu);
+    }
+    result
 }
 
 /// The calling thread's context, or zero.

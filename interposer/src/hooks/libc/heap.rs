@@ -10,7 +10,7 @@ use pinwatch_tracker::{NewBlock, Space, SpaceEvent};
 
 use super::mapping::releasing;
 use crate::dispatch::{Import, invoke};
-use crate::host::HINTS;
+use crate::host::{HINTS, monitor};
 use crate::os::thread::Thread;
 use crate::os::{elf, options, sys};
 use crate::session::{cutoff, early, measure};
@@ -155,7 +155,10 @@ fn free_tracked(chunk: Chunk, real: impl FnOnce()) {
     measure::before_release("free", chunk.span);
     let cutoff = cutoff();
     chunk.note_freed("free", chunk.span, cutoff);
-    releasing(|| watching_break("free", cutoff, real));
+    releasing(|| {
+        let _announced = monitor::announce(chunk.own_pages());
+        watching_break("free", cutoff, real)
+    });
 }
 
 #[unsafe(no_mangle)]
@@ -168,6 +171,7 @@ unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
     };
     measure::before_release("realloc", old.span);
     let cutoff = cutoff();
+    let announced = monitor::announce(old.own_pages());
     let new = releasing(|| watching_break("realloc", cutoff, real));
     if new == block {
         // SAFETY: the block is still live.
@@ -176,6 +180,7 @@ unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
     } else if !new.is_null() || size == 0 {
         old.note_freed("realloc", old.span, cutoff);
     }
+    drop(announced);
     guard::after_release();
     note_allocated("realloc", new, size)
 }
@@ -294,6 +299,10 @@ impl Chunk {
             }
         };
         Self { span, has_own_pages: false }
+    }
+
+    fn own_pages(self) -> Span {
+        if self.has_own_pages { self.span.outer_pages(sys::page()) } else { Span::default() }
     }
 
     fn space(self) -> Space {

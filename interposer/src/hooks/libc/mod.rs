@@ -4,4 +4,6 @@ pub mod descriptors;
 pub mod files;
 mod heap;
 pub mod mapping;
-mod process;
+pub mod process;
+mod remapping;
+pub mod system;

@@ -1,11 +1,56 @@
-//! `fork`, after which a child may share pages that the network has pinned.
+//! `fork`, after which a child may share pages that the network has pinned, and the other calls after
+//! which a write may copy a page.
+
+use pinwatch_trace::Span;
 
 use crate::dispatch::{Binding, Call, exported, invoke};
+use crate::host::witness;
 use crate::os::{elf, sys};
 use crate::session;
 
 #[used]
 static FORK: &Binding = exported!("fork", "fork", usize::MAX, fork);
+
+static BINDINGS: [&Binding; 2] = [
+    exported!("_Fork", "fork", usize::MAX, fork_without_handlers),
+    exported!("mprotect", "mprotect", usize::MAX, protect),
+];
+
+/// Done early, since the first call may come from a signal handler or an allocator.
+pub fn resolve() {
+    for binding in BINDINGS {
+        binding.real();
+    }
+}
+
+fn fork_without_handlers(call: &mut Call) -> usize {
+    // SAFETY: these are our fork handlers, each at its time.
+    unsafe {
+        witness::note_fork();
+        let child = fork(call);
+        if child as i32 == 0 {
+            session::in_forked_child()
+        } else {
+            witness::note_fork()
+        }
+        child
+    }
+}
+
+/// Linux 5.9 to 5.18 copies a write-protected page at the next write if a witness holds it.
+fn protect(call: &mut Call) -> usize {
+    let result = call.forward();
+    if result as i32 == 0 && call.int(2) & libc::PROT_WRITE == 0 {
+        session::record(|tracker| {
+            let span = Span::new(call.word(0), call.word(1));
+            let is_in_use = tracker.spans_in_use(span).next().is_some();
+            if is_in_use && ((5, 9)..(5, 19)).contains(&sys::kernel_version()) {
+                tracker.write_protected(span);
+            }
+        });
+    }
+    result
+}
 
 fn fork(call: &mut Call) -> usize {
     let child = call.forward();
@@ -27,11 +72,5 @@ fn is_protected() -> bool {
             ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"].iter().any(|name| std::env::var_os(name).is_some())
         }
     };
-    by_verbs || kernel_version() >= (5, 9)
-}
-
-fn kernel_version() -> (u32, u32) {
-    let release = sys::text_of(&sys::system_names().release);
-    let mut numbers = release.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
-    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+    by_verbs || sys::kernel_version() >= (5, 9)
 }

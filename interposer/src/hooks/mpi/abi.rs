@@ -176,6 +176,25 @@ impl Abi {
         if self.family == Family::Mpich { argument as u32 as usize } else { argument }
     }
 
+    #[inline]
+    pub fn handle_bytes(&self) -> usize {
+        if self.family == Family::Mpich { 4 } else { 8 }
+    }
+
+    /// Whether the error in a status is `MPI_ERR_PENDING`.
+    ///
+    /// # Safety
+    /// `array` must point to more than `index` statuses.
+    pub unsafe fn is_pending(&self, array: usize, index: usize) -> bool {
+        let (offset, pending) = match self.family {
+            Family::OpenMpi => (8, 19),
+            Family::Mpich => (16, 18),
+            Family::Standard => (8, 18),
+        };
+        // SAFETY: passed on to the caller.
+        unsafe { *((array + index * self.status_bytes + offset) as *const i32) == pending }
+    }
+
     /// # Safety
     /// `array` must point to more than `index` handles.
     #[inline]

@@ -5,8 +5,8 @@ use std::ops::Range;
 use pinwatch_tracker::{Outcome, RequestEvent};
 
 use super::abi::Abi;
-use super::transfer::{Status, look_at_receives, note};
-use super::{mpi_hooks, queries, verify};
+use super::transfer::{ABANDONED, Status, look_at_receives, note, place};
+use super::{jumps, mpi_hooks, queries, verify};
 use crate::dispatch::Call;
 use crate::host::HINTS;
 use crate::os::{options, sys};
@@ -51,6 +51,11 @@ impl Requests {
     #[inline]
     fn new(array: usize, count: i32) -> Self {
         Self { array, count: if array == 0 { 0 } else { count.max(0) as usize } }
+    }
+
+    #[inline]
+    fn place(self, call: &Call, abi: &Abi, index: usize) -> u64 {
+        place(call, abi, self.array + index * abi.handle_bytes())
     }
 
     #[inline]
@@ -158,19 +163,17 @@ fn complete(
     which: Which,
     statuses: usize,
 ) -> usize {
-    wait(call, abi, requests, which, statuses, |handle, cutoff, received| RequestEvent::Completed {
-        handle,
-        cutoff,
-        outcome: Outcome { error: 0, received },
+    wait(call, abi, requests, which, statuses, |(handle, place), cutoff, received| {
+        RequestEvent::Completed { handle, place, cutoff, outcome: Outcome { error: 0, received } }
     })
 }
 
 /// A call that tells which operations are over, but leaves their requests to a later call.
 fn look(call: &mut Call, abi: &Abi, requests: Requests, which: Which, statuses: usize) -> usize {
-    wait(call, abi, requests, which, statuses, |handle, _, _| RequestEvent::Landed { handle })
+    wait(call, abi, requests, which, statuses, |(handle, _), _, _| RequestEvent::Landed { handle })
 }
 
-/// `event` takes a request's handle, the cutoff, and the size of what it received.
+/// `event` takes a request's handle and place, the cutoff, and the size of what it received.
 #[inline(never)]
 fn wait(
     call: &mut Call,
@@ -178,7 +181,7 @@ fn wait(
     requests: Requests,
     which: Which,
     statuses: usize,
-    event: fn(u64, u64, Option<u64>) -> RequestEvent<'static>,
+    event: fn((u64, u64), u64, Option<u64>) -> RequestEvent<'static>,
 ) -> usize {
     with_handles(call, abi, requests, |call, before| {
         let wants_statuses = (HINTS.wants_sizes() || options::verifies()) && !before.is_empty();
@@ -188,18 +191,21 @@ fn wait(
             is_ignored.then(|| session::shielded(|| vec![Status::default(); count])).flatten();
         own.iter_mut().for_each(|own| call.arguments[statuses] = sys::address_of_mut(&mut own[..]));
         look_at_receives();
-        let (cutoff, result) = (cutoff(), call.forward());
+        let (call, cutoff) = (&*call, cutoff());
+        let request = |at: usize| (before[at] as u64, requests.place(call, abi, at));
+        let fail =
+            |error| note_failure(call, abi, (requests, before), (which, statuses), cutoff, error);
+        let result = jumps::or_else(&|| fail(ABANDONED), || call.forward());
         if result as i32 != 0 {
-            note_failure(call, abi, requests, before, cutoff, result as i32);
+            fail(result as i32);
             return result;
         }
         // SAFETY: the call has succeeded.
         let mut completed = unsafe { which.completed(call, abi, before) }.peekable();
         if completed.peek().is_some() && !wants_statuses {
             session::observe(call.name(), |tracker, seen| {
-                completed.for_each(|(_, at)| {
-                    tracker.request(seen, event(before[at] as u64, cutoff, None))
-                })
+                completed
+                    .for_each(|(_, at)| tracker.request(seen, event(request(at), cutoff, None)))
             });
         } else if completed.peek().is_some() {
             session::shielded(|| {
@@ -207,7 +213,7 @@ fn wait(
                     let status = call.arguments[statuses] + status * abi.status_bytes;
                     // SAFETY: the call has filled that status, for that request.
                     let received = unsafe { read_status(abi, before[at], cutoff, status) };
-                    note(call, event(before[at] as u64, cutoff, received));
+                    note(call, event(request(at), cutoff, received));
                 }
             });
         }
@@ -229,27 +235,36 @@ unsafe fn read_status(abi: &Abi, handle: usize, cutoff: u64, status: usize) -> O
     wants_size.then(|| unsafe { queries::received_bytes(abi, status) })?
 }
 
-/// After an error, the handles that changed tell which requests ended.
+/// After an error, a request has ended if its handle has changed. A persistent one keeps its handle,
+/// and has ended unless its status says otherwise. If the call never returns, all are taken to end.
 #[cold]
 fn note_failure(
     call: &Call,
     abi: &Abi,
-    requests: Requests,
-    before: &[usize],
+    (requests, before): (Requests, &[usize]),
+    (which, statuses): (Which, usize),
     cutoff: u64,
     error: i32,
 ) {
-    for (&handle, _) in before.iter().zip(requests.handles(abi)).filter(|&(&old, now)| old != now) {
-        note(
-            call,
-            RequestEvent::Completed {
-                handle: handle as u64,
-                cutoff,
-                outcome: Outcome::of_error(error),
-            },
-        );
-        // SAFETY: there is no status.
-        unsafe { verify::completed(abi, handle, cutoff, None) };
+    let statuses = Some(call.arguments[statuses]).filter(|&it| it != abi.status_ignore);
+    let is_pending = |at: usize| match which {
+        Which::All | Which::AllIf(_) if before.len() == 1 => false,
+        // SAFETY: the program passed a status for each request.
+        Which::All | Which::AllIf(_) => {
+            statuses.is_some_and(|it| unsafe { abi.is_pending(it, at) })
+        }
+        // SAFETY: that argument points to the index.
+        Which::Any { .. } => (unsafe { call.pointee::<i32>(2) }) != Some(at as i32),
+        Which::Some => false,
+    };
+    for (at, (&handle, now)) in before.iter().zip(requests.handles(abi)).enumerate() {
+        let is_persistent = || session::record(|it| it.is_persistent(handle as u64)) == Some(true);
+        if handle != now || error == ABANDONED || is_persistent() && !is_pending(at) {
+            let (place, outcome) = (requests.place(call, abi, at), Outcome::of_error(error));
+            note(call, RequestEvent::Completed { handle: handle as u64, place, cutoff, outcome });
+            // SAFETY: there is no status.
+            unsafe { verify::completed(abi, handle, cutoff, None) };
+        }
     }
 }
 
@@ -283,7 +298,10 @@ fn cancel(call: &mut Call, abi: &Abi) -> usize {
 
 fn free(call: &mut Call, abi: &Abi) -> usize {
     for handle in one(call).handles(abi) {
-        note(call, RequestEvent::Freed { handle: handle as u64 });
+        note(
+            call,
+            RequestEvent::Freed { handle: handle as u64, place: one(call).place(call, abi, 0) },
+        );
         if options::verifies() {
             verify::freed(abi, handle);
         }

@@ -1,7 +1,8 @@
 //! MPI, in any of its binary interfaces.
 //!
 //! Both `MPI_X` and `PMPI_X` are exported: Fortran bindings and tools in front of us call the
-//! second. Only the outermost call of a thread is recorded, so each is recorded once.
+//! second. A call inside another is recorded only if a callback of the program's makes it, so each
+//! is recorded once.
 
 mod abi;
 mod arguments;
@@ -11,6 +12,7 @@ mod datatypes;
 mod decoding;
 mod extensions;
 mod io;
+pub mod jumps;
 mod lifecycle;
 mod listeners;
 mod local;
@@ -23,7 +25,7 @@ mod verify;
 
 use self::abi::Abi;
 use crate::dispatch::{Binding, Call};
-use crate::os::sys;
+use crate::host::Code;
 use crate::os::thread::Thread;
 use crate::session::measure;
 use crate::{guard, session};
@@ -75,37 +77,22 @@ pub fn forget_addresses() {
     }
 }
 
-/// A call from further down the stack than this is taken to be on another stack.
-const DEEPEST_CALL: usize = 1 << 20;
-
-/// Marks a thread as inside an MPI call, also until an exception or a cancellation unwinds it.
-struct Inside(&'static Thread);
-
-impl Inside {
-    #[inline(always)]
-    fn enter(thread: &'static Thread, name: &'static str, frame: usize) -> Self {
-        thread.mpi_call.set(Some(name));
-        thread.mpi_frame.set(frame);
-        Self(thread)
-    }
-}
-
-impl Drop for Inside {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.mpi_call.set(None);
-    }
-}
-
 fn outermost(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
-    // The position on the stack tells a nested call from one after a `longjmp` out of MPI.
-    let (thread, frame) = (Thread::current(), sys::address_of(call));
-    let is_nested = thread.mpi_call.get().is_some()
-        && (1..DEEPEST_CALL).contains(&thread.mpi_frame.get().wrapping_sub(frame));
-    if is_nested || !session::begin() {
+    let is_nested = Thread::current().mpi_call.get().is_some();
+    if is_nested && !is_from_callback(call) || !session::begin() {
         return call.forward();
     }
-    let _inside = Inside::enter(thread, call.name(), frame);
+    let thread = Thread::current();
+    let outer = thread.mpi_call.replace(Some(call.name()));
+    let leave = || thread.mpi_call.set(outer);
+    let result = jumps::or_else(&leave, || inside(call, run));
+    leave();
+    result
+}
+
+#[inline(always)]
+fn inside(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
+    session::take_reports(call.name());
     guard::around_transfer();
     let result = match Abi::current() {
         Some(abi) => measure::around(call.name(), || run(call, abi)),
@@ -113,4 +100,21 @@ fn outermost(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
     };
     guard::around_transfer();
     result
+}
+
+/// The library calls itself, and a tool behind us passes each call on by its `PMPI_` name.
+#[cold]
+fn is_from_callback(call: &Call) -> bool {
+    let ends_requests = || completion::BINDINGS.iter().any(|it| it.hook().name == call.name());
+    match session::record(|it| it.host().stacks.code_at(call.return_address as u64)) {
+        Some(Code::FortranBinding) => true,
+        Some(Code::Program | Code::Unknown) => !is_profiled(call),
+        // A callback's last call may be a jump, which returns straight to the library.
+        Some(Code::Communication) => !is_profiled(call) && ends_requests(),
+        _ => false,
+    }
+}
+
+fn is_profiled(call: &Call) -> bool {
+    call.hook().symbol.starts_with('P')
 }

@@ -1,11 +1,11 @@
 //! The ways in which a call that takes buffers begins and ends its use of them.
 
 use pinwatch_trace::{Access, Hold};
-use pinwatch_tracker::{Buffers, Outcome, RequestEvent, Tickets};
+use pinwatch_tracker::{Buffers, Outcome, RequestEvent, Ticket, Tickets};
 
-use super::abi::Abi;
+use super::abi::{Abi, Family};
 use super::arguments::Arguments;
-use super::queries;
+use super::{is_profiled, jumps, queries};
 use crate::dispatch::Call;
 use crate::os::{options, sys};
 use crate::{guard, session};
@@ -60,7 +60,7 @@ fn until_return(call: &mut Call, abi: &Abi, status: Option<usize>, describe: Des
     if let Some(status) = status.filter(|&status| call.arguments[status] == abi.status_ignore) {
         call.arguments[status] = sys::address_of_mut(&mut own_status);
     }
-    let result = call.forward();
+    let result = forward_or_end(call, &tickets);
     // SAFETY: the receive has just filled that status.
     let size = |status: usize| unsafe { queries::received_bytes(abi, call.arguments[status]) };
     let received = status.filter(|_| result as i32 == 0).and_then(size);
@@ -69,6 +69,26 @@ fn until_return(call: &mut Call, abi: &Abi, status: Option<usize>, describe: Des
         tracker.finish_transfers(seen, &tickets, outcome)
     });
     result
+}
+
+/// What an error handler that does not return is taken to have been called for.
+pub const ABANDONED: i32 = -1;
+
+#[inline(always)]
+fn forward_or_end(call: &Call, tickets: &[Ticket]) -> usize {
+    let end = || {
+        session::observe(call.name(), |tracker, seen| {
+            tracker.finish_transfers(seen, tickets, Outcome::of_error(ABANDONED))
+        });
+    };
+    jumps::or_else(&end, || call.forward())
+}
+
+/// The variable that holds a request. Open MPI's Fortran bindings pass a copy, whose address says
+/// nothing.
+#[inline]
+pub fn place(call: &Call, abi: &Abi, address: usize) -> u64 {
+    if abi.family == Family::OpenMpi && is_profiled(call) { 0 } else { address as u64 }
 }
 
 /// The handle that a successful call has written through argument `index`.
@@ -82,6 +102,7 @@ pub fn made(call: &Call, abi: &Abi, index: usize) -> u64 {
 pub fn nonblocking(call: &mut Call, abi: &Abi, request: usize, describe: Describe) -> usize {
     outlasting(call, abi, Hold::Request, describe, |tickets| RequestEvent::Started {
         handle: made(call, abi, request),
+        place: place(call, abi, call.arguments[request]),
         tickets,
     })
 }
@@ -138,10 +159,11 @@ fn outlasting(
     describe: Describe,
     hand_over: impl FnOnce(Tickets) -> RequestEvent<'static>,
 ) -> usize {
-    let begun = begin(call, abi, hold, describe);
-    let result = call.forward();
+    let tickets = begin(call, abi, hold, describe).unwrap_or_default().1;
+    let result = forward_or_end(call, &tickets);
     look_at_receives();
-    if let Some((_, tickets)) = begun {
+    // A request with no buffer may get the handle that small sends share.
+    if !tickets.is_empty() || hold == Hold::Request {
         session::observe(call.name(), |tracker, seen| match result as i32 {
             0 => tracker.request(seen, hand_over(tickets)),
             error => tracker.finish_transfers(seen, &tickets, Outcome::of_error(error)),

@@ -32,6 +32,32 @@ const DEEP_STACKS: Cap = Cap::lossy(
 );
 const SHALLOW_FRAMES: usize = 3;
 
+/// Whose code an address lies in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Code {
+    Program,
+    Ours,
+    Libc,
+    Communication,
+    FortranBinding,
+    /// It was loaded since the last look, or was generated.
+    Unknown,
+}
+
+impl Code {
+    fn of(module: &Module) -> Option<Self> {
+        let file = module.path.rsplit(|&byte| byte == b'/').next()?;
+        let is_among = |names: &[&str]| names.iter().any(|name| file.starts_with(name.as_bytes()));
+        match libraries::find(file) {
+            _ if is_among(&["libc.so", "libc-2.", "ld-"]) => Some(Self::Libc),
+            _ if is_among(&["libmpi_mpifh", "libmpi_usempi", "libmpifort", "libmpichfort"]) => {
+                Some(Self::FortranBinding)
+            }
+            library => library.map(|_| Self::Communication),
+        }
+    }
+}
+
 pub struct Stacks {
     unwinder: Unwinder<&'static [u8], MustNotAllocateDuringUnwind>,
     cache: UnwindCache<MustNotAllocateDuringUnwind>,
@@ -40,6 +66,8 @@ pub struct Stacks {
     ours: Span,
     /// The modules that keep a registration cache, or whose hooks serve one.
     network_layers: Vec<u16>,
+    /// The communication libraries, and with them libc and the loader.
+    libraries: FxHashMap<u16, Code>,
     python: Python,
     interpreter: Span,
     module_ids: FxHashMap<Module, u16>,
@@ -63,6 +91,7 @@ impl Stacks {
             loaded: Vec::new(),
             ours: Span::default(),
             network_layers: Vec::new(),
+            libraries: FxHashMap::default(),
             python: Python::new(),
             interpreter: Span::default(),
             module_ids: FxHashMap::default(),
@@ -89,6 +118,7 @@ impl Stacks {
                     self.module_ids.insert(module.clone(), id);
                     entries.push(Entry::Module(id, module.clone()));
                     self.network_layers.extend(is_network_layer(&module).then_some(id));
+                    self.libraries.extend(Code::of(&module).map(|code| (id, code)));
                     entries.extend(stamp(id, &module));
                     entries.extend(self.python.fact(&module));
                     id
@@ -178,6 +208,19 @@ impl Stacks {
 
     pub fn is_through_network_layer(&self, id: u32) -> bool {
         self.through_network_layer.get((id as usize).wrapping_sub(1)) == Some(&true)
+    }
+
+    pub fn code_at(&self, address: u64) -> Code {
+        match self.frame(address).module() {
+            _ if self.ours.range().contains(&address) => Code::Ours,
+            0 => Code::Unknown,
+            module => self.libraries.get(&module).copied().unwrap_or(Code::Program),
+        }
+    }
+
+    /// Whether a system call there is made by libc, or for it by a cache's hook.
+    pub fn is_heard_code(&self, address: u64) -> bool {
+        matches!(self.code_at(address), Code::Libc | Code::Communication)
     }
 
     /// What the trace still lacks before a record may refer to this stack.
