@@ -23,6 +23,7 @@ static ALLOCATOR: os::arena::Arena = os::arena::Arena;
 
 extern "C" fn on_load() {
     os::options::read_extras();
+    os::valgrind::detect();
     os::sys::preserving_errno(hooks::prepare);
 }
 

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from harness import extras
 from harness.hosts import HOSTS, assert_finds_only_the_hazard
+from harness.paths import MPI_PROGRAMS
 from harness.process import Command, output_of, run
 from harness.source import marked
 
@@ -123,3 +125,13 @@ def test_address_sanitizer_accepts_a_bare_preload(pinwatch, builder, tmp_path):
     program = builder.program(HOSTS / "loader.c", flags=["-fsanitize=address"])
     settings = {"LD_PRELOAD": str(pinwatch.library()), "ASAN_OPTIONS": "detect_leaks=0"}
     run(Command([program], settings), cwd=tmp_path).expect(0)
+
+
+@pytest.mark.full
+def test_under_valgrind_the_job_ends_and_a_heap_bug_is_not_passed(pinwatch, builder, mpich):
+    extras.install("valgrind")
+    program = builder.program(MPI_PROGRAMS / "hazards/shared_handle.c", mpi=mpich)
+    recording = pinwatch.record(Command(["valgrind", "-q", program, "send", "bug"]))
+    assert "libpinwatch" not in recording.job.stderr
+    assert "\n--" not in recording.job.stderr
+    assert "valgrind" in recording.report()["incomplete"][0]

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from harness.paths import HARNESS, PYTHON_PROGRAMS, ROOT, SCRIPTS
+from harness.denials import denied
+from harness.paths import PYTHON_PROGRAMS, ROOT, SCRIPTS
 from harness.process import Command, output_of
 from harness.source import marked
 
@@ -106,11 +107,9 @@ def test_an_unknown_version_is_left_alone_and_listed(pinwatch, standin):
     assert "3.99.0" in spot
 
 
-def test_a_system_that_denies_safe_reads_is_listed(pinwatch, builder, standin, tmp_path):
-    deny = tmp_path / "deny.c"
-    filter_source = (HARNESS / "deny_vmsplice.c").read_text()
-    deny.write_text(filter_source.replace("vmsplice", "process_vm_readv"))
-    recording = pinwatch.record(false_interpreter(standin, "3.11.0").under(builder.program(deny)))
+def test_a_system_that_denies_safe_reads_is_listed(pinwatch, builder, standin):
+    program = denied(builder, false_interpreter(standin, "3.11.0"), "process_vm_readv")
+    recording = pinwatch.record(program)
     assert recording.job.stdout == "not asked\n"
     (spot,) = python_blind_spots(recording)
     assert "process_vm_readv" in spot

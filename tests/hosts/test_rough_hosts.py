@@ -3,6 +3,7 @@
 import pytest
 
 from harness import filesystems
+from harness.denials import NO_MONITOR
 from harness.paths import CUDA_PROGRAMS
 
 WARNING = "pinwatch: warning:"
@@ -10,9 +11,9 @@ WARNING = "pinwatch: warning:"
 
 @pytest.fixture(params=[filesystems.tmpfs(65536), filesystems.RAMFS], ids=["mapped", "written"])
 def record(request, pinwatch, standin):
-    def record_case(case):
+    def record_case(case, env=None):
         program = standin.program(CUDA_PROGRAMS / "rough_host.c").with_arguments(case)
-        recording = request.param.record(pinwatch, program)
+        recording = request.param.record(pinwatch, program.with_env(env or {}))
         assert recording.job.expect(0).stdout == f"{case} ok\n"
         return recording
 
@@ -20,15 +21,16 @@ def record(request, pinwatch, standin):
 
 
 @pytest.mark.parametrize("case", ["reuse-descriptors", "close-descriptors"])
-def test_the_trace_goes_on_when_its_descriptor_is_reused(record, case):
-    recording = record(case)
+@pytest.mark.parametrize("env", [{}, NO_MONITOR], ids=["monitor", "witnesses"])
+def test_the_trace_goes_on_when_its_descriptor_is_reused(record, case, env):
+    recording = record(case, env)
     assert WARNING not in recording.job.stderr
     assert len(recording.events("deregistration")) == 2010
     recording.report().assert_silent()
 
 
 def test_a_witness_that_is_closed_unseen_leaves_a_gap(record):
-    recording = record("close-descriptors-at-once")
+    recording = record("close-descriptors-at-once", NO_MONITOR)
     assert len(recording.events("deregistration")) == 2010
     report = recording.report()
     assert (report.status, report.findings) == (3, [])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from harness import routes
+from harness.denials import NO_MONITOR
 from harness.lab import CACHING_STACKS, Job, mpi_of
 from harness.report import line_of
 from harness.selection import selected_values
@@ -13,15 +14,18 @@ from harness.source import marked
 pytestmark = pytest.mark.lab
 
 STACKS = (*CACHING_STACKS, "openib-pinned0", "ucx-norcache", "ofi-userfaultfd")
-# "hidden" keeps work requests from the tracer, as mlx5 does. "verified" adds --verify to that.
-MODES = ("root", "hidden", "verified", "unprivileged")
+# "hidden" keeps work requests from the tracer, as mlx5 does. "verified" adds --verify to that,
+# and "sampled" turns the kernel monitor off.
+MODES = ("root", "hidden", "verified", "sampled", "unprivileged")
 QUICK_STACKS = {
     "root": STACKS,
-    "hidden": ("openib",),
+    "hidden": ("ofi",),
+    "sampled": ("openib",),
     "verified": ("mpich",),
     "unprivileged": ("ucx",),
 }
 SETTINGS = {
+    "sampled": {"PINWATCH_WORK_REQUESTS": "0", **NO_MONITOR},
     "hidden": {"PINWATCH_WORK_REQUESTS": "0"},
     "verified": {"PINWATCH_WORK_REQUESTS": "0", "PINWATCH_VERIFY": "1"},
 }
@@ -157,13 +161,21 @@ def test_a_stale_key_in_a_work_request_is_confirmed(traced):
 
 
 @for_rows(CACHING_STACKS, ("hidden",))
+def test_beside_the_monitor_a_witness_still_confirms_a_receive(traced):
+    report = traced.report()
+    for route in routes.UNHOOKED_ROUTES:
+        findings = findings_for(traced, report, f"recv:{route}")
+        assert {finding["level"] for finding in findings} == {"confirmed"}, route
+
+
+@for_rows(CACHING_STACKS, ("sampled",))
 def test_without_work_requests_sends_are_likely_and_receives_confirmed(traced):
     assert traced.events("work-request") == []
     report = traced.report()
     for route in routes.UNHOOKED_ROUTES:
         for finding in findings_for(traced, report, f"send:{route}"):
-            # These two have a source line, which makes the receive's finding the send's too.
-            is_shared = route in ("punch", "ftruncate")
+            # These have a source line, which makes the receive's finding the send's too.
+            is_shared = route in ("punch", "ftruncate", "syscall-munmap")
             assert finding["level"] == ("confirmed" if is_shared else "likely"), route
             assert bool(finding["missing_link"]) != is_shared
         for finding in findings_for(traced, report, f"recv:{route}"):
@@ -181,12 +193,15 @@ def test_a_release_through_libc_has_its_source_line(traced):
             assert marked(routes.SOURCE, direction) in uses
 
 
-@for_rows(CACHING_STACKS, ("root",))
-def test_a_raw_release_is_placed_between_two_calls(traced):
+@for_rows(CACHING_STACKS, ("root", "sampled"))
+def test_a_raw_release_is_placed_between_two_calls(row, traced):
     (finding,) = findings_for(traced, traced.report(), "send:raw-madvise")
     release = finding.event("release")
     before, after = release["between"]
-    assert release["call"] == "unknown"
+    if row.mode == "sampled":
+        assert release["call"] == "unknown"
+    else:
+        assert (release["call"], release.line.file) == ("syscall instruction", "pages.h")
     assert before["call"] in ("MPI_Send", "MPI_Barrier")
     assert after["call"] == "MPI_Send"
 

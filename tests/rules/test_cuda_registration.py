@@ -3,6 +3,7 @@
 import pytest
 
 from harness.guard import GUARD, remedies
+from harness.denials import NO_MONITOR
 from harness.paths import CUDA_PROGRAMS
 from harness.source import marked
 
@@ -56,7 +57,13 @@ def test_a_copy_through_old_pages_is_confirmed(record, case):
     if release:
         assert finding.event("release").line == marked(SOURCE, release)
     else:
-        assert finding.event("release")["call"] == "unknown"
+        assert finding.event("release")["call"] == "syscall instruction"
+        assert finding.event("release").line.file == SOURCE.name
+
+
+def test_without_the_monitor_a_raw_release_has_no_line(record):
+    (finding,) = record("raw-munmap-upload", NO_MONITOR).report().findings
+    assert (finding["level"], finding.event("release")["call"]) == ("confirmed", "unknown")
 
 
 def test_a_refused_second_registration_is_explained(record):

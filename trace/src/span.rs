@@ -54,6 +54,11 @@ impl Span {
         Self { start, end: self.end / page * page }
     }
 
+    /// The span without the ends that it shares with other things, if that leaves anything.
+    pub fn trimmed_to_pages(self, page: u64) -> Self {
+        Some(self.inner_pages(page)).filter(|pages| !pages.is_empty()).unwrap_or(self)
+    }
+
     /// Whether `parts` together leave no byte of the span out.
     pub fn is_covered_by(self, parts: impl IntoIterator<Item = Self>) -> bool {
         let mut parts: Vec<Self> = parts.into_iter().collect();

@@ -196,3 +196,48 @@ pub fn leave_pinned(catalog: &Catalog) -> Option<LeavePinned> {
     };
     Some(LeavePinned { value, source })
 }
+
+#[cfg(test)]
+mod tests {
+    use pinwatch_trace::Route;
+
+    use super::*;
+
+    fn on_slingshot(more: &[(&str, &str)]) -> Catalog {
+        let usual = [
+            (facts::SLINGSHOT, ""),
+            (facts::MPI_LIBRARY, "CRAY MPICH version 8.1"),
+            (facts::WORLD_SIZE, "16"),
+            (facts::LAUNCHER_LOCAL_SIZE, "8"),
+        ];
+        let all = usual.iter().chain(more).map(|&(key, value)| (key.into(), value.into()));
+        Catalog { facts: all.collect(), ..Catalog::default() }
+    }
+
+    #[test]
+    fn slingshot_counts_only_for_libfabric_across_hosts() {
+        let others = [(facts::WORLD_SIZE, "8"), (facts::MPI_LIBRARY, "MPICH Device: ch4:ucx")];
+        assert!(is_on_slingshot(&on_slingshot(&[])));
+        assert_eq!(others.map(|fact| is_on_slingshot(&on_slingshot(&[fact]))), [false; 2]);
+    }
+
+    #[test]
+    fn the_safe_settings_on_slingshot_are_known() {
+        let is_safe = |settings: &[(&str, &str)]| {
+            let catalog = on_slingshot(settings);
+            let cache = cache_of(&catalog, Family::Libfabric);
+            is_set_off(&catalog, &cache) || cache.hears_release(Route::Unseen, false)
+        };
+        let monitors = ["memhooks", "userfaultfd", "kdreg2", "disabled"];
+        let with_each = monitors.map(|it| is_safe(&[("env.FI_MR_CACHE_MONITOR", it)]));
+        assert_eq!(with_each, [false, true, true, true]);
+        assert!(is_safe(&[("env.FI_CXI_ATS", "1"), ("env.FI_CXI_ODP", "1")]));
+        assert!(!is_safe(&[("env.FI_CXI_ATS", "1")]));
+    }
+
+    #[test]
+    fn on_slingshot_the_first_cure_is_a_kernel_monitor() {
+        let cure = cures::turn_off(&cache_of(&on_slingshot(&[]), Family::Libfabric), None);
+        assert_eq!(cure.settings, ["FI_MR_CACHE_MONITOR=userfaultfd"]);
+    }
+}

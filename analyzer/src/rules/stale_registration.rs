@@ -267,7 +267,10 @@ fn is_superseded(context: &Context, usage: &Use, holder: &Holder) -> bool {
         _ => None,
     };
     let newer = usage.fresh.iter().filter(|fresh| domain(fresh) == domain(holder.record));
-    usage.span().inner_pages(context.trace.page_size()).is_covered_by(newer.map(|fresh| fresh.span))
+    usage
+        .span()
+        .trimmed_to_pages(context.trace.page_size())
+        .is_covered_by(newer.map(|fresh| fresh.span))
 }
 
 /// The release under an earlier buffer, if that buffer and this use both exceed `larger` bytes.

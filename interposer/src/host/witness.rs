@@ -101,8 +101,7 @@ impl Witness {
     /// `EFAULT` means that this memory cannot be sampled; other errors, that none can.
     /// It holds the first and the last page: a new buffer usually shares one end with the old one.
     fn new(span: Span, is_shared: bool) -> sys::Result<Self> {
-        let whole = Some(span.inner_pages(sys::page())).filter(|it| !it.is_empty());
-        let held = whole.unwrap_or(span.outer_pages(sys::page()));
+        let held = span.trimmed_to_pages(sys::page()).outer_pages(sys::page());
         let (pages, forks) = ([held.start, held.end - sys::page()], FORKS.load(Relaxed));
         if !is_shared {
             give_final_frames(held, pages)?;

@@ -163,3 +163,16 @@ pub unsafe fn jump_target(buffer: usize) -> usize {
         (buffer as *const usize).add(6).read().rotate_right(17) ^ key
     }
 }
+
+/// Makes a request of valgrind. On a real processor these instructions do nothing, and give zero.
+#[inline]
+pub fn ask_valgrind(request: u64, argument: i64) -> u64 {
+    let (words, answer) = ([request, argument as u64, 0, 0, 0, 0], 0u64);
+    let result;
+    // SAFETY: the rotations add up to two whole turns, and valgrind only reads `words`.
+    unsafe {
+        asm!("rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+             in("rax") &words, inlateout("rdx") answer => result, options(nostack, readonly));
+    }
+    result
+}

@@ -11,6 +11,7 @@ pub mod side_stack;
 pub mod sys;
 pub mod thread;
 pub mod userfault;
+pub mod valgrind;
 pub mod warning;
 
 /// [`lock`] takes its atomics from here, so that its test can give it others.

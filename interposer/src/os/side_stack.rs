@@ -13,7 +13,7 @@ use pinwatch_trace::{Span, Stop};
 
 use super::lock::Lock;
 use super::thread::{Scoped, Thread};
-use super::{arch, sys};
+use super::{arch, sys, valgrind};
 
 /// Address space only. The program's signal handlers may come to run here too.
 const BYTES: usize = 512 << 10;
@@ -100,8 +100,11 @@ unsafe fn run_on<F: FnOnce() -> R, R>(base: usize, work: F) -> Result<R, Stop> {
         if base == 0 { thread.side_stack.get() } else { Span::new(base as u64, BYTES as u64) };
     let _stack = Scoped::set(&thread.side_stack, stack);
     let top = if base == 0 { 0 } else { base + BYTES };
+    valgrind::hush(true);
     // SAFETY: `call` takes this task, and the caller vouches for the stack.
-    match unsafe { arch::call_on_stack((&raw mut task).cast(), call::<F, R>, top) } {
+    let outcome = unsafe { arch::call_on_stack((&raw mut task).cast(), call::<F, R>, top) };
+    valgrind::hush(false);
+    match outcome {
         0 => task.1.ok_or(Stop::Panic),
         reason => {
             std::mem::forget(task);

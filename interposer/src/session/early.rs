@@ -41,13 +41,14 @@ pub fn is_listing() -> bool {
 }
 
 pub fn reserved(name: &'static str, space: Space, span: Span) {
-    if span.len() >= SMALLEST
-        && let Ok(mut list) = LIST.try_lock()
-    {
-        let stack =
-            Thread::current().preserving_errno(|| side_stack::run(stack_here)).unwrap_or_default();
-        let is_full = list.try_push(Reservation { name, space, span, stack }).is_err();
+    let add = || {
+        let Ok(mut list) = LIST.try_lock() else { return };
+        let is_full =
+            list.try_push(Reservation { name, space, span, stack: stack_here() }).is_err();
         HAS_OVERFLOWED.fetch_or(is_full, Relaxed);
+    };
+    if span.len() >= SMALLEST {
+        let _ = Thread::current().preserving_errno(|| side_stack::run(add));
     }
 }
 

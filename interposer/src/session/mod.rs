@@ -87,7 +87,7 @@ pub fn observe<R>(name: &'static str, step: impl FnOnce(&mut Tracker, &Call) -> 
     run_step(Some(name), step)
 }
 
-#[inline]
+#[inline(never)]
 fn run_step<R>(
     name: Option<&'static str>,
     step: impl FnOnce(&mut Tracker, &Call) -> R,
@@ -143,7 +143,7 @@ pub fn call(name: &'static str) -> Call {
 
 /// Runs a hook's own work that needs the heap or much stack, outside the tracker's lock. If that
 /// fails, the trace stops and the job goes on.
-#[inline]
+#[inline(never)]
 pub fn shielded<R>(work: impl FnOnce() -> R) -> Option<R> {
     is_active().then(|| side_stack::run(work).map_err(stop).ok())?
 }

@@ -28,8 +28,10 @@ pub fn start() {
             "pinwatch: warning: no address space to trace in. The job runs on untraced.\n",
         );
     }
-    let _ = side_stack::run(install_handlers);
-    let _ = side_stack::run(monitor::look_for_obstacles);
+    let _ = side_stack::run(|| {
+        install_handlers();
+        monitor::look_for_obstacles();
+    });
     locked(|shared| {
         if STATE.load(Relaxed) == DORMANT {
             *shared = without_cancellation(open_trace).map_or(std::ptr::null_mut(), Box::into_raw);

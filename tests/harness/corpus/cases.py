@@ -19,7 +19,7 @@ from harness.guard import GUARD
 from harness.hazards import HAZARDS, VERBS_PROGRAMS, VERIFY
 from harness.lab import Job, Lab, mpi_of
 from harness.mpi import system_mpi
-from harness.paths import CUDA_PROGRAMS, GATE_SAMPLES, HARNESS, MPI_PROGRAMS, ROOT
+from harness.paths import CUDA_PROGRAMS, GATE_SAMPLES, MPI_PROGRAMS, ROOT
 from harness.pinwatch import Pinwatch
 from harness.process import Command
 from harness.stack_doctor import STORED_PROFILE

@@ -42,3 +42,11 @@ int ibv_dereg_mr(struct ibv_mr *region)
     free(region);
     return 0;
 }
+
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *domain, uint64_t offset, size_t length,
+                                 uint64_t iova, int fd, int access)
+{
+    static struct ibv_mr region;
+    (void)domain, (void)offset, (void)length, (void)iova, (void)fd, (void)access;
+    return &region;
+}

@@ -70,7 +70,13 @@ impl Subject {
 
 /// Writes a record that stays for good, and whose tallies do the counting.
 pub(super) fn open_tally(log: &mut Log<impl Host>, site: Site, event: Event) -> Kept {
-    let time = if matches!(event, Event::Level(_)) { log.latest_time() } else { log.now() };
+    // These follow the record of the change that they count, and share its time.
+    let time = match event {
+        Event::Level(_) | Event::Account(trace::Account { measure: Measure::Pinned }) => {
+            log.latest_time()
+        }
+        _ => log.now(),
+    };
     let record = log.write_at(time, site, Span::default(), event);
     log.keep_for_good(&record);
     log.set(&record, WEIGHT, 0);

@@ -13,7 +13,12 @@ pub struct Census(FxHashMap<Means, Kept>);
 impl Census {
     pub fn count(&mut self, log: &mut Log<impl Host>, means: Means) {
         self.0.entry(means).and_modify(|record| log.add(record, REPEATS, 1)).or_insert_with(|| {
-            log.write(Site::default(), Span::default(), Note::Watched(Watched { means }))
+            log.write_at(
+                log.latest_time(),
+                Site::default(),
+                Span::default(),
+                Note::Watched(Watched { means }),
+            )
         });
     }
 }

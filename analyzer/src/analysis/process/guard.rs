@@ -15,7 +15,10 @@ pub fn repairs(context: &Context) -> Option<Repairs> {
     let (mut repairs, used) =
         (Repairs { limits: limits(context), ..Repairs::default() }, keys_used_stale(context));
     let catalog = &context.trace.catalog;
-    let is_reported = |it: &&Repaired| it.record.get(WEIGHT) > 0 && it.was_needed(catalog);
+    let is_reported = |it: &&Repaired| {
+        it.record.get(WEIGHT) > 0
+            && (it.was_needed(catalog) || used.contains(&it.holder.record.seq))
+    };
     for repaired in context.history.repairs.iter().filter(is_reported) {
         let has_failed = used.contains(&repaired.holder.record.seq);
         let latest = context.history.repair_of(repaired.holder.record);

@@ -131,7 +131,7 @@ impl Which {
 }
 
 /// More handles than this are copied to the heap.
-const FEW: usize = 16;
+const FEW: usize = 12;
 
 /// Runs `call` with a copy of the handles, since it overwrites those that it completes.
 #[inline(always)]
@@ -173,7 +173,21 @@ fn look(call: &mut Call, abi: &Abi, requests: Requests, which: Which, statuses: 
     wait(call, abi, requests, which, statuses, |(handle, _), _, _| RequestEvent::Landed { handle })
 }
 
-/// `event` takes a request's handle and place, the cutoff, and the size of what it received.
+/// Takes a request's handle and place, the cutoff, and the size of what it received.
+type Ending = fn((u64, u64), u64, Option<u64>) -> RequestEvent<'static>;
+
+/// A call that waits or tests, as it was before it was made.
+struct Waiting<'a> {
+    call: &'a Call,
+    abi: &'a Abi,
+    requests: Requests,
+    before: &'a [usize],
+    which: Which,
+    /// The position of that argument.
+    statuses: usize,
+    cutoff: u64,
+}
+
 #[inline(never)]
 fn wait(
     call: &mut Call,
@@ -181,7 +195,7 @@ fn wait(
     requests: Requests,
     which: Which,
     statuses: usize,
-    event: fn((u64, u64), u64, Option<u64>) -> RequestEvent<'static>,
+    event: Ending,
 ) -> usize {
     with_handles(call, abi, requests, |call, before| {
         let wants_statuses = (HINTS.wants_sizes() || options::verifies()) && !before.is_empty();
@@ -191,34 +205,80 @@ fn wait(
             is_ignored.then(|| session::shielded(|| vec![Status::default(); count])).flatten();
         own.iter_mut().for_each(|own| call.arguments[statuses] = sys::address_of_mut(&mut own[..]));
         look_at_receives();
-        let (call, cutoff) = (&*call, cutoff());
-        let request = |at: usize| (before[at] as u64, requests.place(call, abi, at));
-        let fail =
-            |error| note_failure(call, abi, (requests, before), (which, statuses), cutoff, error);
-        let result = jumps::or_else(&|| fail(ABANDONED), || call.forward());
-        if result as i32 != 0 {
-            fail(result as i32);
-            return result;
-        }
-        // SAFETY: the call has succeeded.
-        let mut completed = unsafe { which.completed(call, abi, before) }.peekable();
-        if completed.peek().is_some() && !wants_statuses {
-            session::observe(call.name(), |tracker, seen| {
-                completed
-                    .for_each(|(_, at)| tracker.request(seen, event(request(at), cutoff, None)))
-            });
-        } else if completed.peek().is_some() {
-            session::shielded(|| {
-                for (status, at) in completed {
-                    let status = call.arguments[statuses] + status * abi.status_bytes;
-                    // SAFETY: the call has filled that status, for that request.
-                    let received = unsafe { read_status(abi, before[at], cutoff, status) };
-                    note(call, event(request(at), cutoff, received));
-                }
-            });
+        let waiting = Waiting { call, abi, requests, before, which, statuses, cutoff: cutoff() };
+        let fail = |error| _ = session::shielded(|| waiting.note_failure(error));
+        let result = jumps::or_else(&|| fail(ABANDONED), || waiting.call.forward());
+        match result as i32 {
+            // SAFETY: the call has succeeded.
+            0 => unsafe { waiting.note_success(event, wants_statuses) },
+            error => fail(error),
         }
         result
     })
+}
+
+impl Waiting<'_> {
+    fn request(&self, at: usize) -> (u64, u64) {
+        (self.before[at] as u64, self.requests.place(self.call, self.abi, at))
+    }
+
+    /// # Safety
+    /// The call must have succeeded.
+    #[inline(always)]
+    unsafe fn note_success(&self, event: Ending, wants_statuses: bool) {
+        // SAFETY: passed on to the caller.
+        let completed = || unsafe { self.which.completed(self.call, self.abi, self.before) };
+        if completed().next().is_some() && !wants_statuses {
+            session::observe(self.call.name(), |tracker, seen| {
+                for (_, at) in completed() {
+                    tracker.request(seen, event(self.request(at), self.cutoff, None));
+                }
+            });
+        } else if completed().next().is_some() {
+            session::shielded(|| {
+                for (status, at) in completed() {
+                    let status =
+                        self.call.arguments[self.statuses] + status * self.abi.status_bytes;
+                    // SAFETY: the call has filled that status, for that request.
+                    let received =
+                        unsafe { read_status(self.abi, self.before[at], self.cutoff, status) };
+                    note(self.call, event(self.request(at), self.cutoff, received));
+                }
+            });
+        }
+    }
+
+    /// After an error, a request has ended if its handle has changed. A persistent one keeps its
+    /// handle, and has ended unless it is said to be pending. If the call never returns, all end.
+    #[cold]
+    fn note_failure(&self, error: i32) {
+        for (at, now) in self.requests.handles(self.abi).enumerate() {
+            let ((handle, place), cutoff) = (self.request(at), self.cutoff);
+            let is_persistent = || session::record(|it| it.is_persistent(handle)) == Some(true);
+            if handle != now as u64 || error == ABANDONED || is_persistent() && !self.is_pending(at)
+            {
+                let outcome = Outcome::of_error(error);
+                note(self.call, RequestEvent::Completed { handle, place, cutoff, outcome });
+                // SAFETY: there is no status.
+                unsafe { verify::completed(self.abi, handle as usize, cutoff, None) };
+            }
+        }
+    }
+
+    /// For a call that has failed.
+    fn is_pending(&self, at: usize) -> bool {
+        let statuses = self.call.arguments[self.statuses];
+        // SAFETY: the program passed a status for each request, and a pointer for the index.
+        unsafe {
+            match self.which {
+                Which::All | Which::AllIf(_) if self.before.len() > 1 => {
+                    statuses != self.abi.status_ignore && self.abi.is_pending(statuses, at)
+                }
+                Which::Any { .. } => self.call.pointee::<i32>(2) != Some(at as i32),
+                _ => false,
+            }
+        }
+    }
 }
 
 /// Returns the size of what the request received, if that matters.
@@ -233,39 +293,6 @@ unsafe fn read_status(abi: &Abi, handle: usize, cutoff: u64, status: usize) -> O
     let wants_size = session::record(|tracker| tracker.request_wants_size(handle as u64, cutoff))?;
     // SAFETY: passed on to the caller. Only a receive wants its size.
     wants_size.then(|| unsafe { queries::received_bytes(abi, status) })?
-}
-
-/// After an error, a request has ended if its handle has changed. A persistent one keeps its handle,
-/// and has ended unless its status says otherwise. If the call never returns, all are taken to end.
-#[cold]
-fn note_failure(
-    call: &Call,
-    abi: &Abi,
-    (requests, before): (Requests, &[usize]),
-    (which, statuses): (Which, usize),
-    cutoff: u64,
-    error: i32,
-) {
-    let statuses = Some(call.arguments[statuses]).filter(|&it| it != abi.status_ignore);
-    let is_pending = |at: usize| match which {
-        Which::All | Which::AllIf(_) if before.len() == 1 => false,
-        // SAFETY: the program passed a status for each request.
-        Which::All | Which::AllIf(_) => {
-            statuses.is_some_and(|it| unsafe { abi.is_pending(it, at) })
-        }
-        // SAFETY: that argument points to the index.
-        Which::Any { .. } => (unsafe { call.pointee::<i32>(2) }) != Some(at as i32),
-        Which::Some => false,
-    };
-    for (at, (&handle, now)) in before.iter().zip(requests.handles(abi)).enumerate() {
-        let is_persistent = || session::record(|it| it.is_persistent(handle as u64)) == Some(true);
-        if handle != now || error == ABANDONED || is_persistent() && !is_pending(at) {
-            let (place, outcome) = (requests.place(call, abi, at), Outcome::of_error(error));
-            note(call, RequestEvent::Completed { handle: handle as u64, place, cutoff, outcome });
-            // SAFETY: there is no status.
-            unsafe { verify::completed(abi, handle, cutoff, None) };
-        }
-    }
 }
 
 fn start(call: &mut Call, abi: &Abi, requests: Requests) -> usize {

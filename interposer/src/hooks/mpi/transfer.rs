@@ -1,14 +1,20 @@
 //! The ways in which a call that takes buffers begins and ends its use of them.
 
-use pinwatch_trace::{Access, Hold};
-use pinwatch_tracker::{Buffers, Outcome, RequestEvent, Ticket, Tickets};
+use pinwatch_trace::{Access, Affects, Hold};
+use pinwatch_tracker::{Buffers, Gap, Outcome, RequestEvent, Ticket, Tickets};
 
 use super::abi::{Abi, Family};
 use super::arguments::Arguments;
 use super::{is_profiled, jumps, queries};
 use crate::dispatch::Call;
-use crate::os::{options, sys};
+use crate::os::{options, sys, valgrind};
 use crate::{guard, session};
+
+static UNSEEN_FREES: Gap = Gap {
+    name: "valgrind",
+    affects: Affects::Verdicts,
+    text: "valgrind replaces free, so a buffer that was freed while its transfer was pending was not seen",
+};
 
 /// Lists the buffers of a call. It may stop early, where an argument is not valid.
 pub type Describe = fn(&mut Arguments) -> Option<()>;
@@ -162,6 +168,9 @@ fn outlasting(
     let tickets = begin(call, abi, hold, describe).unwrap_or_default().1;
     let result = forward_or_end(call, &tickets);
     look_at_receives();
+    if valgrind::is_present() {
+        session::record(|tracker| tracker.report(&UNSEEN_FREES));
+    }
     // A request with no buffer may get the handle that small sends share.
     if !tickets.is_empty() || hold == Hold::Request {
         session::observe(call.name(), |tracker, seen| match result as i32 {

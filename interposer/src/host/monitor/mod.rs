@@ -18,7 +18,7 @@ use self::readers::Heard;
 pub use self::sleepers::route_of_advice;
 use super::stacks::Stacks;
 use crate::os::descriptors::{self, Descriptor};
-use crate::os::{elf, mappings, options, sys, userfault};
+use crate::os::{elf, mappings, options, sys, userfault, valgrind};
 
 /// A watched mapping no longer merges with its neighbours, and Linux allows a process 65,530.
 /// Lossless, since the buffers in later ones are left to page witnesses.
@@ -77,14 +77,10 @@ pub fn has_news() -> bool {
 
 /// Runs before the trace starts, since it asks the loader.
 pub fn look_for_obstacles() {
-    let is_tool = |object: &elf::Object| {
-        let sanitizers = ["__asan_init", "__tsan_init", "__msan_init", "__lsan_init"];
-        object.file_name().starts_with(b"vgpreload_")
-            || sanitizers.iter().any(|name| object.symbol(name).is_some())
-    };
+    let sanitizers = ["__asan_init", "__tsan_init", "__msan_init", "__lsan_init"];
     if options::is_turned_off(c"PINWATCH_MONITOR") {
         forbid(Obstacle::Setting);
-    } else if elf::find(|object| is_tool(object).then_some(())).is_some() {
+    } else if valgrind::is_present() || sanitizers.iter().any(|it| elf::first(it).is_some()) {
         forbid(Obstacle::Tool);
     }
 }
@@ -127,6 +123,8 @@ impl Monitor {
         if !self.has_ended && self.watched.gaps(&span.range()).next().is_some() {
             self.watch_mappings(span).unwrap_or_else(|reason| self.end(reason));
         }
+        // A static array may begin in the last page of its file's data.
+        let span = span.trimmed_to_pages(sys::page());
         !self.has_ended
             && self.watched.gaps(&span.range()).next().is_none()
             && self.watched.overlapping(span.range()).all(|(_, it)| it.is_anonymous)

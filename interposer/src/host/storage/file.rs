@@ -11,7 +11,7 @@ use pinwatch_trace::{EXTENSION, Gauge, Stop};
 use super::{GROWTH, PAGE};
 use crate::os::arch::PRIVATE_ADDRESSES;
 use crate::os::descriptors::Descriptor;
-use crate::os::sys;
+use crate::os::{sys, valgrind};
 
 /// This process's file. Null, or a leaked box.
 static CURRENT: AtomicPtr<Name> = AtomicPtr::new(std::ptr::null_mut());
@@ -82,7 +82,9 @@ impl File {
     pub fn map(&mut self, length: usize) -> sys::Result<(usize, bool)> {
         let (fd, hint) = (self.fd()?, PRIVATE_ADDRESSES + (1 << 32));
         let access = libc::PROT_READ | libc::PROT_WRITE;
+        // Valgrind's search for leaks would fault on each word beyond the end of the file.
         if is_safe_to_map(fd)
+            && !valgrind::is_present()
             && let Ok(base) = sys::map(hint, length, access, libc::MAP_SHARED, fd)
         {
             return Ok((base, true));
