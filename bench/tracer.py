@@ -7,18 +7,21 @@ import statistics
 from collections.abc import Iterator
 
 from harness import applications, extras
+from harness.denials import NO_MONITOR
 from harness.paths import ROOT
 from harness.process import Command, run
 from rig import PROGRAMS, Rig, Row, eztrace, heaptrack, untraced
 
 MIB = 1 << 20
-ITERATIONS = 2_000_000
+ITERATIONS = 400_000
 
 
-def added(rig: Rig, case: str, iterations: int, *options: str) -> tuple[float, float]:
+def added(
+    rig: Rig, case: str, iterations: int, *options: str, env: dict[str, str] | None = None
+) -> tuple[float, float]:
     """The untraced time for each operation, and what pinwatch adds to it."""
-    tools = (untraced, rig.pinwatch(*options))
-    alone, traced = rig.best(*(rig.one_rank(tool, case, iterations) for tool in tools))
+    jobs = (rig.one_rank(tool, case, iterations) for tool in (untraced, rig.pinwatch(*options)))
+    alone, traced = rig.best(*(job.with_env(env or {}) for job in jobs))
     return alone.nanoseconds, traced.nanoseconds - alone.nanoseconds
 
 
@@ -54,15 +57,13 @@ def other_calls(rig: Rig) -> Iterator[Row]:
     yield Row(measure, described(alone, more), more, max(3, alone / 4), " ns")
 
     alone, more = added(rig, "watched", ITERATIONS // 20)
-    yield Row(
-        "Time added to a transfer with a page witness, in a loop",
-        described(alone, more),
-        more / 1000,
-        2,
-        " µs",
-    )
+    measure = "Time added to a 16 KiB transfer under the kernel monitor"
+    yield Row(measure, described(alone, more), more / 1000, 2, " µs")
 
-    yield Row("Per transfer whose page witness is checked", described(*added(rig, "checked", 5000)))
+    sampled = added(rig, "watched", ITERATIONS // 20, env=NO_MONITOR)
+    yield Row("The same with a page witness in its place", described(*sampled))
+    measure = "Per buffer of 256 KiB that is mapped, sent and unmapped"
+    yield Row(measure, described(*added(rig, "short-lived", 500)))
     yield Row("Per call, two threads at once", described(*added(rig, "threads", ITERATIONS // 4)))
     yield Row(
         "Per call, traffic that never repeats", described(*added(rig, "irregular", ITERATIONS // 4))
@@ -102,7 +103,7 @@ def footprint(rig: Rig) -> Iterator[Row]:
     growth = []
     for case in ("plain", "irregular"):
         alone, ours = rig.best(
-            *(rig.one_rank(tool, case, ITERATIONS // 2) for tool in tools), repeats=1
+            *(rig.one_rank(tool, case, 1_000_000) for tool in tools), repeats=1
         )
         growth.append((ours.peak_bytes - alone.peak_bytes) / MIB)
     figures = "{:.1f} MiB on the plain loop, {:.1f} MiB once the ring has wrapped".format(*growth)

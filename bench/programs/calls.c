@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #undef ibv_reg_mr
 
@@ -17,6 +18,7 @@
 #define REGIONS 100000
 #define REGION_BYTES 256
 #define WATCHED_BYTES (16 << 10)
+#define FRESH_BYTES (256 << 10)
 
 static MPI_Request pending[PENDING];
 static long iterations;
@@ -49,7 +51,7 @@ static void irregular(long count)
     }
 }
 
-/* Large enough to be registered, and so to have its pages checked at each transfer. */
+/* Large enough to be registered, and so to have its pages watched. */
 static void watched(long count)
 {
     static char from[WATCHED_BYTES], to[WATCHED_BYTES];
@@ -57,22 +59,23 @@ static void watched(long count)
         exchange(from, to, WATCHED_BYTES, own_comm);
 }
 
-/* The same with pauses, which are not timed, so that no check can be skipped. */
-static double watched_now_and_then(void)
+/* A buffer that is mapped, filled, sent once and unmapped. */
+static void short_lived(long count)
 {
-    double best = 1e18;
-    for (int round = 0; round < ROUNDS; round++) {
-        double sum = 0;
-        for (long i = 0; i < iterations / ROUNDS; i++) {
-            double start = wall_nanoseconds() + 110e3;
-            while (wall_nanoseconds() < start)
-                continue;
-            watched(1);
-            sum += wall_nanoseconds() - start;
-        }
-        best = sum < best ? sum : best;
+    static char to[FRESH_BYTES];
+    while (count--) {
+        char *from = mmap(NULL, FRESH_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        exchange(memset(from, 1, FRESH_BYTES), to, FRESH_BYTES, own_comm);
+        munmap(from, FRESH_BYTES);
     }
-    return best / (iterations / ROUNDS);
+}
+
+/* By the wall clock, since the releasing thread sleeps while the kernel monitor reads. */
+static double wall_round(void (*loop)(long))
+{
+    double start = wall_nanoseconds();
+    loop(iterations);
+    return (wall_nanoseconds() - start) / iterations;
 }
 
 static void allocate(long count)
@@ -135,8 +138,8 @@ static double measure(const char *name)
         return best_round(irregular, iterations) / 3;
     if (!strcmp(name, "watched"))
         return best_round(watched, iterations) / 2;
-    if (!strcmp(name, "checked"))
-        return watched_now_and_then() / 2;
+    if (!strcmp(name, "short-lived"))
+        return wall_round(short_lived);
     if (!strcmp(name, "malloc"))
         return with_pending(allocate, 0);
     if (!strcmp(name, "start"))

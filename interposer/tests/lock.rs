@@ -3,7 +3,7 @@
 #[path = "../src/os/lock.rs"]
 mod lock;
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic;
@@ -17,7 +17,8 @@ fn count_with(threads: usize, patience: u32, is_locked: bool) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(3);
     model.check(move || {
-        let shared = Arc::new((Lock(atomic::AtomicBool::new(false)), UnsafeCell::new(0)));
+        // All of loom's threads run on one of the system's.
+        let shared = Rc::new((Lock(atomic::AtomicBool::new(false)), UnsafeCell::new(0)));
         let spawn = |_| {
             let shared = shared.clone();
             thread::spawn(move || {
@@ -27,7 +28,7 @@ fn count_with(threads: usize, patience: u32, is_locked: bool) {
                     thread::yield_now();
                     attempts < patience
                 };
-                if is_locked { shared.0.with(wait, add).is_some() } else { Some(add()).is_some() }
+                if is_locked { shared.0.with(wait, add) } else { true.then(add) }.is_some()
             })
         };
         let threads: Vec<_> = (0..threads).map(spawn).collect();

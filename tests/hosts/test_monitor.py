@@ -10,6 +10,8 @@ from harness.source import marked
 SOURCE = MPI_PROGRAMS / "monitored.c"
 AS = ("--as", "ucx")
 LIKELY = {("stale-registration", "likely")}
+RELEASES = ["middle", "arena", "one_of_many", "static_array", "small_message", "other_thread"]
+RELEASES += ["moved_away", "shared_removed", "released_twice", "reader_stopped"]
 REMAPS = ["grown_after_partial_send", "grown_after_mprotect", "grown_after_overlay"]
 NO_RELEASES = ["forked", "forked_without_handlers", "file_made_writable", "read_into"]
 NO_RELEASES += ["heap_churn", "file_stays_clean", "shared_discarded", "lazily_freed"]
@@ -40,11 +42,7 @@ def found(recording):
     return finding, report["processes"][0]["watch"]
 
 
-@pytest.mark.parametrize(
-    "case",
-    ["middle", "arena", "one_of_many", "static_array", "small_message", "other_thread"]
-    + ["moved_away", "shared_removed", "released_twice", "reader_stopped"],
-)
+@pytest.mark.parametrize("case", RELEASES)
 def test_a_system_call_instruction_is_heard_and_placed(record, case):
     finding, watch = found(record(case))
     release = finding.event("release")

@@ -92,5 +92,7 @@ def test_without_the_monitor_a_corrupt_run_never_passes_in_silence(recordings, r
 
 
 def test_the_risky_jobs_do_corrupt_data(recordings):
-    risky = [it for it in recordings if isinstance(it, Run) and it.mode == "plain" and not it.is_safe]
+    risky = [
+        it for it in recordings if isinstance(it, Run) and it.mode == "plain" and not it.is_safe
+    ]
     assert sum(is_corrupt(recordings[run]) for run in risky) >= len(risky) / 4

@@ -6,6 +6,7 @@ import pytest
 
 from harness import particles, routes
 from harness.mpi import FAMILIES, system_mpi
+from harness.paths import CUDA_PROGRAMS
 from harness.process import Command, run
 
 
@@ -67,3 +68,13 @@ def test_an_earlier_run_is_kept_and_not_mixed_in(pinwatch, builder, standin, mpi
     both = trace.report("--all-runs")
     assert both.verdicts == latent
     assert list(ranks_by_job(both).values()) == [[0, 1]] * 2
+
+
+@pytest.mark.parametrize(
+    ("job", "rank"), [("FLUX_JOB_ID", "FLUX_TASK_RANK"), ("ALPS_APP_ID", "ALPS_APP_PE")]
+)
+def test_the_variables_of_flux_and_aprun_make_one_job(pinwatch, standin, job, rank):
+    program = standin.program(CUDA_PROGRAMS / "pictured.c").with_arguments("1")
+    ranks = [program.with_env({job: "7", rank: str(number)}) for number in range(2)]
+    report = pinwatch.record(Command(["sh", "-c", " && ".join(map(str, ranks))])).report()
+    assert list(ranks_by_job(report).values()) == [[0, 1]]

@@ -23,6 +23,7 @@ def test_a_signal_arrives_once(pinwatch, tmp_path, senders):
     with subprocess.Popen(
         command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:
+        assert process.stdout
         assert process.stdout.readline() == "ready\n"
         for send in senders:
             send(process.pid, signal.SIGTERM)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.guard import GUARD, remedies
 from harness.denials import NO_MONITOR
+from harness.guard import GUARD, remedies
 from harness.paths import CUDA_PROGRAMS
 from harness.source import marked
 

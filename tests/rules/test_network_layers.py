@@ -60,7 +60,9 @@ def test_psm3_has_a_setting_of_its_own(report):
 
 
 def test_open_mpi_keeps_its_own_cache_on_top_of_a_layer(pinwatch, program, openmpi):
-    job = openmpi.launch(program(openmpi, "libfabric", "raw", LARGE), "--mca", "pml", "ob1", ranks=1)
+    job = openmpi.launch(
+        program(openmpi, "libfabric", "raw", LARGE), "--mca", "pml", "ob1", ranks=1
+    )
     (finding,) = pinwatch.record(job).report().findings
     assert set(finding.settings) == {"FI_MR_CACHE_MAX_COUNT", "OMPI_MCA_mpi_leave_pinned"}
 

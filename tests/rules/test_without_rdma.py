@@ -122,7 +122,9 @@ def test_pages_that_stay_are_silent(pinwatch, cuda, openmpi, case):
 
 
 def test_a_denied_witness_is_a_blind_spot_but_with_no_cache_no_gap(pinwatch, builder, openmpi):
-    program = denied(builder, routes.program(builder, openmpi, "send:pool"), "vmsplice", "userfaultfd")
+    program = denied(
+        builder, routes.program(builder, openmpi, "send:pool"), "vmsplice", "userfaultfd"
+    )
     report = pinwatch.record(openmpi.launch(program)).report()
     report.assert_silent()
     for process in report["processes"]:

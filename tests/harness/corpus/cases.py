@@ -13,8 +13,8 @@ from harness import cuda_tables as tables
 from harness.build import Builder
 from harness.corpus.entries import SOURCE_PREFIX
 from harness.cuda import RAW_OVERLAY, StandIn
-from harness.gate import STAGING
 from harness.denials import denied
+from harness.gate import STAGING
 from harness.guard import GUARD
 from harness.hazards import HAZARDS, VERBS_PROGRAMS, VERIFY
 from harness.lab import Job, Lab, mpi_of
@@ -102,7 +102,9 @@ def wrapped_ring(tools: Tools) -> Job:
 
 def denied_witness(tools: Tools) -> Job:
     program = routes.program(tools.builder, mpi_of("openib"), "send:raw-madvise")
-    return Job(tools.lab.launch("openib", denied(tools.builder, program, "vmsplice", "userfaultfd")))
+    return Job(
+        tools.lab.launch("openib", denied(tools.builder, program, "vmsplice", "userfaultfd"))
+    )
 
 
 def measured_profile(tools: Tools) -> Path:
