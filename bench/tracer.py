@@ -102,9 +102,7 @@ def footprint(rig: Rig) -> Iterator[Row]:
     tools = (untraced, rig.pinwatch())
     growth = []
     for case in ("plain", "irregular"):
-        alone, ours = rig.best(
-            *(rig.one_rank(tool, case, 1_000_000) for tool in tools), repeats=1
-        )
+        alone, ours = rig.best(*(rig.one_rank(tool, case, 1_000_000) for tool in tools), repeats=1)
         growth.append((ours.peak_bytes - alone.peak_bytes) / MIB)
     figures = "{:.1f} MiB on the plain loop, {:.1f} MiB once the ring has wrapped".format(*growth)
     yield Row("Resident memory added", figures, max(growth), 16, " MiB")

@@ -56,6 +56,8 @@ def test_a_copy_through_old_pages_is_confirmed(record, case):
     assert "cudaHostUnregister" in " ".join(finding["fixes"])
     if release:
         assert finding.event("release").line == marked(SOURCE, release)
+    elif "pageable memory" in str(report["processes"][0]["watch"]["monitor_off"]):
+        assert finding.event("release")["call"] == "unknown"
     else:
         assert finding.event("release")["call"] == "syscall instruction"
         assert finding.event("release").line.file == SOURCE.name
