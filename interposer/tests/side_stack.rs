@@ -42,9 +42,9 @@ fn a_panic_ends_only_the_innermost_work() {
 
 fn an_allocation_that_fails_ends_its_work_and_leaves_the_heap_usable() {
     assert!(arena::reserve());
-    // SAFETY: the layout is not empty.
     let allocate = |bytes| {
         side_stack::run(|| {
+            // SAFETY: the layout is not empty.
             unsafe { arena::Arena.alloc(Layout::array::<u8>(bytes).unwrap()) }.is_null()
         })
     };

@@ -28,12 +28,12 @@ struct Place {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ends {
-    ByOwnRequest,
-    BySharedRequest,
+    OwnRequest,
+    SharedRequest,
     /// The same handle, but it stays in a variable of its own.
-    BySharedRequestInPlace,
+    SharedRequestInPlace,
     /// By a flush for this target.
-    ByFlush(i32),
+    Flush(i32),
 }
 
 #[derive(Clone, Debug)]
@@ -52,11 +52,11 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
                 .prop_map(|(block, offset, length, count)| Place { block, offset, length, count })
         };
     let how = prop_oneof![
-        2 => Just((Access::Read, Ends::ByOwnRequest)),
-        2 => Just((Access::Write, Ends::ByOwnRequest)),
-        1 => Just((Access::Read, Ends::BySharedRequest)),
-        2 => Just((Access::Read, Ends::BySharedRequestInPlace)),
-        2 => (prop_oneof![Just(Access::Read), Just(Access::Write)], 0..2).prop_map(|(access, to)| (access, Ends::ByFlush(to))),
+        2 => Just((Access::Read, Ends::OwnRequest)),
+        2 => Just((Access::Write, Ends::OwnRequest)),
+        1 => Just((Access::Read, Ends::SharedRequest)),
+        2 => Just((Access::Read, Ends::SharedRequestInPlace)),
+        2 => (prop_oneof![Just(Access::Read), Just(Access::Write)], 0..2).prop_map(|(access, to)| (access, Ends::Flush(to))),
     ];
     let step = prop_oneof![
         10 => (place(), how, 0..LINES).prop_map(|(place, (access, ends), line)| Step::Begin(place, access, ends, line)),
@@ -99,7 +99,7 @@ impl Model {
             .flat_map(|part| Span::new(start + 32 * part, place.length).range())
             .collect();
         let span = Span { start, end: bytes.last().unwrap() + 1 };
-        let hold = if let Ends::ByFlush(_) = ends { Hold::Epoch } else { Hold::Request };
+        let hold = if let Ends::Flush(_) = ends { Hold::Epoch } else { Hold::Request };
         let mut buffer = Buffer {
             hold,
             size: bytes.len() as u64,
@@ -108,17 +108,17 @@ impl Model {
         Shape::solid(0, place.length as i64).repeated(place.count as i64, 32).describe(&mut buffer);
         let tickets = self.run.tracker.begin_transfers(&call, &[buffer]);
         let handle = match ends {
-            Ends::ByOwnRequest => (SHARED + 1..)
+            Ends::OwnRequest => (SHARED + 1..)
                 .find(|&it| self.pending.iter().all(|other| other.handle != it))
                 .unwrap(),
-            Ends::BySharedRequest | Ends::BySharedRequestInPlace => SHARED,
-            Ends::ByFlush(_) => 0,
+            Ends::SharedRequest | Ends::SharedRequestInPlace => SHARED,
+            Ends::Flush(_) => 0,
         };
-        let variable = if ends == Ends::BySharedRequest { 0 } else { self.run.hints.cutoff() };
+        let variable = if ends == Ends::SharedRequest { 0 } else { self.run.hints.cutoff() };
         self.run.tracker.request(
             &call,
             match ends {
-                Ends::ByFlush(target) => RequestEvent::Owned { owner: WINDOW, target, tickets },
+                Ends::Flush(target) => RequestEvent::Owned { owner: WINDOW, target, tickets },
                 _ => RequestEvent::Started { handle, place: variable, tickets },
             },
         );
@@ -142,7 +142,7 @@ impl Model {
     fn wait(&mut self, at: usize, meanwhile: Option<Place>) {
         let (Pending { handle, variable: place, ends, may_be_over, .. }, cutoff) =
             (self.pending.remove(at), self.run.hints.cutoff());
-        if ends == Ends::BySharedRequest || may_be_over {
+        if ends == Ends::SharedRequest || may_be_over {
             self.pending
                 .iter_mut()
                 .filter(|it| it.handle == SHARED)
@@ -157,7 +157,7 @@ impl Model {
     }
 
     fn flush(&mut self, target: i32) {
-        self.pending.retain(|it| it.ends != Ends::ByFlush(target));
+        self.pending.retain(|it| it.ends != Ends::Flush(target));
         let event =
             RequestEvent::OwnerSynchronized { owner: WINDOW, completes: &|it| it == target };
         self.run.tracker.request(&line("flush", 0), event);
