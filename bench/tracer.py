@@ -61,7 +61,8 @@ def other_calls(rig: Rig) -> Iterator[Row]:
     yield Row(measure, described(alone, more), more / 1000, 2, " µs")
 
     sampled = added(rig, "watched", ITERATIONS // 20, env=NO_MONITOR)
-    yield Row("The same with a page witness in its place", described(*sampled))
+    measure = "Per 16 KiB transfer with a page witness in place of the monitor"
+    yield Row(measure, described(*sampled))
     measure = "Per buffer of 256 KiB that is mapped, sent and unmapped"
     yield Row(measure, described(*added(rig, "short-lived", 500)))
     yield Row("Per call, two threads at once", described(*added(rig, "threads", ITERATIONS // 4)))
