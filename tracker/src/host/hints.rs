@@ -42,8 +42,8 @@ pub struct Hints {
     has_stale_keys: AtomicBool,
     is_one_sided: AtomicBool,
     is_repair_due: [AtomicBool; 2],
-    /// How far the smallest GPU registration lies below [`ALWAYS_COPIED_BYTES`].
-    small_registration: AtomicU64,
+    /// How far the smallest buffer or GPU registration lies below [`ALWAYS_COPIED_BYTES`].
+    small_holder: AtomicU64,
     changed_kind: AtomicU64,
     /// How many of a GPU driver's blocks start at each address.
     gpu_blocks: HashedSlots<AtomicU32, 4096>,
@@ -66,7 +66,7 @@ impl Hints {
             has_stale_keys: AtomicBool::new(false),
             is_one_sided: AtomicBool::new(false),
             is_repair_due: [const { AtomicBool::new(false) }; _],
-            small_registration: AtomicU64::new(0),
+            small_holder: AtomicU64::new(0),
             changed_kind: AtomicU64::new(0),
             gpu_blocks: HashedSlots([const { AtomicU32::new(0) }; _]),
             starts: [const { AtomicU8::new(0) }; _],
@@ -119,7 +119,7 @@ impl Hints {
     #[inline(always)]
     pub fn may_matter(&self, block: Span) -> bool {
         let length = block.end.wrapping_sub(block.start);
-        length >= ALWAYS_COPIED_BYTES - self.small_registration.load(Relaxed)
+        length >= ALWAYS_COPIED_BYTES - self.small_holder.load(Relaxed)
             || length != 0 && self.has_start_in(block)
     }
 
@@ -187,7 +187,7 @@ impl Hints {
         self.changed_kind.store(address, Relaxed);
     }
 
-    pub(crate) fn note_gpu_registration(&self, bytes: u64) {
-        self.small_registration.fetch_max(ALWAYS_COPIED_BYTES.saturating_sub(bytes), Relaxed);
+    pub(crate) fn note_holder(&self, bytes: u64) {
+        self.small_holder.fetch_max(ALWAYS_COPIED_BYTES.saturating_sub(bytes), Relaxed);
     }
 }

@@ -129,7 +129,7 @@ impl Memory {
         self.witnesses.registered(log, &mut self.holders, &self.blocks, held);
         self.record_found(log);
         if registered.event.pinner == Pinner::GpuDriver {
-            log.hints().note_gpu_registration(span.len());
+            log.hints().note_holder(span.len());
         }
         record
     }
@@ -178,6 +178,7 @@ impl Memory {
         block: Option<Kept>,
     ) {
         self.holders.add_buffer(record.clone(), largest_message, block, log.options.page);
+        log.hints().note_holder(record.span.len());
         self.cover(log, record.seq, record.span);
         self.witnesses.buffer_added(log, &mut self.holders, &self.blocks, record.seq);
         self.record_found(log);
