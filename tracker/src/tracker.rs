@@ -453,11 +453,15 @@ impl<H: Host> Tracker<H> {
             let receive = &self.transfers.in_flight[receive].record;
             self.checks.conflicts.abandoned(&mut self.log, &mut self.memory.blocks, call, receive);
         }
-        let ends_epoch = matches!(event, RequestEvent::OwnerSynchronized { .. });
+        let synchronized = if let RequestEvent::OwnerSynchronized { owner, .. } = event {
+            Some(owner)
+        } else {
+            None
+        };
         self.requests.apply(&mut self.log, &mut self.transfers, event);
         self.end_transfers(call);
-        if ends_epoch {
-            self.checks.stale_uses.epoch_ended(&self.log, &self.transfers.in_flight);
+        if let Some(owner) = synchronized {
+            self.checks.stale_uses.epoch_ended(&self.log, self.requests.exposed(owner));
         }
     }
 

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::host::{Call, Digest, Host, SAMPLES};
 use crate::log::{FEW, Id, Kept, Log, ONE, Occurrence};
 use crate::memory::{Holder, Meeting, Memory, Noted, StaleUses, size_class, write_notes};
-use crate::transfers::{Buffer, Flying, InFlight, Outcome, Ticket, Transfers};
+use crate::transfers::{Buffer, Flying, Outcome, Ticket, Transfers};
 
 type Digests = [Option<Digest>; SAMPLES];
 
@@ -71,6 +71,9 @@ impl StaleUseCheck {
         (ticket, flying): (Ticket, &Flying),
         outcome: Outcome,
     ) {
+        if flying.buffer.hold == Hold::Exposure {
+            self.windows.remove(&ticket);
+        }
         if !self.open.is_empty()
             && self.open.get(&flying.record.seq).is_some_and(|open| open.ticket == ticket)
             && let Some(open) = self.open.remove(&flying.record.seq)
@@ -148,10 +151,13 @@ impl StaleUseCheck {
         }
     }
 
-    /// Such a use counts as finished if its window is still there after an epoch has ended.
-    pub fn epoch_ended(&mut self, log: &Log<impl Host>, in_flight: &InFlight) {
-        for (ticket, record) in self.windows.drain() {
-            log.set(&record, Transfer::FINISHED, u64::from(in_flight.get(ticket).is_some()));
+    /// Such a use counts as finished once an epoch has ended on its window, which has `exposed` these.
+    pub fn epoch_ended(&mut self, log: &Log<impl Host>, exposed: impl Iterator<Item = Ticket>) {
+        if self.windows.is_empty() {
+            return;
+        }
+        for record in exposed.filter_map(|ticket| self.windows.remove(&ticket)) {
+            log.set(&record, Transfer::FINISHED, 1);
         }
     }
 

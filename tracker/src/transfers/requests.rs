@@ -212,6 +212,12 @@ impl Requests {
         self.latest.get(&handle).filter(|it| it.since <= cutoff).map_or(&[], Pending::tickets)
     }
 
+    /// The memory that a window has now.
+    pub fn exposed(&self, owner: u64) -> impl Iterator<Item = Ticket> {
+        let exposed = self.owners.get(&owner).into_iter().flat_map(|it| &it.exposed);
+        exposed.flat_map(|(_, tickets)| tickets).copied()
+    }
+
     /// The receive of a request that is active and was not cancelled.
     pub fn active_receive(&self, transfers: &Transfers, handle: u64) -> Option<Ticket> {
         let pending = self.latest.get(&handle).filter(|pending| !pending.is_cancelled)?;
