@@ -108,7 +108,7 @@ stored_enums! {
         Partitioned = 4,
         /// Until the program waits for a GPU's queue.
         Queue = 5,
-        /// The same for the first bytes behind a kernel's argument. See [`Transfer::RECEIVED`].
+        /// The same for a block from a kernel's argument on. [`crate::Evidence`] says what it did there.
         Kernel = 6,
     }
 
@@ -366,7 +366,7 @@ payloads! {
         mpi_call: u16,
     }
 
-    /// GPU work used an import. Repeats are counted.
+    /// GPU work used an import; a kernel's access is `ReadWrite`. Repeats are counted.
     ImportUse = 22 {
         import: u64,
         access: Access,

@@ -26,16 +26,31 @@ fn values(names: &[&str]) -> Option<String> {
 }
 
 impl Launch {
-    /// `None` if no launcher started this process or an ancestor. Slurm comes last, because
-    /// the other launchers run inside its jobs.
+    /// `None` if no launcher started this process or an ancestor. The order is that in which
+    /// launchers run inside each other's jobs, innermost first.
     pub fn of_this_process() -> Option<Self> {
-        [Self::open_mpi, Self::hydra, Self::flux, Self::alps, Self::slurm, Self::pmix]
+        [Self::torchrun, Self::open_mpi, Self::hydra, Self::flux, Self::alps, Self::pals, Self::slurm, Self::pmix]
             .iter()
             .find_map(|launch| launch())
     }
 
     fn new(key: &str, rank: &[&str], size: &[&str]) -> Self {
         Self { job: digest(key), rank: number(rank), size: number(size) }
+    }
+
+    fn torchrun() -> Option<Self> {
+        let mut key = values(&[
+            "TORCHELASTIC_RUN_ID",
+            "TORCHELASTIC_RESTART_COUNT",
+            "MASTER_ADDR",
+            "MASTER_PORT",
+        ])?;
+        // Those may be the same in every run. A host's agent has a random directory too.
+        if variable("LOCAL_WORLD_SIZE") == variable("WORLD_SIZE") {
+            let file = variable("TORCHELASTIC_ERROR_FILE").unwrap_or_default();
+            key += file.split("/attempt_").next().unwrap_or_default();
+        }
+        Some(Self::new(&key, &["RANK"], &["WORLD_SIZE"]))
     }
 
     fn open_mpi() -> Option<Self> {
@@ -69,14 +84,18 @@ impl Launch {
         Some(Self::new(&values(&["ALPS_APP_ID"])?, &["ALPS_APP_PE"], &[]))
     }
 
+    fn pals() -> Option<Self> {
+        variable("PALS_RANKID")?;
+        Some(Self::new(&values(&["PALS_APID"])?, &["PALS_RANKID"], &["PMI_SIZE"]))
+    }
+
     fn slurm() -> Option<Self> {
         let key = values(&["SLURM_STEP_ID", "SLURM_JOB_ID", "SLURM_CLUSTER_NAME"])?;
         Some(Self::new(&key, &["SLURM_PROCID"], &["SLURM_STEP_NUM_TASKS"]))
     }
 
     fn pmix() -> Option<Self> {
-        let key = values(&["PMIX_NAMESPACE"]).or_else(|| values(&["PALS_APID"]))?;
-        Some(Self::new(&key, &["PMIX_RANK", "PALS_RANKID"], &["PMI_SIZE"]))
+        Some(Self::new(&values(&["PMIX_NAMESPACE"])?, &["PMIX_RANK"], &["PMI_SIZE"]))
     }
 }
 

@@ -95,6 +95,39 @@ stored_enums! {
         Witness = 2,
         Nothing = 3,
     }
+
+    /// What is known of a kernel's use of the bytes in question.
+    #[non_exhaustive]
+    KernelUse {
+        /// No kernel is involved.
+        None = 0,
+        /// It was given a block of which the other side wrote, or freed, every byte.
+        Given = 1,
+        /// The same, inside a parameter so large that it may hold pointers that go unused.
+        GivenAmongMany = 2,
+        /// The other side read from one of its arguments, and its writes were not looked for.
+        Unverified = 3,
+        /// The bytes changed while it ran, and nothing else could have written them.
+        Wrote = 4,
+        /// The same from one of its arguments on, but the CPU could have written them.
+        ChangedAtArgument = 5,
+        /// The same elsewhere in its block.
+        Changed = 6,
+        /// The other side wrote from one of its arguments on, about as much as it wrote from another.
+        InputOverwritten = 7,
+        /// It changed a byte that the other side, a kernel too, changed at another time.
+        BothWrote = 8,
+    }
+
+    /// Why a call waited for a stream although the program could not count on that.
+    #[non_exhaustive]
+    Chance {
+        None = 0,
+        /// A communication library had made plain copies and memsets wait.
+        LibrarySetting = 1,
+        /// An upload from pageable memory was too large to be put aside.
+        LargeUpload = 2,
+    }
 }
 
 payloads! {
@@ -146,5 +179,23 @@ payloads! {
     /// Counts the buffers that were watched by this means.
     Watched = 68 {
         means: Means,
+    }
+
+    /// What else the verdict on an interference or a stray depends on.
+    Evidence = 69 {
+        subject: Reference,
+        kernel: KernelUse,
+        /// Whether `kernel` describes the intruding transfer, and not the one in flight.
+        is_of_intruder: bool,
+        /// What waited for the work in flight before the intruder came.
+        chance: Chance,
+    }
+
+    /// A GPU driver would not give a communication library a handle for sharing a block.
+    ExportRefused = 70 {
+        block: Reference,
+        /// The transfer in flight on that block.
+        transfer: Reference,
+        error: i32,
     }
 }

@@ -95,8 +95,8 @@ impl Transfer {
     pub const FINISHED: Field<u64> = number(Finished);
     /// The latest start or end.
     pub const LATEST: Field<Option<u64>> = seq(Last);
-    /// The most bytes that a receive really got. For [`crate::Hold::Kernel`], it is known only if
-    /// another transfer met those bytes and the kernel was seen to write them.
+    /// The most bytes that a receive really got. In version 1, a [`crate::Hold::Kernel`] has it if
+    /// another transfer met its bytes and they changed.
     pub const RECEIVED: Field<Option<u64>> = optional(Received);
 }
 

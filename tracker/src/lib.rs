@@ -17,13 +17,13 @@ mod transfers;
 mod upgrade;
 
 pub use accounting::{Space, SpaceEvent};
-pub use checks::Posted;
+pub use checks::{Posted, Readback};
 pub use host::*;
 pub use memory::{NewBlock, Registered};
 pub use repair::{Delivery, Notice, Outlived, Placeholder};
-pub use streams::{Extent, LEGACY_STREAM, Residence, Side, Stream, StreamEvent, Work};
-pub use tracker::{Begun, Tracker};
+pub use streams::{Argument, Extent, GraphEvent, Question, Residence, Side, Step, StreamEvent, Wait, Work};
+pub use tracker::{Begun, Launched, Markers, Plan, Tracker};
 pub use transfers::{
-    Buffer, Buffers, Certainty, Layout, Outcome, RequestEvent, Shape, Ticket, Tickets,
+    Buffer, Buffers, Certainty, Layout, Outcome, RequestEvent, Shape, Stream, Ticket, Tickets,
 };
 pub use upgrade::add_links;

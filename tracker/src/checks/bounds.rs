@@ -1,10 +1,11 @@
 //! Records the buffers that run past a GPU driver's block, lie in one that was freed, or have
 //! changed between host and device memory.
 
-use pinwatch_trace::{Affects, Channel, Event, MemoryKind, Site, Span, Stray, Straying};
+use pinwatch_trace::{Affects, Chance, Channel, Event, Hold, KernelUse, MemoryKind, Site, Span, Stray, Straying};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
+use super::conflicts::add_evidence;
 use crate::host::{Cap, Gap, Host};
 use crate::log::{BoundedQueue, FEW, Id, Kept, Log, Occurrence, Table};
 use crate::memory::{Block, Blocks, GpuBlock};
@@ -108,6 +109,13 @@ impl Bounds {
         }
     }
 
+    /// The freed block that had `address`, if no other has got it. Empty if it is long forgotten.
+    #[inline]
+    pub fn freed_at(&self, address: u64) -> Option<Span> {
+        let freed = self.freed.over(Span::new(address, 1)).next().map(|(_, it)| it.block.span);
+        freed.or_else(|| self.forgotten.contains(&address).then(Span::default))
+    }
+
     /// `block` is the driver's block that the buffer begins in.
     #[inline]
     pub fn check(
@@ -191,6 +199,9 @@ impl Bounds {
             Occurrence::new(log.write(site, buffer.span, Event::Stray(stray)), how);
         free.iter().chain([&block]).for_each(|record| occurrence.cite(record));
         occurrence.attach(transfer);
+        if buffer.hold == Hold::Kernel {
+            add_evidence(log, &mut occurrence, (KernelUse::Given, false), Chance::None);
+        }
         self.open.insert(key, (occurrence, block.span));
     }
 

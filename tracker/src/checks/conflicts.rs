@@ -5,24 +5,16 @@ use std::rc::Rc;
 
 use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{
-    Affects, Channel, Event, Hold, Interference, Intrusion, Site, Span, Transfer,
+    Affects, Chance, Channel, Event, Evidence, Hold, Interference, Intrusion, KernelUse, Note, Site, Span,
 };
 use rustc_hash::FxHashMap;
 
 use super::overlap::Comparer;
-use crate::host::{Call, Cap, Gap, Host};
+use crate::host::{Call, Gap, Host};
 use crate::log::{FEW, Kept, Log, Occurrence};
 use crate::memory::Blocks;
+use crate::streams::{DOUBTED, Rival, Standing};
 use crate::transfers::{Certainty, Flying, InFlight, Outcome, Ticket};
-
-const RIVALS: Cap = Cap::lossy(
-    4096,
-    &Gap {
-        name: "rivals",
-        affects: Affects::Verdicts,
-        text: "a transfer lay within the bounds of too many others in flight to compare it with all",
-    },
-);
 
 static SCATTERED: Gap = Gap {
     name: "scattered-buffers",
@@ -30,8 +22,13 @@ static SCATTERED: Gap = Gap {
     text: "some scattered buffers have too many parts, so only their outer bounds are known",
 };
 
-/// A conflict that may yet prove harmless: a receive may get a short message, and a kernel may not
-/// write what it was given.
+static PART_RELEASED: Gap = Gap {
+    name: "kernel-memory",
+    affects: Affects::Detail,
+    text: "a part of registered memory was released under a kernel, which may not have used that part",
+};
+
+/// A conflict that may yet prove harmless, since a receive may get a short message.
 struct Undecided {
     occurrence: Occurrence,
     first_shared: u64,
@@ -43,8 +40,6 @@ pub struct Conflicts {
     comparer: Comparer,
     /// By each transfer whose end it waits for.
     undecided: FxHashMap<Ticket, Vec<Rc<RefCell<Undecided>>>>,
-    /// The checksum of the bytes behind a kernel's argument, at its launch.
-    kernel_samples: FxHashMap<Ticket, Option<u64>>,
     /// Only the last one of a process can be a hazard.
     latest_abandonment: Option<Occurrence>,
 }
@@ -53,14 +48,30 @@ pub struct Conflicts {
 struct Met {
     ticket: Ticket,
     span: Span,
+    chance: Chance,
     count: u64,
 }
 
-fn add_met(met: &mut Vec<(Site, Met)>, site: Site, ticket: Ticket, span: Span) {
+fn add_met(met: &mut Vec<(Site, Met)>, site: Site, ticket: Ticket, span: Span, chance: Chance) {
     match met.iter_mut().find(|(known, _)| *known == site) {
         Some((_, known)) if known.ticket > ticket => known.count += 1,
-        Some((_, known)) => *known = Met { ticket, span, count: known.count + 1 },
-        None => met.push((site, Met { ticket, span, count: 1 })),
+        Some((_, known)) => *known = Met { ticket, span, chance, count: known.count + 1 },
+        None => met.push((site, Met { ticket, span, chance, count: 1 })),
+    }
+}
+
+/// Writes what else the verdict on an occurrence depends on, if anything.
+pub fn add_evidence(
+    log: &mut Log<impl Host>,
+    occurrence: &mut Occurrence,
+    (kernel, is_of_intruder): (KernelUse, bool),
+    chance: Chance,
+) {
+    if (kernel, chance) != (KernelUse::None, Chance::None) {
+        let evidence = Evidence { subject: occurrence.record.seq.into(), kernel, is_of_intruder, chance };
+        let note = log.write(Site::default(), occurrence.record.span, Note::Evidence(evidence));
+        occurrence.attach([&note]);
+        occurrence.distinguish((kernel, is_of_intruder, chance));
     }
 }
 
@@ -84,7 +95,7 @@ pub fn write_interference(
 }
 
 impl Conflicts {
-    /// Compares a transfer that has just begun with itself, and with the others in flight.
+    /// Compares a transfer that has just begun with itself, and with its rivals. None is a kernel.
     #[inline]
     pub fn begun(
         &mut self,
@@ -92,6 +103,7 @@ impl Conflicts {
         blocks: &mut Blocks,
         in_flight: &mut InFlight,
         ticket: Ticket,
+        rivals: &[Rival],
     ) {
         let Flying { buffer, record, .. } = &in_flight[ticket];
         if !buffer.is_exclusive() {
@@ -99,8 +111,6 @@ impl Conflicts {
         }
         if !buffer.is_exact() {
             log.report(&SCATTERED);
-        } else if buffer.hold == Hold::Kernel {
-            self.kernel_samples.insert(ticket, log.host.checksum(buffer.bytes()));
         } else if buffer.access.writes()
             && buffer.channel != Channel::Gpu
             && self.comparer.repeats_a_byte(log, buffer)
@@ -110,8 +120,8 @@ impl Conflicts {
                 write_interference(log, blocks, record, Intrusion::Itself, place, None);
             log.keep_example(occurrence, &FEW);
         }
-        if in_flight.rivals(ticket).next().is_some() {
-            for (_, met) in self.find_conflicts(log, in_flight, ticket) {
+        if !rivals.is_empty() {
+            for (_, met) in self.find_conflicts(log, in_flight, ticket, rivals) {
                 self.record_conflict(log, blocks, in_flight, met, ticket);
             }
         }
@@ -123,18 +133,18 @@ impl Conflicts {
         log: &mut Log<impl Host>,
         in_flight: &InFlight,
         ticket: Ticket,
+        rivals: &[Rival],
     ) -> Vec<(Site, Met)> {
         let (buffer, mut met, mut doubt) = (&in_flight[ticket].buffer, Vec::new(), None);
-        let rivals =
-            in_flight.rivals(ticket).filter(|(_, it)| it.buffer.is_exclusive() && !it.is_lost);
-        for (compared, (other, rival)) in rivals.enumerate() {
-            if !log.has_room(&RIVALS, compared) {
-                break;
-            }
-            match self.comparer.first_shared(log, &rival.buffer, buffer) {
-                Ok(Some(shared)) => add_met(&mut met, rival.record.site, other, shared),
-                Ok(None) => {}
-                Err(gap) => doubt = Some(gap),
+        for &Rival { ticket: other, standing } in rivals {
+            let rival = &in_flight[other];
+            match (self.comparer.first_shared(log, &rival.buffer, buffer), standing) {
+                (Ok(None), _) => {}
+                (_, Standing::Doubted) => doubt = doubt.or(Some(&DOUBTED)),
+                (Ok(Some(shared)), Standing::Unordered(chance)) => {
+                    add_met(&mut met, rival.record.site, other, shared, chance)
+                }
+                (Err(gap), _) => doubt = Some(gap),
             }
         }
         doubt.inspect(|gap| log.report(gap));
@@ -155,6 +165,7 @@ impl Conflicts {
             write_interference(log, blocks, transfer, Intrusion::Transfer, place, Some(by));
         log.set(&occurrence.record, REPEATS, earlier.count);
         occurrence.distinguish(transfer.span.start == by.span.start);
+        add_evidence(log, &mut occurrence, (KernelUse::None, false), earlier.chance);
         let conflict = Rc::new(RefCell::new(Undecided {
             occurrence,
             first_shared: earlier.span.start,
@@ -163,8 +174,7 @@ impl Conflicts {
         for ticket in [earlier.ticket, later] {
             in_flight[ticket].has_conflict = true;
             in_flight.want_size(log, ticket);
-            let buffer = &in_flight[ticket].buffer;
-            if buffer.has_status || buffer.hold == Hold::Kernel {
+            if in_flight[ticket].buffer.has_status {
                 self.undecided.entry(ticket).or_default().push(conflict.clone());
             }
         }
@@ -179,19 +189,8 @@ impl Conflicts {
         (ticket, flying): (Ticket, &Flying),
         outcome: Option<Outcome>,
     ) {
-        let Flying { buffer, record, has_conflict, .. } = flying;
-        let mut used =
-            outcome.and_then(|outcome| outcome.received).filter(|_| buffer.layout.is_none());
-        if buffer.hold == Hold::Kernel {
-            let before = self.kernel_samples.remove(&ticket).flatten();
-            let has_written = *has_conflict
-                && outcome.is_some()
-                && log.host.checksum(buffer.bytes()).is_some_and(|now| Some(now) != before);
-            if has_written {
-                log.set(record, Transfer::RECEIVED, Some(buffer.span.len()));
-            }
-            used = (!has_written).then_some(0);
-        }
+        let Flying { buffer, has_conflict, .. } = flying;
+        let used = outcome.and_then(|outcome| outcome.received).filter(|_| buffer.layout.is_none());
         if *has_conflict {
             for conflict in self.undecided.remove(&ticket).unwrap_or_default() {
                 let first_shared = conflict.borrow().first_shared;
@@ -225,38 +224,43 @@ fn decide_if_last(log: &mut Log<impl Host>, conflict: Rc<RefCell<Undecided>>) {
     }
 }
 
-/// The memory of `span` was freed or released.
-pub fn memory_ended(
-    log: &mut Log<impl Host>,
+/// The memory of `span` was freed or released. `standing` is `None` for what is ordered before that.
+pub fn memory_ended<H: Host>(
+    log: &mut Log<H>,
     blocks: &mut Blocks,
     in_flight: &mut InFlight,
     call: &Call,
-    how: Intrusion,
-    span: Span,
-    cutoff: u64,
+    (how, span): (Intrusion, Span),
+    standing: impl Fn(&Log<H>, Ticket, &Flying) -> Option<Standing>,
 ) {
     let (mut met, mut lost) = (Vec::new(), Vec::new());
-    for (ticket, Flying { buffer, record, is_lost, .. }) in in_flight.over(span) {
-        if ticket.since() > cutoff || *is_lost || buffer.channel == Channel::Local {
-            continue;
-        }
+    for (ticket, flying @ Flying { buffer, record, is_lost, .. }) in in_flight.over(span) {
+        let is_judged = !is_lost && buffer.channel != Channel::Local;
+        let Some(standing) = is_judged.then(|| standing(log, ticket, flying)).flatten() else { continue };
         // Of a buffer whose parts are not known, only the first byte is sure.
         let has_first_byte = span.range().contains(&record.span.start);
-        match buffer.certainty {
-            Certainty::Exact if !buffer.bytes().touches(span) => {}
-            Certainty::Unordered if !has_first_byte => {}
-            Certainty::Bounds(gap) if !has_first_byte => log.report(gap),
-            _ => {
-                add_met(&mut met, record.site, ticket, span);
+        match (buffer.certainty, standing) {
+            (Certainty::Exact, _) if !buffer.bytes().touches(span) => {}
+            (Certainty::Unordered, _) if !has_first_byte => {}
+            (_, Standing::Doubted) => log.report(&DOUBTED),
+            (Certainty::Bounds(gap), _) if !has_first_byte => log.report(gap),
+            _ if buffer.hold == Hold::Kernel && !has_first_byte => log.report(&PART_RELEASED),
+            (_, Standing::Unordered(chance)) => {
+                add_met(&mut met, record.site, ticket, span, chance);
                 lost.push(ticket);
             }
         }
     }
     lost.into_iter().for_each(|ticket| in_flight[ticket].is_lost = true);
-    for (_, Met { ticket, count, .. }) in met {
-        let place = (log.site(call), span);
-        let occurrence =
-            write_interference(log, blocks, &in_flight[ticket].record, how, place, None);
+    for (_, Met { ticket, count, chance, .. }) in met {
+        let (place, Flying { buffer, record, .. }) = ((log.site(call), span), &in_flight[ticket]);
+        let mut occurrence = write_interference(log, blocks, record, how, place, None);
+        let kernel = match (buffer.hold, buffer.direct) {
+            (Hold::Kernel, true) => KernelUse::Given,
+            (Hold::Kernel, false) => KernelUse::GivenAmongMany,
+            _ => KernelUse::None,
+        };
+        add_evidence(log, &mut occurrence, (kernel, false), chance);
         log.set(&occurrence.record, REPEATS, count);
         log.keep_example(occurrence, &FEW);
     }

@@ -4,21 +4,25 @@ mod bounds;
 pub mod conflicts;
 mod fork;
 mod ipc;
+pub mod kernels;
 mod memlock;
 mod messages;
 mod modified;
 mod overlap;
+mod readbacks;
 mod remote_accesses;
 pub mod stale_use;
 mod wrong_release;
 
-use pinwatch_trace::Intrusion;
+use pinwatch_trace::{Channel, Hold, Intrusion, Site};
 
+pub use self::readbacks::Readback;
 pub use self::remote_accesses::Posted;
 use crate::host::{Call, Host};
 use crate::log::{FEW, Kept, Log};
-use crate::memory::{GpuBlock, Memory};
-use crate::transfers::{Flying, Outcome, Ticket};
+use crate::memory::{Blocks, GpuBlock, Memory};
+use crate::streams::Streams;
+use crate::transfers::{Flying, InFlight, Outcome, Stream, Ticket};
 
 pub struct Checks {
     pub bounds: bounds::Bounds,
@@ -26,8 +30,10 @@ pub struct Checks {
     pub denials: memlock::Denials,
     pub forks: fork::Forks,
     pub ipc: ipc::Ipc,
+    pub kernels: kernels::Kernels,
     pub messages: messages::Messages,
     pub modifications: modified::Modifications,
+    pub readbacks: readbacks::Readbacks,
     pub remote_accesses: remote_accesses::RemoteAccesses,
     pub stale_uses: stale_use::StaleUseCheck,
     pub wrong_releases: wrong_release::WrongReleases,
@@ -41,11 +47,77 @@ impl Checks {
             denials: Default::default(),
             forks: Default::default(),
             ipc: Default::default(),
+            kernels: Default::default(),
+            readbacks: Default::default(),
             messages: messages::Messages::new(verified_messages),
             modifications: Default::default(),
             remote_accesses: Default::default(),
             stale_uses: Default::default(),
             wrong_releases: Default::default(),
+        }
+    }
+
+    /// Compares a transfer that has just begun with the others in flight. `stream` is the one that
+    /// it is about to go into, if any.
+    #[inline]
+    pub fn begun(
+        &mut self,
+        log: &mut Log<impl Host>,
+        (blocks, streams): (&mut Blocks, &mut Streams),
+        in_flight: &mut InFlight,
+        ticket: Ticket,
+        stream: Option<Stream>,
+    ) {
+        let mut rivals = streams.rivals(log, in_flight, ticket, stream);
+        let is_kernel = |in_flight: &InFlight, ticket| in_flight[ticket].buffer.hold == Hold::Kernel;
+        rivals.retain(|&rival| {
+            let has_kernel = is_kernel(in_flight, ticket) || is_kernel(in_flight, rival.ticket);
+            if has_kernel {
+                self.kernels.meet(log, blocks, in_flight, ticket, rival);
+            }
+            !has_kernel
+        });
+        if !is_kernel(in_flight, ticket) {
+            self.conflicts.begun(log, blocks, in_flight, ticket, &rivals);
+        }
+        if log.options.verifies() {
+            self.begun_verified(log, blocks, in_flight, ticket, streams.has_unknown_work());
+        }
+    }
+
+    #[cold]
+    fn begun_verified(
+        &mut self,
+        log: &mut Log<impl Host>,
+        blocks: &Blocks,
+        in_flight: &InFlight,
+        ticket: Ticket,
+        has_unknown_work: bool,
+    ) {
+        let buffer = &in_flight[ticket].buffer;
+        self.modifications.begun(log, (blocks, &mut self.readbacks), in_flight, ticket, has_unknown_work);
+        if buffer.channel == Channel::Network {
+            self.kernels.learn(log, blocks, buffer);
+        }
+        // These are nobody's rivals, but can explain a change under a kernel.
+        let writes_freely = |it: &Flying| {
+            it.buffer.access.writes() && !it.buffer.is_exclusive() && it.buffer.channel != Channel::Gpu
+        };
+        if buffer.hold == Hold::Kernel {
+            let writers = in_flight.unqueued_over(buffer.span).filter(|(_, it)| writes_freely(it));
+            writers.for_each(|(writer, _)| self.kernels.may_write(log, in_flight, ticket, writer));
+        } else if writes_freely(&in_flight[ticket]) {
+            let queued = in_flight.queued_over(buffer.span);
+            queued.for_each(|(kernel, _)| self.kernels.may_write(log, in_flight, kernel, ticket));
+        }
+    }
+
+    /// `copy` is where the bytes of the [`Readback`] for `ticket` now lie, if they could be read.
+    pub fn read_back(&mut self, log: &mut Log<impl Host>, blocks: &mut Blocks, ticket: Ticket, copy: Option<u64>) {
+        self.kernels.read_back(&log.host, ticket, copy);
+        self.kernels.poll(log, blocks);
+        if let Some((transfer, site)) = self.modifications.read_back(log, ticket, copy) {
+            write_modification(log, blocks, &transfer, site);
         }
     }
 
@@ -64,18 +136,13 @@ impl Checks {
             // A conflict, or the loss of its memory, explains a change already.
             let is_judged = outcome.is_some() && !flying.is_lost && !flying.has_conflict;
             if self.modifications.landed(&log.host, ticket, &flying.buffer, is_judged) {
-                let (blocks, place) = (&mut memory.blocks, (log.site(call), flying.buffer.span));
-                let occurrence = conflicts::write_interference(
-                    log,
-                    blocks,
-                    &flying.record,
-                    Intrusion::Write,
-                    place,
-                    None,
-                );
-                log.keep_example(occurrence, &FEW);
+                let site = log.site(call);
+                write_modification(log, &mut memory.blocks, &flying.record, site);
             }
+            let site = |log: &mut Log<_>| is_judged.then(|| log.site(call));
+            self.modifications.landed_on_gpu(log, &mut self.readbacks, ticket, site);
         }
+        self.kernels.landed(log, &mut self.readbacks, ticket, outcome.is_some());
         self.conflicts.landed(log, transfer, outcome);
         let outcome = outcome.unwrap_or_default();
         self.bounds.ended(log, ticket.since(), None, outcome.received);
@@ -91,7 +158,14 @@ impl Checks {
         is_teardown: bool,
     ) {
         self.bounds.block_ended(log, block, free);
+        self.kernels.block_ended(block.record.seq);
         self.ipc.block_ended(log, block, free.filter(|_| !is_teardown));
         self.wrong_releases.ended(log, block.record.seq, is_teardown);
     }
+}
+
+fn write_modification(log: &mut Log<impl Host>, blocks: &mut Blocks, transfer: &Kept, site: Site) {
+    let place = (site, transfer.span);
+    let occurrence = conflicts::write_interference(log, blocks, transfer, Intrusion::Write, place, None);
+    log.keep_example(occurrence, &FEW);
 }

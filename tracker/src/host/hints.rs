@@ -41,6 +41,7 @@ pub struct Hints {
     wants_sizes: AtomicBool,
     has_stale_keys: AtomicBool,
     is_one_sided: AtomicBool,
+    has_markers: AtomicBool,
     is_repair_due: [AtomicBool; 2],
     /// How far the smallest buffer or GPU registration lies below [`ALWAYS_COPIED_BYTES`].
     small_holder: AtomicU64,
@@ -65,6 +66,7 @@ impl Hints {
             wants_sizes: AtomicBool::new(false),
             has_stale_keys: AtomicBool::new(false),
             is_one_sided: AtomicBool::new(false),
+            has_markers: AtomicBool::new(false),
             is_repair_due: [const { AtomicBool::new(false) }; _],
             small_holder: AtomicU64::new(0),
             changed_kind: AtomicU64::new(0),
@@ -97,6 +99,12 @@ impl Hints {
     #[inline]
     pub fn is_one_sided(&self) -> bool {
         self.is_one_sided.load(Relaxed)
+    }
+
+    /// While this is false, [`crate::Tracker::questions`] has none.
+    #[inline]
+    pub fn has_markers(&self) -> bool {
+        self.has_markers.load(Relaxed)
     }
 
     #[inline]
@@ -177,6 +185,11 @@ impl Hints {
 
     pub(crate) fn note_one_sided(&self) {
         self.is_one_sided.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn set_has_markers(&self, has: bool) {
+        self.has_markers.store(has, Relaxed);
     }
 
     pub(crate) fn set_repair_due(&self, pinner: Pinner, is_due: bool) {

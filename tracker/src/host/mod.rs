@@ -102,6 +102,24 @@ pub trait Witness {
     fn digests(&self) -> [Option<Digest>; SAMPLES];
 }
 
+/// The checksums that are queued before and after a kernel, in its stream.
+pub trait Checksums {
+    /// Whether the GPU has come to the first of them.
+    fn has_begun(&self) -> bool;
+    /// Those before and after, for each piece of memory. `None` until the GPU has taken them all.
+    fn results(&self) -> Option<Vec<[Checksum; 2]>>;
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Checksum {
+    pub sum: u64,
+    /// The aligned word in which the piece begins, with zeros for the bytes outside the piece.
+    pub first_word: u64,
+    /// By the GPU's clock, in nanoseconds.
+    pub time: u64,
+}
+
 /// What the kernel monitor has to say.
 pub enum Report {
     /// Of a release that no wrapper is reporting.

@@ -44,7 +44,4 @@ impl<K: Hash + Eq> Repeats<K> {
         self.0.has_room(log)
     }
 
-    pub fn records(&self) -> impl Iterator<Item = &Kept> {
-        self.0.values()
-    }
 }

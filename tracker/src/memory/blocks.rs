@@ -34,6 +34,11 @@ impl NewBlock {
         Self { kind, span, context: 0, is_shared: false, is_part: false }
     }
 
+    /// Whether a GPU driver's pool gave it out, in a stream.
+    pub fn is_pooled(&self) -> bool {
+        self.context == 0 && !self.is_part
+    }
+
     pub fn of_driver(kind: MemoryKind, span: Span, context: u64) -> Self {
         Self { kind, span, context, is_shared: true, is_part: false }
     }
@@ -174,10 +179,6 @@ impl Blocks {
     pub fn over(&self, span: Span) -> impl Iterator<Item = &Block> {
         let host = self.host.over(span).map(|(_, block)| block);
         host.chain(self.gpu_over(span).filter(|block| !block.is_imported))
-    }
-
-    pub fn is_managed(&self, span: Span) -> bool {
-        self.gpu_over(span).any(|block| block.what.kind == MemoryKind::Managed)
     }
 
     /// Oldest first.

@@ -1,18 +1,17 @@
 //! Which queued work comes before which. In doubt it does, so that a wait covers more, not less.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use pinwatch_trace::Affects;
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use crate::host::{Cap, Gap, Host};
-use crate::log::{BoundedQueue, Log};
-use crate::transfers::{Ending, Outcome, Ticket, Transfers};
-
-pub type Stream = u64;
-/// The stream that takes turns with all blocking ones.
-pub const LEGACY_STREAM: Stream = 1;
+use crate::log::{Id, Log};
+use crate::transfers::{Ending, Place, Stream, Ticket, Transfers};
 
 /// For one stream. Lossless, since older ones go into a summary, which reports [`SUMMARIZED`].
-const ITEMS: Cap = Cap::lossless(1024, "queued-work");
+const ITEMS: Cap = Cap::lossless(8192, "queued-work").with_ring_share(16);
 static SUMMARIZED: Gap = Gap {
     name: "queued-work",
     affects: Affects::Verdicts,
@@ -28,32 +27,28 @@ const BUSY_STREAMS: Cap = Cap::lossy(
     },
 );
 
-/// For some streams, the tick up to which their work is meant.
-pub type Clock = Vec<(Stream, u64)>;
+/// For some streams, the place up to which their work is meant.
+#[derive(Clone, Default)]
+pub struct Clock(Vec<Place>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Item {
-    /// One side of a copy or memset, or the bytes that a kernel's argument points to.
+    /// One side of a copy or memset, or a block that a kernel was given.
     Transfer(Ticket),
-    /// Work that may wait for the host, so that nobody knows when later work can begin.
+    /// Work that may wait for the host.
     Gate,
     /// Work that is not followed.
     Unknown,
-}
-
-/// Stands for the work at the head of a queue that is no longer followed item by item.
-#[derive(Default)]
-struct Older {
-    tick: u64,
-    has_gate: bool,
-    summary: Option<Ticket>,
+    Summary(Ticket),
 }
 
 struct Queue {
     stream: Stream,
+    context: u64,
     is_blocking: bool,
-    older: Option<Older>,
-    items: BoundedQueue<(u64, Item)>,
+    /// By tick, each with what identifies its repeats.
+    items: BTreeMap<u64, (Item, Option<Id>)>,
+    ticks_of_repeats: FxHashMap<Id, u64>,
     /// The work of other streams that it was told to wait for.
     after: Clock,
     /// When it was last told so, and what it had been told before the legacy work that preceded that.
@@ -64,86 +59,148 @@ struct Queue {
 #[derive(Default)]
 pub struct Order {
     queues: Vec<Queue>,
-    non_blocking: FxHashSet<Stream>,
-    /// How many gates and unknown items are queued.
-    gates: usize,
-    unknowns: usize,
+    /// By handle: the context, and whether the stream is blocking.
+    created: FxHashMap<u64, (u64, bool)>,
     tick: u64,
-    legacy_tick: u64,
+    /// By context: when its legacy stream last got work.
+    legacy_ticks: FxHashMap<u64, u64>,
 }
 
-fn join(clock: &mut Clock, (stream, tick): (Stream, u64)) {
-    match clock.iter_mut().find(|known| known.0 == stream) {
-        Some(known) => known.1 = known.1.max(tick),
-        None => clock.push((stream, tick)),
+impl Clock {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
+
+    #[inline]
+    pub fn covers(&self, place: Place) -> bool {
+        self.0.iter().any(|known| known.stream == place.stream && known.tick >= place.tick)
+    }
+
+    pub fn join(&mut self, other: &Self) {
+        other.0.iter().for_each(|&place| self.add(place));
+    }
+
+    fn add(&mut self, place: Place) {
+        match self.0.iter_mut().find(|known| known.stream == place.stream) {
+            Some(known) => known.tick = known.tick.max(place.tick),
+            None => self.0.push(place),
+        }
+    }
+}
+
+fn may_be_same(context: u64, other: u64) -> bool {
+    context == other || context == 0 || other == 0
 }
 
 impl Queue {
     fn has_work_until(&self, tick: u64) -> bool {
-        let first = self.older.as_ref().map(|it| it.tick).or(self.items.front().map(|it| it.0));
-        first.is_some_and(|first| first <= tick)
+        self.items.first_key_value().is_some_and(|(&first, _)| first <= tick)
+    }
+
+    fn remove(&mut self, tick: u64) -> Option<Item> {
+        let (item, repeats) = self.items.remove(&tick)?;
+        repeats.map(|id| self.ticks_of_repeats.remove(&id));
+        Some(item)
+    }
+
+    fn summarize_oldest(&mut self, log: &mut Log<impl Host>, transfers: &mut Transfers) {
+        let mut summary = None;
+        let oldest = self.items.iter().find_map(|(&tick, &(item, _))| match item {
+            Item::Transfer(ticket) => Some((tick, ticket)),
+            Item::Summary(ticket) => summary.replace((tick, ticket)).and(None),
+            Item::Gate | Item::Unknown => None,
+        });
+        let Some((tick, ticket)) = oldest else { return };
+        self.remove(tick);
+        let mut summary = summary.and_then(|(tick, ticket)| self.remove(tick).and(Some(ticket)));
+        transfers.in_flight.summarize(log, ticket, &mut summary, &SUMMARIZED);
+        transfers.endings.push(Ending::Unseen(ticket));
+        self.items.extend(summary.map(|summary| (tick, (Item::Summary(summary), None))));
     }
 }
 
 impl Order {
-    /// Whether no queued work may be waiting for the host.
-    #[inline]
-    pub fn is_followed(&self) -> bool {
-        self.gates == 0
+    pub fn tick(&self) -> u64 {
+        self.tick
     }
 
-    pub fn has_unknown_work(&self) -> bool {
-        self.gates + self.unknowns > 0 || self.queues.iter().any(|queue| queue.older.is_some())
+    /// Whether work in `stream` could ever meet that of another, as far as is known so far.
+    #[inline]
+    pub fn has_other_streams(&self, stream: Stream) -> bool {
+        !self.created.is_empty()
+            || self.queues.len() > 1
+            || !matches!(stream, Stream::Legacy { .. })
+    }
+
+    /// Whether `id` identifies the repeats of anything that is queued.
+    pub fn has_queued(&self, id: Id) -> bool {
+        self.queues.iter().any(|queue| queue.ticks_of_repeats.contains_key(&id))
     }
 
     /// Something was put into the stream.
     #[inline]
-    pub fn advance(&mut self, stream: Stream) -> u64 {
+    pub fn advance(&mut self, stream: Stream) -> Place {
         self.tick += 1;
-        if stream == LEGACY_STREAM {
-            self.legacy_tick = self.tick;
+        if let Stream::Legacy { context } = stream {
+            self.legacy_ticks.insert(context, self.tick);
         }
-        self.tick
+        Place { stream, tick: self.tick }
     }
 
-    /// The handle may have been another stream's.
-    pub fn created(&mut self, stream: Stream, is_blocking: bool) {
-        match is_blocking {
-            true => self.non_blocking.remove(&stream),
-            false => self.non_blocking.insert(stream),
-        };
-        self.position(stream).inspect(|&at| self.queues[at].is_blocking = is_blocking);
+    /// The handle may have been another stream's, whose work then counts as this one's.
+    pub fn created(&mut self, handle: u64, context: u64, is_blocking: bool) {
+        self.created.insert(handle, (context, is_blocking));
+        if let Some(at) = self.position(Stream::Created(handle)) {
+            (self.queues[at].context, self.queues[at].is_blocking) = (context, is_blocking);
+        }
     }
 
-    /// Its work goes on, and the program can no longer wait for it alone.
-    pub fn destroyed(&mut self, log: &Log<impl Host>, transfers: &mut Transfers, stream: Stream) {
-        self.abandon(log, transfers, &[(stream, u64::MAX)]);
-        self.non_blocking.remove(&stream);
+    /// Its work goes on.
+    pub fn destroyed(&mut self, handle: u64) {
+        self.created.remove(&handle);
     }
 
     /// All pending work that is done once the stream has run dry.
     pub fn clock_of(&self, stream: Stream, clock: &mut Clock) {
-        clock.clear();
-        let is_blocking = !self.non_blocking.contains(&stream);
+        clock.0.clear();
+        let (context, is_blocking) = self.kind_of(stream);
         for queue in &self.queues {
-            let takes_turns = is_blocking && queue.is_blocking;
-            let until = match queue.stream == stream || takes_turns && stream == LEGACY_STREAM {
+            let takes_turns =
+                is_blocking && queue.is_blocking && may_be_same(context, queue.context);
+            let is_legacy = matches!(stream, Stream::Legacy { .. });
+            let until = match queue.stream == stream || takes_turns && is_legacy {
                 true => self.tick,
-                false if takes_turns => self.legacy_tick,
+                false if takes_turns => self.legacy_tick(queue.context),
                 false => continue,
             };
-            if queue.has_work_until(until) {
-                join(clock, (queue.stream, until));
-            }
-            let after =
-                if queue.followed_at <= until { &queue.after } else { &queue.after_before_legacy };
-            after.iter().filter(|&&it| self.is_pending(it)).for_each(|&it| join(clock, it));
+            self.add_work(queue, until, clock);
         }
     }
 
-    pub fn clock_of_all(&self) -> Clock {
-        self.queues.iter().map(|queue| (queue.stream, u64::MAX)).collect()
+    /// The same for all streams of a context, or with zero of every context.
+    pub fn clock_of_context(&self, context: u64) -> Clock {
+        self.clock_until(context, self.tick)
+    }
+
+    pub fn clock_until(&self, context: u64, tick: u64) -> Clock {
+        let mut clock = Clock::default();
+        for queue in self.queues.iter().filter(|queue| may_be_same(context, queue.context)) {
+            self.add_work(queue, tick, &mut clock);
+        }
+        clock
+    }
+
+    /// Whether any queued work does not come before the stream's next. If so, `clock` has what does.
+    #[inline]
+    pub fn has_unordered_work(&self, stream: Stream, clock: &mut Clock) -> bool {
+        let lasts = || {
+            let others = self.queues.iter().filter(|queue| queue.stream != stream);
+            others.filter_map(|it| Some(Place { stream: it.stream, tick: *it.items.last_key_value()?.0 }))
+        };
+        lasts().next().is_some() && {
+            self.clock_of(stream, clock);
+            lasts().any(|last| !clock.covers(last))
+        }
     }
 
     /// Makes the stream wait for `clock`.
@@ -155,15 +212,18 @@ impl Order {
         clock: &Clock,
     ) {
         let at = self.open(log, transfers, stream);
+        let legacy_tick = self.legacy_tick(self.queues[at].context);
         let mut after = std::mem::take(&mut self.queues[at].after);
-        if std::mem::replace(&mut self.queues[at].followed_at, self.tick) <= self.legacy_tick {
+        if std::mem::replace(&mut self.queues[at].followed_at, self.tick) <= legacy_tick {
             self.queues[at].after_before_legacy.clone_from(&after);
         }
-        clock.iter().for_each(|&entry| join(&mut after, entry));
-        after.retain(|&entry| self.is_pending(entry));
+        after.join(clock);
+        self.keep_pending(&mut after);
         self.queues[at].after = after;
     }
 
+    /// Returns its place, and the item that it `repeats`, which leaves the queue: whatever is
+    /// unordered with that one is so with this one too.
     #[inline]
     pub fn push(
         &mut self,
@@ -171,81 +231,91 @@ impl Order {
         transfers: &mut Transfers,
         stream: Stream,
         item: Item,
-    ) {
-        let (at, tick) = (self.open(log, transfers, stream), self.advance(stream));
-        self.gates += usize::from(item == Item::Gate);
-        self.unknowns += usize::from(item == Item::Unknown);
-        if let Some(oldest) = self.queues[at].items.push(log, (tick, item)) {
-            if let (_, Item::Transfer(ticket)) = oldest {
-                let summary = &mut self.queues[at].older.get_or_insert_default().summary;
-                transfers.in_flight.summarize(log, ticket, summary, &SUMMARIZED);
-            }
-            self.stop_following(transfers, at, oldest);
+        repeats: Option<Id>,
+    ) -> (Place, Option<(Place, Item)>) {
+        let (at, place) = (self.open(log, transfers, stream), self.advance(stream));
+        let queue = &mut self.queues[at];
+        let earlier = repeats.and_then(|id| queue.ticks_of_repeats.insert(id, place.tick));
+        let repeated =
+            earlier.and_then(|tick| Some((Place { stream, tick }, queue.items.remove(&tick)?.0)));
+        if !log.has_room(&ITEMS, queue.items.len()) {
+            queue.summarize_oldest(log, transfers);
         }
+        queue.items.insert(place.tick, (item, repeats));
+        (place, repeated)
     }
 
-    /// A wait has covered the work of `clock`.
+    /// Takes out the work of `clock`, and hands each of its transfers to `end`.
     pub fn complete(
         &mut self,
         log: &Log<impl Host>,
         transfers: &mut Transfers,
-        clock: &[(Stream, u64)],
+        clock: &Clock,
+        end: impl Fn(Place, Ticket) -> Ending,
     ) {
-        for &(stream, tick) in clock {
-            let Some(at) = self.position(stream) else { continue };
-            let queue = &mut self.queues[at];
-            if let Some(older) = queue.older.take_if(|older| older.tick <= tick) {
-                self.gates -= usize::from(older.has_gate);
-                older.summary.inspect(|&summary| transfers.in_flight.remove_summary(log, summary));
-            }
-            while let Some((_, item)) = queue.items.pop_front_if(|item| item.0 <= tick) {
-                match item {
-                    Item::Transfer(it) => {
-                        transfers.endings.push(Ending::Completed(it, Outcome::default()))
-                    }
-                    Item::Gate => self.gates -= 1,
-                    Item::Unknown => self.unknowns -= 1,
-                }
-            }
+        for &Place { stream, tick } in &clock.0 {
+            self.take_out(log, transfers, stream, 0..tick + 1, &end);
         }
     }
 
-    /// The program may learn of the end of that work by some way that is not followed.
-    pub fn abandon(
+    pub fn take_out(
         &mut self,
         log: &Log<impl Host>,
         transfers: &mut Transfers,
-        clock: &[(Stream, u64)],
+        stream: Stream,
+        ticks: Range<u64>,
+        end: impl Fn(Place, Ticket) -> Ending,
     ) {
-        for &(stream, tick) in clock {
-            let Some(at) = self.position(stream) else { continue };
-            let older = self.queues[at].older.as_mut().filter(|older| older.tick <= tick);
-            if let Some(summary) = older.and_then(|older| older.summary.take()) {
-                transfers.in_flight.remove_summary(log, summary);
-            }
-            while let Some(item) = self.queues[at].items.pop_front_if(|item| item.0 <= tick) {
-                self.stop_following(transfers, at, item);
+        let Some(at) = self.position(stream) else { return };
+        let Queue { items, ticks_of_repeats, .. } = &mut self.queues[at];
+        for (tick, (item, repeats)) in items.extract_if(ticks, |_, _| true) {
+            repeats.map(|id| ticks_of_repeats.remove(&id));
+            match item {
+                Item::Transfer(ticket) => transfers.endings.push(end(Place { stream, tick }, ticket)),
+                Item::Summary(summary) => transfers.in_flight.remove_summary(log, summary),
+                Item::Gate | Item::Unknown => {}
             }
         }
     }
 
-    fn stop_following(&mut self, transfers: &mut Transfers, at: usize, (tick, item): (u64, Item)) {
-        let older = self.queues[at].older.get_or_insert_default();
-        older.tick = tick;
-        match item {
-            Item::Transfer(ticket) => transfers.endings.push(Ending::Unseen(ticket)),
-            Item::Gate => self.gates -= usize::from(std::mem::replace(&mut older.has_gate, true)),
-            Item::Unknown => self.unknowns -= 1,
+    pub fn remove_gate(&mut self, gate: Place) {
+        self.position(gate.stream).map(|at| self.queues[at].remove(gate.tick));
+    }
+
+    /// Whether any work is queued up to that place.
+    pub fn is_pending(&self, Place { stream, tick }: Place) -> bool {
+        self.position(stream).is_some_and(|at| self.queues[at].has_work_until(tick))
+    }
+
+    pub fn keep_pending(&self, clock: &mut Clock) {
+        clock.0.retain(|&place| self.is_pending(place));
+    }
+
+    fn add_work(&self, queue: &Queue, until: u64, clock: &mut Clock) {
+        if queue.has_work_until(until) {
+            clock.add(Place { stream: queue.stream, tick: until });
         }
+        let after =
+            if queue.followed_at <= until { &queue.after } else { &queue.after_before_legacy };
+        after.0.iter().filter(|&&it| self.is_pending(it)).for_each(|&it| clock.add(it));
+    }
+
+    /// Its context, and whether it is blocking.
+    fn kind_of(&self, stream: Stream) -> (u64, bool) {
+        match stream {
+            Stream::Legacy { context } | Stream::PerThread { context, .. } => (context, true),
+            Stream::Created(handle) => self.created.get(&handle).copied().unwrap_or((0, true)),
+        }
+    }
+
+    fn legacy_tick(&self, context: u64) -> u64 {
+        let ticks = self.legacy_ticks.iter().filter(|&(&other, _)| may_be_same(context, other));
+        ticks.map(|(_, &tick)| tick).max().unwrap_or(0)
     }
 
     #[inline]
     fn position(&self, stream: Stream) -> Option<usize> {
         self.queues.iter().position(|queue| queue.stream == stream)
-    }
-
-    fn is_pending(&self, (stream, tick): (Stream, u64)) -> bool {
-        self.position(stream).is_some_and(|at| self.queues[at].has_work_until(tick))
     }
 
     #[inline]
@@ -265,29 +335,27 @@ impl Order {
         stream: Stream,
     ) -> usize {
         let is_idle = |queue: &Queue| {
-            !queue.has_work_until(u64::MAX) && !queue.after.iter().any(|&it| self.is_pending(it))
+            queue.items.is_empty() && !queue.after.0.iter().any(|&it| self.is_pending(it))
         };
-        let is_blocking = !self.non_blocking.contains(&stream);
-        let items = BoundedQueue::new(ITEMS);
-        let mut queue = Queue {
+        let (context, is_blocking) = self.kind_of(stream);
+        let (items, ticks_of_repeats, after, after_before_legacy) = Default::default();
+        let queue = Queue {
             stream,
+            context,
             is_blocking,
-            older: None,
             items,
-            after: Clock::new(),
+            ticks_of_repeats,
+            after,
             followed_at: 0,
-            after_before_legacy: Clock::new(),
+            after_before_legacy,
         };
         if let Some(at) = self.queues.iter().position(is_idle) {
             self.queues[at] = queue;
             return at;
         }
         if !log.has_room(&BUSY_STREAMS, self.queues.len()) {
-            // Start afresh, and go on only once this stream has been waited for.
-            self.abandon(log, transfers, &self.clock_of_all());
+            self.complete(log, transfers, &self.clock_of_context(0), |_, it| Ending::Unseen(it));
             self.queues.clear();
-            self.gates = self.gates.min(1);
-            queue.older = Some(Older { tick: self.tick, has_gate: self.gates > 0, summary: None });
         }
         self.queues.push(queue);
         self.queues.len() - 1

@@ -1,19 +1,50 @@
 //! Copies and memsets, and the bytes that they touch.
 
-use pinwatch_trace::{Access, Channel, MemoryKind, Span};
+use pinwatch_trace::{Access, Chance, Channel, MemoryKind, Span};
+use rustc_hash::FxHashMap;
 
-use super::order::Stream;
+use crate::host::Host;
 use crate::log::Id;
 use crate::memory::Memory;
-use crate::transfers::{Buffer, Shape};
+use crate::transfers::{Buffer, Shape, Stream};
 
 #[derive(Clone, Copy)]
 pub struct Work<'a> {
     pub stream: Stream,
-    /// At most two.
+    /// At most two, and the one that is written comes last.
     pub sides: &'a [Side],
-    /// Whether the driver returns only once work on such sides, and all before it, is done.
-    pub waits: fn(&[Residence]) -> bool,
+    /// How the call waits, given where its sides lie and how many bytes it moves.
+    pub waits: fn(&[Residence], u64) -> Wait,
+}
+
+/// Whether a call returns only once its work, and all before that in its stream, is done.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
+pub enum Wait {
+    #[default]
+    No,
+    /// Only if the context or the block has been set to; see [`Settings`].
+    IfSet,
+    ByChance(Chance),
+    Promised,
+}
+
+/// The contexts and blocks whose plain copies and memsets have been set to wait.
+#[derive(Default)]
+pub struct Settings {
+    pub contexts: FxHashMap<u64, Wait>,
+    pub blocks: FxHashMap<Id, Wait>,
+}
+
+impl Settings {
+    pub(crate) fn wait_of(&self, memory: &Memory, Work { stream, sides, .. }: &Work) -> Wait {
+        let of_context = match stream {
+            Stream::Legacy { context } | Stream::PerThread { context, .. } => self.contexts.get(context),
+            Stream::Created(_) => None,
+        };
+        let blocks = sides.iter().filter_map(|side| memory.blocks.gpu_at(side.start));
+        let of_blocks = blocks.filter_map(|block| self.blocks.get(&block.id));
+        of_blocks.chain(of_context).copied().max().unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,28 +70,35 @@ pub enum Residence {
     Device,
     /// Another process's device block.
     Imported(Id),
-    /// A pinned or managed block.
-    Host,
-    Registered,
-    /// Pageable memory, as a rule.
-    Unknown,
+    /// Memory that the CPU cannot read and no known block holds, such as a module's variable.
+    Elsewhere,
+    Managed,
+    /// A pinned block, or registered memory.
+    Pinned,
+    Pageable,
 }
 
 impl Residence {
     #[inline]
-    pub(crate) fn of(memory: &Memory, span: Span) -> Self {
+    pub(crate) fn of(host: &impl Host, memory: &Memory, span: Span) -> Self {
         match memory.blocks.gpu_at(span.start) {
-            Some(block) if block.is_overrun_by(span) => Self::Unknown,
+            Some(block) if block.is_overrun_by(span) => Self::Elsewhere,
             Some(block) if block.is_imported => Self::Imported(block.id),
             Some(block) if block.what.kind == MemoryKind::Device => Self::Device,
-            Some(_) => Self::Host,
-            None if memory.gpu_registration_over(span).is_some() => Self::Registered,
-            None => Self::Unknown,
+            Some(block) if block.what.kind == MemoryKind::Managed => Self::Managed,
+            Some(_) => Self::Pinned,
+            None if memory.gpu_registration_over(span).is_some() => Self::Pinned,
+            None if host.is_readable(span.start) => Self::Pageable,
+            None => Self::Elsewhere,
         }
     }
 
     pub fn is_on_device(self) -> bool {
-        matches!(self, Self::Device | Self::Imported(_))
+        matches!(self, Self::Device | Self::Imported(_) | Self::Elsewhere)
+    }
+
+    pub fn is_on_host(self) -> bool {
+        matches!(self, Self::Pinned | Self::Pageable)
     }
 }
 
@@ -71,7 +109,7 @@ impl Extent {
     }
 
     #[inline]
-    fn size(self) -> u64 {
+    pub(crate) fn size(self) -> u64 {
         self.width.saturating_mul(self.rows).saturating_mul(self.layers)
     }
 

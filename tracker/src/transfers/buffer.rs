@@ -15,7 +15,8 @@ pub struct Buffer {
     pub channel: Channel,
     pub access: Access,
     pub hold: Hold,
-    /// Whether a stack may move the bytes in place: they are contiguous and not buffered.
+    /// Whether a stack may move the bytes in place: they are contiguous and not buffered. For a
+    /// kernel: whether it can be expected to use the block.
     pub direct: bool,
     pub peer: i32,
     pub largest_message: u64,

@@ -4,6 +4,7 @@ use arrayvec::ArrayVec;
 use pinwatch_trace::{Access, Hold, Span, Transfer};
 
 use super::buffer::{Buffer, Certainty};
+use super::place::Place;
 use crate::host::{Gap, Host};
 use crate::log::{Kept, Log, Table};
 
@@ -32,21 +33,37 @@ impl Ticket {
 }
 
 /// Any number of transfers may read one buffer, or be queued on it. They are listed apart by these
-/// two properties, so that a new one looks only at those that it could conflict with.
+/// two properties, and kernels apart from all, so that a new one looks only at possible rivals.
 const WRITES: usize = 1;
 const STREAM_ORDERED: usize = 2;
-const TABLES: usize = 4;
+const KERNELS: usize = 4;
+const TABLES: usize = 5;
 
 #[inline]
 fn table_of(buffer: &Buffer) -> usize {
+    if buffer.hold == Hold::Kernel {
+        return KERNELS;
+    }
     WRITES * usize::from(buffer.access.writes())
         + STREAM_ORDERED * usize::from(buffer.is_stream_ordered())
+}
+
+/// Which transfers a search covers. Each choice includes the one before.
+#[derive(Clone, Copy)]
+pub enum Among {
+    Unqueued = 2,
+    Copies = 4,
+    Kernels = 5,
 }
 
 pub struct Flying {
     pub buffer: Buffer,
     /// Its own record, or that of the transfer which it repeats.
     pub record: Kept,
+    /// `None` unless it is queued in a stream.
+    pub place: Option<Place>,
+    /// It stands for transfers that are no longer followed one by one.
+    pub is_summary: bool,
     /// Its memory has gone, so all else that happens to it follows from that.
     pub is_lost: bool,
     /// Another transfer has shared bytes with it.
@@ -98,7 +115,7 @@ impl InFlight {
         summary: &mut Option<Ticket>,
         gap: &'static Gap,
     ) {
-        let Some(Flying { buffer, record, .. }) = self.get(ticket) else { return };
+        let Some(&Flying { ref buffer, ref record, place, .. }) = self.get(ticket) else { return };
         let (mut span, mut writes, record) = (buffer.span, buffer.access.writes(), record.clone());
         let (channel, hold) = (buffer.channel, buffer.hold);
         // These marks are never taken back, since the summary does not know its parts.
@@ -113,6 +130,7 @@ impl InFlight {
         let buffer = Buffer { hold, certainty: Certainty::Bounds(gap), ..whole };
         let ticket = *summary.insert(Ticket::new(since, &buffer));
         self.insert(ticket, buffer, record);
+        (self[ticket].place, self[ticket].is_summary) = (place, true);
     }
 
     /// Ends a summary, which counts as no transfer.
@@ -122,8 +140,8 @@ impl InFlight {
 
     #[inline]
     fn insert(&mut self, ticket: Ticket, buffer: Buffer, record: Kept) {
-        let flying =
-            Flying { buffer, record, is_lost: false, has_conflict: false, wants_size: false };
+        let (place, is_summary, is_lost, has_conflict, wants_size) = Default::default();
+        let flying = Flying { buffer, record, place, is_summary, is_lost, has_conflict, wants_size };
         self.tables[ticket.table()].insert(ticket.0, flying.buffer.span, flying);
     }
 
@@ -162,16 +180,20 @@ impl InFlight {
         self.search(span, |_| true)
     }
 
-    pub fn queued_over(&self, span: Span) -> impl Iterator<Item = (Ticket, &Flying)> {
-        self.search(span, |table| table & STREAM_ORDERED != 0)
+    pub fn unqueued_over(&self, span: Span) -> impl Iterator<Item = (Ticket, &Flying)> {
+        self.search(span, |table| table < STREAM_ORDERED)
     }
 
-    /// The others over a transfer's span, where one of the two writes and no stream orders both.
+    pub fn queued_over(&self, span: Span) -> impl Iterator<Item = (Ticket, &Flying)> {
+        self.search(span, |table| table >= STREAM_ORDERED)
+    }
+
+    /// The others over a transfer's span, where one of the two may write.
     #[inline]
-    pub fn rivals(&self, ticket: Ticket) -> impl Iterator<Item = (Ticket, &Flying)> {
+    pub fn rivals(&self, ticket: Ticket, among: Among) -> impl Iterator<Item = (Ticket, &Flying)> {
         let own = ticket.table();
         let may_conflict =
-            move |table| (own | table) & WRITES != 0 && own & table & STREAM_ORDERED == 0;
+            move |table| table < among as usize && (own | table) & (WRITES | KERNELS) != 0;
         self.search(self[ticket].buffer.span, may_conflict)
             .filter(move |&(other, _)| other != ticket)
     }

@@ -3,6 +3,7 @@
 mod buffer;
 mod in_flight;
 mod layout;
+mod place;
 mod requests;
 mod shared_handles;
 
@@ -10,8 +11,9 @@ use pinwatch_trace::{Access, Affects, Entry, Event, Hold, Site, Span, Transfer};
 use rustc_hash::FxHashMap;
 
 pub use self::buffer::{Buffer, Buffers, Certainty, Outcome};
-pub use self::in_flight::{Flying, InFlight, Ticket, Tickets};
+pub use self::in_flight::{Among, Flying, InFlight, Ticket, Tickets};
 pub use self::layout::{Layout, Shape, TOO_SCATTERED};
+pub use self::place::{Place, Stream};
 pub use self::requests::{RequestEvent, Requests};
 use crate::host::{Cap, Gap, Host};
 use crate::log::{Kept, Log, Repeats};

@@ -1,27 +1,27 @@
 //! One method for each thing that hooks observe. It only tells the parts, in the right order.
 
-use arrayvec::ArrayVec;
+mod guard;
+mod launches;
+mod work;
+
 use pinwatch_trace::{
-    ALWAYS_COPIED_BYTES, Access, Allocation, Channel, Denial, Entry, Event, Gauge, Hold, Hooks,
-    Intrusion, MemoryKind, Message, Pinner, Remedy, Resource, Ring, Route, Site, Span, facts,
+    ALWAYS_COPIED_BYTES, Allocation, Channel, Denial, Entry, Event, Hold, Hooks, Intrusion,
+    MemoryKind, Message, Pinner, Ring, Route, Site, Span, facts,
 };
 
+pub use self::launches::{Launched, Plan};
+pub use self::work::{Begun, Markers};
 use crate::accounting::{Accounting, SpaceEvent};
-use crate::checks::{Checks, Posted, conflicts, stale_use};
+use crate::checks::{Checks, Posted, Readback, conflicts, stale_use};
 use crate::host::{Call, Gap, Host, Options};
 use crate::log::{Id, Kept, Log};
 use crate::memory::{Block, Change, Holder, Meeting, Memory, NewBlock, Registered, Use};
-use crate::repair::{Delivery, Notice, Outlived, Placeholder, Repair};
-use crate::streams::{Reach, Residence, Side, Stream, StreamEvent, Streams, Work};
+use crate::repair::Repair;
+use crate::streams::{StreamEvent, Streams};
 use crate::transfers::{
-    Buffer, Certainty, Ending, Key, Outcome, RequestEvent, Requests, Ticket, Tickets, Transfers,
-    count_finished,
+    Buffer, Ending, Flying, Key, Outcome, RequestEvent, Requests, Stream, Ticket, Tickets,
+    Transfers, count_finished,
 };
-
-/// The host may be polling what is written to it in up to this many bytes.
-const FLAG_BYTES: u64 = 8;
-/// How many bytes behind a kernel's argument are watched for its writes.
-const ARGUMENT_BYTES: u64 = 64;
 
 pub struct Tracker<H: Host> {
     log: Log<H>,
@@ -33,23 +33,12 @@ pub struct Tracker<H: Host> {
     checks: Checks,
     /// Only under `--guard`.
     repair: Option<Repair>,
-    /// Whether a communication library has started. Until then nothing can race with device memory.
+    /// Whether a communication library has started.
     communicates: bool,
-}
-
-/// What is left to do when the call of a copy or memset has returned.
-#[derive(Default)]
-pub struct Begun {
-    tickets: ArrayVec<Ticket, 2>,
-    invalid: ArrayVec<u64, 2>,
-    waits: bool,
-}
-
-impl Begun {
-    #[inline]
-    pub fn is_over(&self) -> bool {
-        !self.waits && self.tickets.is_empty() && self.invalid.is_empty()
-    }
+    /// Around all memory that a GPU could ever reach.
+    gpu_envelope: Span,
+    /// The latest transfer that a communication library was given.
+    latest_message: Option<Ticket>,
 }
 
 /// The trace itself.
@@ -76,6 +65,8 @@ impl<H: Host> Tracker<H> {
             checks,
             repair,
             communicates: false,
+            gpu_envelope: Span::default(),
+            latest_message: None,
         }
     }
 
@@ -131,6 +122,9 @@ impl<H: Host> Tracker<H> {
 /// Memory. A `cutoff` is [`crate::Hints::cutoff`] from before the call.
 impl<H: Host> Tracker<H> {
     pub fn space(&mut self, call: &Call, event: SpaceEvent) {
+        if let SpaceEvent::Exit = event {
+            self.checks.kernels.give_up(&mut self.log, &mut self.memory.blocks);
+        }
         self.accounting.apply(&mut self.log, call, event);
     }
 
@@ -165,9 +159,7 @@ impl<H: Host> Tracker<H> {
             self.checks.bounds.addresses_reused(block.span, Some((record.seq, block.kind)));
             self.accounting.gpu_allocated(&mut self.log, &record, block.kind);
             self.memory.blocks.add_gpu(&self.log, record, block, false);
-            if block.kind != MemoryKind::Device {
-                self.streams.share_with_host(block.span);
-            }
+            self.let_gpu_reach(block.span);
         }
     }
 
@@ -175,12 +167,7 @@ impl<H: Host> Tracker<H> {
     pub fn freed(&mut self, call: &Call, kind: MemoryKind, span: Span, cutoff: u64) {
         if kind.is_gpu_drivers() {
             // A driver frees a block only after the work that is queued on it.
-            let queued = self.transfers.in_flight.queued_over(span);
-            let queued = queued.filter(|(_, it)| {
-                it.buffer.channel == Channel::Gpu && it.record.span == it.buffer.span
-            });
-            self.transfers.endings.extend(queued.map(|(ticket, _)| Ending::Unseen(ticket)));
-            self.end_transfers(call);
+            self.end_work_on(call, span);
         }
         self.check_in_flight(call, Intrusion::Free, span, cutoff);
         let free = self.memory.free(&mut self.log, call, kind, span, cutoff);
@@ -256,9 +243,12 @@ impl<H: Host> Tracker<H> {
 
     /// A GPU context has ended, and with it its work, its registrations and its blocks.
     pub fn gpu_context_ended(&mut self, call: &Call, context: u64, cutoff: u64) {
-        for event in [StreamEvent::UnknownWait, StreamEvent::Drained, StreamEvent::GraphEdited] {
+        for event in [StreamEvent::UnknownWait, StreamEvent::Drained { context }] {
             self.stream(call, event);
         }
+        self.checks.kernels.give_up(&mut self.log, &mut self.memory.blocks);
+        self.streams.graphs.forget_where(|_| true);
+        self.streams.settings.contexts.remove(&context);
         self.repair.iter_mut().for_each(|repair| repair.context_ended(context));
         let is_owned =
             |it: &Registered| it.event.pinner == Pinner::GpuDriver && it.event.domain == context;
@@ -284,8 +274,16 @@ impl<H: Host> Tracker<H> {
             && in_flight.over(span).next().is_some()
             && !self.log.has_fact(facts::FINALIZED)
         {
-            conflicts::memory_ended(&mut self.log, blocks, in_flight, call, how, span, cutoff);
+            let standing = |log: &Log<H>, ticket: Ticket, flying: &Flying| {
+                (ticket.since() <= cutoff).then(|| self.streams.standing(log, flying))
+            };
+            conflicts::memory_ended(&mut self.log, blocks, in_flight, call, (how, span), standing);
         }
+    }
+
+    fn let_gpu_reach(&mut self, span: Span) {
+        let known = self.gpu_envelope;
+        self.gpu_envelope = if known.is_empty() { span } else { known.envelope(span) };
     }
 
     /// These ended unseen, or are ending in another thread.
@@ -297,6 +295,7 @@ impl<H: Host> Tracker<H> {
 
     fn end_gpu_block(&mut self, id: Id, free: Option<&Kept>) {
         if let Some(block) = self.memory.blocks.end_gpu(&mut self.log, id) {
+            self.streams.settings.blocks.remove(&id);
             self.accounting.gpu_block_ended(&mut self.log, &self.memory, &block);
             self.checks.gpu_block_ended(
                 &mut self.log,
@@ -371,7 +370,7 @@ impl<H: Host> Tracker<H> {
         self.checks.stale_uses.registered(&mut self.log, holder);
         self.accounting.registered(&mut self.log, &self.memory, holder);
         if holder.pinner() == Pinner::GpuDriver {
-            self.streams.share_with_host(span);
+            self.let_gpu_reach(span);
         }
         self.pass_on_changes();
     }
@@ -435,7 +434,10 @@ impl<H: Host> Tracker<H> {
     /// To be called before the real call, which may be the one that kills the job.
     #[inline]
     pub fn begin_transfers(&mut self, call: &Call, buffers: &[Buffer]) -> Tickets {
-        buffers.iter().map(|buffer| self.begin(call, buffer)).collect()
+        let tickets: Tickets = buffers.iter().map(|it| self.begin(call, it, None)).collect();
+        self.latest_message = tickets.last().copied();
+        self.streams.forget_answers(&self.log);
+        tickets
     }
 
     #[inline]
@@ -497,9 +499,21 @@ impl<H: Host> Tracker<H> {
         self.checks.messages.add(&mut self.log, site, span, message);
     }
 
+    /// Under `--verify`: at the end of a communication library's call, which began at `cutoff`.
+    pub fn next_readback(&mut self, cutoff: u64) -> Option<Readback> {
+        self.checks.kernels.poll(&mut self.log, &mut self.memory.blocks);
+        self.checks.readbacks.take(&self.log.host, cutoff)
+    }
+
+    /// `copy` is where those bytes now lie on the host, if they could be read.
+    pub fn read_back(&mut self, readback: Readback, copy: Option<u64>) {
+        self.checks.read_back(&mut self.log, &mut self.memory.blocks, readback.ticket, copy);
+    }
+
+    /// `stream` is the one that it is about to go into, if any.
     #[inline]
-    fn begin(&mut self, call: &Call, buffer: &Buffer) -> Ticket {
-        let Self { log, memory, transfers, checks, .. } = self;
+    fn begin(&mut self, call: &Call, buffer: &Buffer, stream: Option<Stream>) -> Ticket {
+        let Self { log, memory, transfers, checks, streams, .. } = self;
         let (site, span) = (log.site(call), buffer.span);
         self.accounting.transferred(log, span);
         let block =
@@ -507,6 +521,8 @@ impl<H: Host> Tracker<H> {
         let is_librarys = matches!(buffer.channel, Channel::Network | Channel::File);
         let invalid =
             is_librarys.then(|| checks.bounds.check(log, &memory.blocks, block, buffer)).flatten();
+        // No cache of host memory keeps a GPU's own, unless it is seen to register it.
+        let is_on_device = block.is_some_and(|block| block.what.kind == MemoryKind::Device);
         let block = block.map(|block| block.id);
         // A driver's block cannot go stale for that driver.
         let may_be_pinned = buffer.may_be_pinned() || log.hints().has_stale_keys();
@@ -524,7 +540,7 @@ impl<H: Host> Tracker<H> {
         let may_repeat = !meeting.has_stale_registration && invalid.is_none();
         let homeless = buffer
             .in_place()
-            .filter(|&it| meeting.home.is_none() && memory.has_room_for_buffer(log, it));
+            .filter(|&it| meeting.home.is_none() && !is_on_device && memory.has_room_for_buffer(log, it));
         let repeated = (may_repeat && homeless.is_none())
             .then(|| transfers.repeat(log, &key(&meeting)))
             .flatten();
@@ -559,17 +575,7 @@ impl<H: Host> Tracker<H> {
         if let Some(invalid) = invalid {
             checks.bounds.record(log, ticket.since(), site, buffer, invalid, Some(&record));
         }
-        checks.conflicts.begun(log, &mut memory.blocks, &mut transfers.in_flight, ticket);
-        if log.options.verifies() {
-            let has_unknown_work = self.streams.order.has_unknown_work();
-            checks.modifications.begun(
-                log,
-                &memory.blocks,
-                &transfers.in_flight,
-                ticket,
-                has_unknown_work,
-            );
-        }
+        checks.begun(log, (&mut memory.blocks, streams), &mut transfers.in_flight, ticket, stream);
         if checks.forks.has_children()
             && span.len() > ALWAYS_COPIED_BYTES
             && buffer.channel == Channel::Network
@@ -608,194 +614,21 @@ impl<H: Host> Tracker<H> {
     }
 }
 
-/// Streams and their work.
-impl<H: Host> Tracker<H> {
-    #[inline]
-    pub fn stream(&mut self, call: &Call, event: StreamEvent) {
-        let Self { log, accounting, .. } = self;
-        match event {
-            StreamEvent::Created { stream, .. } => {
-                accounting.object_created(log, call, Resource::Queue, stream)
-            }
-            StreamEvent::Destroyed { stream } => {
-                accounting.object_destroyed(log, Resource::Queue, stream)
-            }
-            StreamEvent::EventCreated { event, .. } => {
-                accounting.object_created(log, call, Resource::Event, event)
-            }
-            StreamEvent::EventDestroyed { event } => {
-                accounting.object_destroyed(log, Resource::Event, event)
-            }
-            StreamEvent::WaitedForEvent { .. }
-            | StreamEvent::WaitedForStream { .. }
-            | StreamEvent::WaitedForDevice => accounting.accounts.count_wait(log),
-            _ => {}
-        }
-        self.streams.apply(log, &mut self.transfers, event);
-        self.end_transfers(call);
-    }
-
-    pub fn is_capturing(&self, stream: Stream) -> bool {
-        self.streams.graphs.is_capturing(stream)
-    }
-
-    /// Leaves transfers in flight until a wait covers what is in the stream now. This is for a
-    /// library whose transfers a stream orders, and which begins them with [`Hold::Queue`].
-    pub fn enqueue(&mut self, call: &Call, stream: Stream, tickets: &[Ticket]) {
-        for &ticket in tickets {
-            self.streams.enqueue(&mut self.log, &mut self.transfers, stream, ticket);
-        }
-        self.end_transfers(call);
-    }
-
-    /// For a copy or memset, before the real call.
-    pub fn begin_work(&mut self, call: &Call, work: &Work) -> Begun {
-        let (&Work { stream, sides, waits }, mut begun) = (work, Begun::default());
-        if self.streams.graphs.capture_work(&mut self.log, stream, sides)
-            || sides.iter().all(|it| it.span().is_empty())
-        {
-            return begun;
-        }
-        self.note_gpu_copy();
-        self.streams.order.advance(stream);
-        let residences: ArrayVec<_, 2> =
-            sides.iter().map(|it| Residence::of(&self.memory, it.span())).collect();
-        let sides = || sides.iter().zip(residences.iter().copied());
-        let is_flag = |(side, at): (&Side, Residence)| {
-            side.access.writes() && !at.is_on_device() && side.span().len() <= FLAG_BYTES
-        };
-        begun.waits = waits(&residences);
-        if !begun.waits && sides().any(is_flag) {
-            self.stream(call, StreamEvent::Signals { stream });
-        }
-        // A GPU-aware library copies the very buffers that it has in flight.
-        let is_followed = call.library_call.is_none() && self.streams.order.is_followed();
-        let is_queued = is_followed && !begun.waits;
-        for (side, residence) in sides() {
-            let mut buffer =
-                Buffer { hold: if is_queued { Hold::Queue } else { Hold::Call }, ..side.buffer() };
-            if !is_followed {
-                buffer.certainty = Certainty::Unordered;
-            }
-            let is_wanted = match residence {
-                Residence::Device => is_followed && self.communicates,
-                Residence::Host | Residence::Registered => true,
-                Residence::Imported(import) => {
-                    self.checks.ipc.used(&mut self.log, call, import, buffer.span, buffer.access);
-                    false
-                }
-                Residence::Unknown => {
-                    begun.invalid.extend(self.check_work_bounds(call, &buffer));
-                    self.transfers.in_flight.over(buffer.span).next().is_some()
-                }
-            };
-            match is_wanted.then(|| self.begin(call, &buffer)) {
-                Some(ticket) if is_queued => self.enqueue(call, stream, &[ticket]),
-                ticket => begun.tickets.extend(ticket),
-            }
-        }
-        begun
-    }
-
-    pub fn end_work(&mut self, call: &Call, stream: Stream, begun: &Begun, error: i32) {
-        begun
-            .invalid
-            .iter()
-            .for_each(|&key| self.checks.bounds.ended(&mut self.log, key, Some(error), None));
-        self.finish_transfers(call, &begun.tickets, Outcome::of_error(error));
-        if error != 0 {
-            // What was queued for it will never run.
-            self.stream(call, StreamEvent::Signals { stream });
-        } else if begun.waits {
-            self.stream(call, StreamEvent::WaitedForStream { stream });
-        }
-    }
-
-    /// For a copy in a stream that is not known, which is taken to end with its call.
-    pub fn begin_unordered_copy(&mut self, call: &Call, side: &Side) -> Option<Ticket> {
-        matches!(Residence::of(&self.memory, side.span()), Residence::Host | Residence::Registered)
-            .then(|| {
-                self.note_gpu_copy();
-                self.begin(call, &Buffer { certainty: Certainty::Unordered, ..side.buffer() })
-            })
-    }
-
-    /// `waits` is as in [`Work`], for an asynchronous copy.
-    pub fn graph_launched(
-        &mut self,
-        call: &Call,
-        executable: u64,
-        stream: Stream,
-        waits: fn(&[Residence]) -> bool,
-    ) {
-        let Some(steps) = self.streams.graphs.steps(executable) else {
-            return self.stream(call, StreamEvent::Gated { stream });
-        };
-        self.streams.order.advance(stream);
-        for sides in steps.iter() {
-            let mut begun = self.begin_work(call, &Work { stream, sides, waits });
-            let is_unfollowed = std::mem::take(&mut begun.waits);
-            self.end_work(call, stream, &begun, 0);
-            if is_unfollowed {
-                self.stream(call, StreamEvent::Gated { stream });
-            }
-        }
-    }
-
-    /// `words` are those of its arguments, with `None` for any that could not be read. It is
-    /// `None` itself if their sizes are not known.
-    #[inline]
-    pub fn kernel_launched(
-        &mut self,
-        call: &Call,
-        stream: Stream,
-        words: Option<impl Iterator<Item = Option<u64>>>,
-    ) {
-        let reach = words.map_or(Reach::Unknown, |words| self.streams.reach(&self.memory, words));
-        if let Reach::DeviceOnly = reach {
-            self.streams.order.advance(stream);
-            return;
-        }
-        // It may raise a flag for the host, or poll one.
-        let is_followed =
-            self.communicates && self.streams.order.is_followed() && !self.is_capturing(stream);
-        self.stream(call, StreamEvent::Gated { stream });
-        if let (Reach::Host(address), true) = (reach, is_followed)
-            && let Some(block) =
-                self.memory.blocks.gpu_at(address).filter(|it| it.what.kind == MemoryKind::Pinned)
-        {
-            let span = Span::new(address, ARGUMENT_BYTES).intersection(block.what.span);
-            // A kernel may take a pointer to a buffer in flight, and use other bytes.
-            if self.transfers.in_flight.over(span).all(|(_, it)| it.buffer.is_stream_ordered()) {
-                let buffer = Buffer {
-                    hold: Hold::Kernel,
-                    ..Buffer::contiguous(Channel::Gpu, Access::Write, span)
-                };
-                let ticket = self.begin(call, &buffer);
-                self.enqueue(call, stream, &[ticket]);
-            }
-        }
-    }
-
-    fn note_gpu_copy(&mut self) {
-        let seq = self.log.next_seq();
-        self.log.set_gauge(Gauge::LastGpuCopy, seq);
-    }
-
-    fn check_work_bounds(&mut self, call: &Call, buffer: &Buffer) -> Option<u64> {
-        let Self { log, memory: Memory { blocks, .. }, checks, .. } = self;
-        let invalid = checks.bounds.check(log, blocks, blocks.gpu_at(buffer.span.start), buffer)?;
-        let (key, site) = (log.next_seq(), log.site(call));
-        checks.bounds.record(log, key, site, buffer, invalid, None);
-        Some(key)
-    }
-}
-
 /// Device blocks that are shared between processes. A `token` is a digest of the handle.
 impl<H: Host> Tracker<H> {
     pub fn exported(&mut self, call: &Call, address: u64, token: u64) {
         if let Some(block) = self.memory.blocks.gpu_at(address).and_then(Block::record) {
             self.checks.ipc.exported(&mut self.log, call, block, token);
+        }
+    }
+
+    /// Matters only inside a communication library, which may not expect it.
+    pub fn export_refused(&mut self, call: &Call, address: u64, error: i32) {
+        let block = self.memory.blocks.gpu_at(address).and_then(Block::record);
+        let Some(block) = block.filter(|_| call.library_call.is_some()) else { return };
+        let transfers = self.transfers.in_flight.unqueued_over(block.span);
+        if let Some((_, flying)) = transfers.max_by_key(|&(ticket, _)| ticket) {
+            self.checks.ipc.refused(&mut self.log, call, [block, &flying.record], error);
         }
     }
 
@@ -809,7 +642,7 @@ impl<H: Host> Tracker<H> {
             let block =
                 NewBlock { is_part: true, ..NewBlock::of_driver(MemoryKind::Device, span, 0) };
             self.memory.blocks.add_gpu(&self.log, record, block, true);
-            self.streams.share_with_host(span);
+            self.let_gpu_reach(span);
         }
     }
 
@@ -819,91 +652,5 @@ impl<H: Host> Tracker<H> {
         {
             self.end_gpu_block(id, None);
         }
-    }
-}
-
-/// Under `--guard`: what is to be repaired, and what came of it. See [`Repair`].
-impl<H: Host> Tracker<H> {
-    /// The registrations to tell the caches of, and the placeholders to remove.
-    pub fn notices(&mut self) -> Option<(Vec<Notice>, Vec<Placeholder>)> {
-        let (repair, holders) = (self.repair.as_mut()?, &self.memory.holders);
-        Some((repair.notices(&self.log, holders), repair.take_unneeded_addresses(holders)))
-    }
-
-    pub fn delivered(
-        &mut self,
-        notice: Notice,
-        delivery: Delivery,
-        place: impl FnOnce(Span) -> Option<u64>,
-    ) {
-        if let Some(repair) = &mut self.repair {
-            repair.delivered(&mut self.log, &mut self.memory.holders, notice, delivery, place);
-        }
-    }
-
-    pub fn give_back_addresses(&mut self, span: Span) -> Option<Vec<Placeholder>> {
-        Some(self.repair.as_mut()?.give_back_addresses(
-            &mut self.log,
-            &mut self.memory.holders,
-            span,
-        ))
-    }
-
-    pub fn keep_block(&mut self, call: &Call, block: NewBlock, delivery: Delivery) -> Option<bool> {
-        Some(self.repair.as_mut()?.keep_block(
-            &mut self.log,
-            &mut self.memory.holders,
-            call,
-            block,
-            delivery,
-        ))
-    }
-
-    pub fn take_unneeded_blocks(&mut self, again: u64) -> Option<Vec<Span>> {
-        Some(self.repair.as_mut()?.take_unneeded_blocks(&self.memory.holders, again))
-    }
-
-    /// A call of the driver is about to copy or register `span`. A witness may show it stale only now.
-    pub fn before_gpu_use(&mut self, call: &Call, span: Span) {
-        if self.memory.gpu_registration_over(span).is_some() {
-            self.memory.examine_witnesses(&mut self.log, call, span);
-            self.pass_on_changes();
-            self.repair
-                .iter_mut()
-                .for_each(|it| it.before_gpu_use(&self.log, &self.memory.holders, span));
-        }
-    }
-
-    /// Unregistering would void a capture that is under way, so that puts it off.
-    pub fn outlived_gpu_registrations(&mut self) -> Option<Vec<Outlived>> {
-        let repair =
-            self.repair.as_mut().filter(|_| !self.streams.graphs.is_capturing_anything())?;
-        Some(repair.outlived_gpu_registrations(&self.log, &self.memory.holders))
-    }
-
-    /// `remedy` is `None` if the registration had gone with its context or its driver.
-    pub fn gpu_repair_made(
-        &mut self,
-        outlived: Outlived,
-        remedy: Option<Remedy>,
-        error: i32,
-    ) -> Option<()> {
-        let holders = &mut self.memory.holders;
-        let site = self.repair.as_mut()?.gpu_repair_made(
-            &mut self.log,
-            holders,
-            outlived,
-            remedy,
-            error,
-        )?;
-        let holder =
-            (error == 0).then(|| self.deregister(&Call::named("").at(site), outlived.id))??;
-        let again = holder.registration().filter(|_| remedy == Some(Remedy::Renewed))?;
-        self.registered(&Call::named("").at(holder.record.site), outlived.span, *again);
-        Some(())
-    }
-
-    pub fn take_unregistered(&mut self, address: u64) -> bool {
-        self.repair.as_mut().is_some_and(|repair| repair.take_unregistered(address))
     }
 }

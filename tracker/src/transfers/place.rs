@@ -1,0 +1,17 @@
+//! Where queued work stands.
+
+/// A context of zero is one that is not known, and so may be any.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Stream {
+    /// The stream that takes turns with all blocking ones of its context.
+    Legacy { context: u64 },
+    PerThread { context: u64, thread: u32 },
+    Created(u64),
+}
+
+/// Ticks rise with each thing that is put into any stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Place {
+    pub stream: Stream,
+    pub tick: u64,
+}
