@@ -30,6 +30,12 @@ pub fn add(
         process.blind_spots.extend(context.blind_spots(&summary.participant).map(String::from));
         report.processes.push(process);
     }
+    for (rank, group) in context.not_repaired() {
+        let processes = report.processes[first_process..].iter_mut().filter(|it| it.rank == rank);
+        if let Some(repairs) = processes.filter_map(|it| it.guard.as_mut()).next() {
+            repairs.not_repaired.push(group);
+        }
+    }
     if !missing.is_empty() {
         report.incomplete.push(format!(
             "job {job} has no trace of {}. If hosts do not share the trace directory, use `pinwatch \

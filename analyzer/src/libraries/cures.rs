@@ -63,6 +63,15 @@ pub fn off_settings(cache: &Cache) -> &'static [&'static str] {
     }
 }
 
+/// The setting that stops an MPI library from keeping the IPC mappings of device memory. Open MPI
+/// and UCX check that a block is still the same, and need none.
+pub fn ipc_cache_off(mpi_title: &str) -> Option<&'static str> {
+    ["MPICH ", "MVAPICH "]
+        .iter()
+        .any(|name| mpi_title.starts_with(name))
+        .then_some("MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE=disabled")
+}
+
 /// `None` if the run was under the guard already.
 pub fn guard(cache: &Cache, observed: Option<&Catalog>) -> Option<String> {
     let remarks = appended(untested(cache).as_slice());

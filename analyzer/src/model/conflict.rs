@@ -1,7 +1,7 @@
 //! Something that touched a buffer while it was in flight.
 
 use pinwatch_trace::tallies::WEIGHT;
-use pinwatch_trace::{Event, Interference, Intrusion, Record, Trace, Transfer};
+use pinwatch_trace::{Chance, Event, Hold, Interference, Intrusion, KernelUse, Record, Trace, Transfer};
 
 use super::History;
 use super::gpu::is_library_work;
@@ -15,6 +15,11 @@ pub struct Conflict<'t> {
     /// The transfer that overlapped it, if that is what happened.
     pub intruder: Option<(&'t Record, Transfer)>,
     pub allocation: Option<&'t Record>,
+    /// What is known of a kernel on either side, and whether that is the intruder.
+    pub kernel: KernelUse,
+    pub is_kernel_intruder: bool,
+    /// What happened to wait for the work in flight.
+    pub chance: Chance,
 }
 
 impl<'t> Conflict<'t> {
@@ -26,12 +31,25 @@ impl<'t> Conflict<'t> {
         let is_librarys =
             intruder.into_iter().chain([in_flight]).any(|it| is_library_work(trace, it));
         let allocation = record.get(Interference::BLOCK).and_then(|seq| history.record(seq));
+        let evidence = history.evidence.get(&record.seq);
         (record.get(WEIGHT) > 0 && !is_librarys).then_some(Self {
             record,
             how,
             in_flight,
             intruder,
             allocation,
+            kernel: evidence.map_or(KernelUse::None, |it| it.kernel),
+            is_kernel_intruder: evidence.is_some_and(|it| it.is_of_intruder),
+            chance: evidence.map_or(Chance::None, |it| it.chance),
+        })
+    }
+
+    /// Whether a receive's messages all ended before the shared bytes.
+    pub fn stops_short(&self) -> bool {
+        self.intruder.into_iter().chain([self.in_flight]).any(|(record, transfer)| {
+            let is_plain = transfer.layout == 0 && transfer.hold != Hold::Kernel;
+            let received = record.get(Transfer::RECEIVED).filter(|_| is_plain);
+            received.is_some_and(|it| record.span.start.saturating_add(it) <= self.record.span.start)
         })
     }
 }

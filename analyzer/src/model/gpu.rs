@@ -21,6 +21,8 @@ pub struct InvalidAccess<'t> {
     pub free: Option<&'t Record>,
     /// The block's first transfer, if the block was replaced.
     pub earlier: Option<&'t Record>,
+    /// Whether the address was an argument of a kernel.
+    pub is_kernels: bool,
 }
 
 impl<'t> History<'t> {
@@ -35,7 +37,8 @@ impl<'t> History<'t> {
             };
             let (free, earlier) = (self.record(invalid.free), self.record(invalid.earlier));
             let (how, access, kind) = (invalid.how, invalid.access, allocation.kind);
-            Some(InvalidAccess { record, access, how, transfer, block, kind, free, earlier })
+            let is_kernels = self.evidence.contains_key(&record.seq);
+            Some(InvalidAccess { record, access, how, transfer, block, kind, free, earlier, is_kernels })
         })
     }
 

@@ -20,6 +20,10 @@ struct Subject<'t> {
 
 impl<'t> History<'t> {
     pub(super) fn resolve_links(&mut self, trace: &'t Trace) {
+        self.evidence.extend(trace.notes.iter().filter_map(|note| match note.event {
+            Note::Evidence(evidence) => Some((evidence.subject.get()?, evidence)),
+            _ => None,
+        }));
         let mut subjects: BTreeMap<Option<u64>, Subject> = BTreeMap::new();
         let find = |reference: Reference| self.record(reference.get()?);
         // A record that another stands for may have lost its evidence.

@@ -33,8 +33,8 @@ registration cache off (`pinwatch explain leave-pinned`), and then suspect the l
 
 ## Blind spots
 
-Collective, one-sided and partitioned transfers are not matched, nor is device or managed memory,
-nor a message that the library packs without the padding of its long doubles.
+Collective, one-sided and partitioned transfers are not matched, nor is a message that the library
+packs without the padding of its long doubles.
 The first 131,072 messages of a rank are kept one by one (PINWATCH_VERIFY_MIB, 16 by default, and
 at most a quarter of the trace). After those, a running sum still proves corruption between two
 ranks, but cannot name the message. If the sums cannot be compared, as in a job that was killed,

@@ -2,7 +2,7 @@
 
 use pinwatch_trace::{Hold, Intrusion};
 
-use super::{Check, Context, Rule};
+use super::{Check, Context, Rule, queued_work};
 use crate::model::Conflict;
 use crate::report::{Finding, Level, Role};
 
@@ -25,7 +25,7 @@ are usually copied at once, which hides the bug until the messages grow.
     }   // row dies here
 
 In Fortran, an array section that is not contiguous is passed as a temporary copy, which dies when
-MPI_Irecv returns.
+MPI_Irecv returns. On a GPU, cudaFreeAsync comes after the work of its own stream, but of no other.
 
 ## Cure
 
@@ -35,6 +35,7 @@ array, or describe the section with a derived datatype.
 ## Levels
 
 - confirmed: free, realloc, delete, munmap or a CUDA call took bytes that were in flight.
+- likely: the same for a block that a queued kernel was given.
 - latent: the memory of a window, or an attached buffer, was freed before it was withdrawn.
 
 ## Blind spots
@@ -53,7 +54,7 @@ fn check(context: &Context) -> Vec<Finding> {
         .conflicts
         .iter()
         .filter(is_free)
-        .map(|conflict| judge(context, conflict))
+        .map(|conflict| queued_work::graded(judge(context, conflict), conflict))
         .collect()
 }
 
@@ -75,6 +76,9 @@ fn judge(context: &Context, conflict: &Conflict) -> Finding {
         Hold::Request | Hold::Partitioned => "MPI_Wait or MPI_Test has completed the request",
         Hold::Epoch => "a flush, a synchronisation or the matching call has completed it",
         Hold::Exposure => "the window is freed, or the memory detached",
+        Hold::Queue | Hold::Kernel if free.ends_with("Async") => {
+            "the stream of the free has waited for that work, by cudaStreamWaitEvent, or free it in that work's stream"
+        }
         Hold::Queue | Hold::Kernel => "its stream has been waited for",
     };
     let mut fixes = vec![format!("keep the buffer until {ending}")];

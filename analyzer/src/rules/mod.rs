@@ -5,12 +5,15 @@ mod corrupt_message;
 pub mod cross_rank;
 mod fork_with_registrations;
 mod freed_in_flight;
+mod growth;
+mod ipc_export_refused;
 mod memlock_limit;
 mod memory_kind_changed;
 mod modified_in_flight;
 mod out_of_bounds;
 mod overlapping_buffers;
 mod pinned_growth;
+mod queued_work;
 mod retained_by_peer;
 mod stale_cuda_registration;
 mod stale_ipc_handle;
@@ -36,6 +39,7 @@ pub static RULES: &[&Rule] = &[
     &stale_registration::RULE,
     &stale_cuda_registration::RULE,
     &stale_ipc_handle::RULE,
+    &ipc_export_refused::RULE,
     &memory_kind_changed::RULE,
     &freed_in_flight::RULE,
     &use_after_release::RULE,

@@ -37,9 +37,9 @@ Use a buffer for each pending transfer, or complete the transfer before the buff
 ## Blind spots
 
 The store itself is not seen, only the two calls around it. A change that is undone before the
-completion is missed, and so is one in device or managed memory. A store into the buffer of a
-pending receive is found only within its first 512 bytes, for 32 receives at a time, and if the
-message changes the same byte.
+completion is missed. In device or managed memory, only the sources of MPI calls are compared. A
+store into the buffer of a pending receive is found only within its first 512 bytes, for 32 receives at
+a time, and if the message changes the same byte.
 ",
 };
 

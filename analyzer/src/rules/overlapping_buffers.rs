@@ -2,13 +2,13 @@
 
 use pinwatch_trace::{Hold, Intrusion, Record, Transfer};
 
-use super::{Check, Context, Rule};
+use super::{Check, Context, Rule, queued_work};
 use crate::model::Conflict;
 use crate::report::{Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
     name: "overlapping-buffers",
-    summary: "Bytes that one transfer writes were in use by another at the same time.",
+    summary: "Bytes that one transfer, copy or kernel writes were in use by another at the same time.",
     cause: &[Role::Transfer, Role::Use],
     shown_at: Role::Use,
     check: Check::Process(check),
@@ -16,7 +16,8 @@ pub static RULE: Rule = Rule {
 From the start of a receive until its completion, its buffer is the library's, and the buffer of a
 send may be read at any time until then. If two transfers share bytes and one writes them, the
 result depends on timing. Bytes are compared, so interleaved datatypes are fine, and so are several
-sends from one buffer.
+sends from one buffer. The same holds for GPU work that is queued while a transfer is pending, and for
+work in two streams that no event orders.
 
 ## Example
 
@@ -27,18 +28,23 @@ sends from one buffer.
 ## Cure
 
 Give each transfer its own buffer, or complete the first before the second begins. Within one
-call, use MPI_IN_PLACE or MPI_Sendrecv_replace.
+call, use MPI_IN_PLACE or MPI_Sendrecv_replace. Order two streams with cudaStreamWaitEvent. If a
+pool gave the memory out again, tell it of the other stream, as with record_stream in PyTorch.
 
 ## Levels
 
-- confirmed: the two shared bytes.
-- latent: a receive had room that reached into the other buffer, but its messages were shorter.
+- confirmed: the two shared bytes. For a kernel, `--verify` saw it write them.
+- likely: a kernel was given a block of which the other side writes every byte. With `--verify`,
+  also a kernel whose input is overwritten.
+- latent: a receive had room that reached into the other buffer, but its messages were shorter. Also
+  a kernel whose writes only `--verify` would show, and two kernels that both wrote one byte.
 
 ## Blind spots
 
 The program's own loads and stores are not seen; `--verify` catches stores to a pending send. Nor
 are accesses to a window's memory. If a datatype is too scattered to be followed byte by byte, a
-transfer within its bounds makes the report incomplete.
+transfer within its bounds makes the report incomplete. Two kernels are compared only with
+`--verify`, and the limits of unsynchronized-gpu-work hold here too.
 ",
 };
 
@@ -46,7 +52,10 @@ fn check(context: &Context) -> Vec<Finding> {
     let judge = |conflict: &Conflict| match (conflict.how, conflict.intruder) {
         (Intrusion::Itself, _) => Some(with_itself(context, conflict)),
         (Intrusion::Transfer, Some(intruder)) if !conflict.in_flight.1.is_stream_ordered() => {
-            Some(with_another(context, conflict, intruder))
+            Some(queued_work::graded(with_another(context, conflict, intruder), conflict))
+        }
+        (Intrusion::Transfer, Some(intruder)) if intruder.1.is_stream_ordered() => {
+            Some(queued_work::graded(across_streams(context, conflict, intruder), conflict))
         }
         _ => None,
     };
@@ -57,11 +66,7 @@ fn with_another(context: &Context, conflict: &Conflict, intruder: (&Record, Tran
     let story = context.conflict_story(conflict, Role::Use, "used");
     let (first, second, shared) =
         (story.api(Role::Transfer), story.api(Role::Use), conflict.record.span);
-    let stops_short = |(record, transfer): (&Record, Transfer)| {
-        let received = record.get(Transfer::RECEIVED).filter(|_| transfer.layout == 0);
-        received.is_some_and(|bytes| record.span.start.saturating_add(bytes) <= shared.start)
-    };
-    let is_harmless = stops_short(conflict.in_flight) || stops_short(intruder);
+    let is_harmless = conflict.stops_short();
     let is_one_call = conflict.in_flight.0.site == intruder.0.site
         && conflict.in_flight.1.access != intruder.1.access;
     Finding {
@@ -98,6 +103,20 @@ fn with_another(context: &Context, conflict: &Conflict, intruder: (&Record, Tran
             _ => format!("use a separate buffer, or complete the earlier {first} first"),
         }],
         ..story
+    }
+}
+
+fn across_streams(context: &Context, conflict: &Conflict, intruder: (&Record, Transfer)) -> Finding {
+    let finding = with_another(context, conflict, intruder);
+    let (first, second) = (finding.api(Role::Transfer), finding.api(Role::Use));
+    Finding {
+        message: format!("{second} was given bytes that an earlier {first} in another stream may still have been using"),
+        cause: "work in two streams runs in any order, unless an event or a wait orders it".into(),
+        fixes: vec![
+            format!("record an event after the earlier {first}, and make the second stream wait for it with cudaStreamWaitEvent"),
+            "if a pool gave the memory out again, tell it of the first stream: in PyTorch, call record_stream on the tensor".into(),
+        ],
+        ..finding
     }
 }
 

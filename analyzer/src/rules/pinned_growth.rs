@@ -2,7 +2,7 @@
 
 use pinwatch_trace::{Event, Holdings, Record, Resource, Span};
 
-use super::{Check, Context, Rule};
+use super::{Check, Context, Rule, growth};
 use crate::report::{Finding, Level, Role, Step, words};
 
 pub static RULE: Rule = Rule {
@@ -33,6 +33,7 @@ Release each one when its step is over, or make one before the loop and reuse it
 - confirmed: a process went over the budget for pinned memory in pinwatch.toml.
 - latent: one stack reached a new peak at least 64 times, with a wait for the GPU before each; it was
   still growing in the last fifth of the time since it began; and at least 64 were left at the end.
+  If they hold 256 MiB, 8 are enough.
 
 ## Blind spots
 
@@ -48,8 +49,9 @@ fn check(context: &Context) -> Vec<Finding> {
     let mut end = None;
     let has_grown = |record: &&Record| {
         let peak = record.get(Holdings::LATEST_PEAK).unwrap_or(0);
+        let steps = record.get(Holdings::PEAKS).min(left_at_end(record));
         matches!(record.event, Event::Holdings(_))
-            && record.get(Holdings::PEAKS).min(left_at_end(record)) >= FEWEST_STEPS
+            && growth::is_large(steps, FEWEST_STEPS, record.get(Holdings::BYTES_ALIVE))
             && end.get_or_insert_with(|| context.history.end()).saturating_sub(peak)
                 <= peak.saturating_sub(record.seq) / 4
     };

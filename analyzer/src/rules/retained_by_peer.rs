@@ -2,7 +2,7 @@
 
 use super::cross_rank::JobContext;
 use super::cross_rank::ipc::{self, SharedBlock};
-use super::{Check, Findings, Rule};
+use super::{Check, Findings, Rule, growth};
 use crate::report::{Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
@@ -30,7 +30,7 @@ Call cudaIpcCloseMemHandle for each mapping. If the MPI library made them, reuse
 ## Levels
 
 - latent: when the peer opened its last mapping, at least 16 earlier ones from that line, and at
-  least half of them all, held freed blocks.
+  least half of them all, held freed blocks. If those take 256 MiB, 8 are enough.
 
 ## Blind spots
 
@@ -39,7 +39,7 @@ descriptor or a pool is not followed.
 ",
 };
 
-const FEWEST_RETAINED: usize = 16;
+const FEWEST_RETAINED: u64 = 16;
 
 fn check<'a>(job: &'a JobContext) -> Findings<'a> {
     let mut shares = ipc::join(job.participants);
@@ -57,11 +57,11 @@ fn judge(shares: &[SharedBlock]) -> Option<Finding> {
         share.block.free.time < last && share.mapping.closed.is_none_or(|closed| closed > last)
     };
     let retained: Vec<&SharedBlock> = shares.iter().filter(is_retained).collect();
-    if retained.len() < FEWEST_RETAINED.max(opened / 2) {
+    let bytes = retained.iter().fold(0u64, |sum, it| sum.saturating_add(it.block.free.length));
+    if retained.len() < opened / 2 || !growth::is_large(retained.len() as u64, FEWEST_RETAINED, bytes) {
         return None;
     }
     let first = retained[0];
-    let bytes = retained.iter().fold(0u64, |sum, it| sum.saturating_add(it.block.free.length));
     let story = Finding { events: first.story(), ..Finding::default() };
     let (fault, fix) = match first.mapping.is_by_mpi {
         true => (

@@ -4,7 +4,7 @@ use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Event, Gauge, Pinner, Remedy, Span};
 use rustc_hash::FxHashSet;
 
-use super::{Check, Context, Rule};
+use super::{Check, Context, Rule, queued_work};
 use crate::model::{Holder, Repaired, Use};
 use crate::report::{Finding, Level, Role};
 
@@ -35,14 +35,14 @@ With no rebuild, `pinwatch record --guard` does that for the program.
 ## Levels
 
 - confirmed: a copy began inside the stale registration, or the driver refused a new one.
-- likely: the same for an upload of up to 24 KiB, which the driver may take from the new pages.
+- likely: the same for an upload of up to 24 KiB, which the driver may take from the new pages, and
+  for a kernel that was given an address there.
 - latent: the address was not used again, but the program went on copying. Also a finding that
   `--guard` repaired.
 
 ## Blind spots
 
-A kernel that reads the memory in place is not seen. Neither is a registration that was never
-used again and whose pages were released around libc.
+A registration that was never used again, and whose pages were released around libc, is not seen.
 ",
 };
 
@@ -120,6 +120,15 @@ fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Finding> {
             "the driver takes so small an upload from the new pages if its stream is idle".into()
         }),
         ..story
+    };
+    let finding = match usage.is_kernels() {
+        true => Finding {
+            level: Level::Likely,
+            evidence: "an argument of the kernel lies inside the old registration".into(),
+            missing_link: Some(queued_work::UNSEEN_ACCESS.into()),
+            ..finding
+        },
+        false => finding,
     };
     Some(blame(context.despite_guard(finding, holder), holder))
 }

@@ -2,8 +2,8 @@
 
 use super::cross_rank::JobContext;
 use super::cross_rank::ipc::{self, SharedBlock};
-use super::{Check, Findings, Rule};
-use crate::report::{Finding, Level, Role};
+use super::{Check, Findings, Rule, queued_work, story};
+use crate::report::{Finding, Level, RepairGroup, Role};
 
 pub static RULE: Rule = Rule {
     name: "stale-ipc-handle",
@@ -26,17 +26,19 @@ writes are lost, and no call fails. CUDA-aware MPI libraries cache such mappings
 ## Cure
 
 Close every mapping before the owner frees the block, and exchange a new handle for the new block.
-If the MPI library made the mapping, allocate the buffer once and keep it.
+If the MPI library made the mapping, allocate the buffer once and keep it. In MPICH and MVAPICH,
+MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE=disabled turns that cache off. `--guard` does not repair this.
 
 ## Levels
 
 - confirmed: a copy or memset began on the mapping after the free had returned, or the handle was
   refused after it.
+- likely: a kernel was given an address in the mapping after the free.
 
 ## Blind spots
 
-Kernels and MPI calls that use a mapping are not seen, only the copies that they make. Nor is
-memory that is shared through a file descriptor or a pool. Of the blocks and mappings that have
+An MPI call that uses a mapping is seen only through the copies and kernels that it queues. Memory
+that is shared through a file descriptor or a pool is not seen. Of the blocks and mappings that have
 ended, a process keeps about 43,000 in a trace of 64 MiB. Past that, the report is incomplete.
 ",
 };
@@ -45,16 +47,36 @@ fn check<'a>(job: &'a JobContext) -> Findings<'a> {
     Box::new(ipc::join(job.participants).into_iter().filter_map(|share| judge(&share)))
 }
 
+const UNGUARDED: &str = "the guard does not act on the IPC mappings of device memory";
+
+/// Under `--guard`: each free that left a stale mapping behind, with a rank that it concerns.
+pub(super) fn not_repaired(job: &JobContext) -> Vec<(u32, RepairGroup)> {
+    let group = |Finding { ranks, count, events, .. }| {
+        let release = events.into_iter().find(|step| step.role == Role::Release)?;
+        Some((*ranks.first()?, RepairGroup { remedy: "unguarded".into(), message: UNGUARDED.into(), count, release }))
+    };
+    let is_guarded = job.participants.iter().any(|it| it.ipc.is_guarded);
+    let findings = if is_guarded { RULE.apply_to_job(job) } else { Vec::new() };
+    findings.into_iter().filter_map(|it| group(it.finding)).collect()
+}
+
 fn judge(share: &SharedBlock) -> Option<Finding> {
     let (mapping, freed, owner) = (share.mapping, share.block.free.time, share.owner.member.rank);
+    let late = || mapping.uses.iter().filter(|it| it.latest.time > freed);
+    let count = late().map(|it| if it.first_time > freed { it.count } else { 1 }).fold(0, u64::saturating_add);
+    let shown = late().max_by_key(|it| (!it.is_kernel, it.latest.time));
+    let is_kernel = shown.is_some_and(|it| it.is_kernel);
     let (role, evidence, usage) = if mapping.error != 0 {
         (mapping.open.time > freed).then_some(())?;
         (Role::Mapping, format!("the driver returned error {}", mapping.error), None)
     } else {
-        let (call, writes) = mapping.last_use.filter(|(call, _)| call.time > freed)?;
-        let verb = if writes { "wrote" } else { "read" };
+        let verb = match shown?.writes {
+            _ if is_kernel => "gave a kernel",
+            true => "wrote",
+            false => "read",
+        };
         let evidence = format!("the mapping was used after the free in rank {owner} had returned");
-        (Role::Use, evidence, Some(ipc::step(share.peer, Role::Use, verb, call)))
+        (Role::Use, evidence, Some(ipc::step(share.peer, Role::Use, verb, shown?.latest)))
     };
     let story =
         Finding { events: share.story().into_iter().chain(usage).collect(), ..Finding::default() };
@@ -68,10 +90,13 @@ fn judge(share: &SharedBlock) -> Option<Finding> {
             "call cudaIpcCloseMemHandle before the owner frees the block, and send a new handle for each new block",
         ),
     };
-    Some(Finding {
-        level: Level::Confirmed,
+    let setting = share.peer.ipc.cache_off.clone().filter(|_| mapping.is_by_mpi);
+    let advice = setting.iter().map(|it| format!("with no rebuild: set {it} for the job, which turns that cache off"));
+    let finding = Finding {
+        level: if is_kernel { Level::Likely } else { Level::Confirmed },
+        missing_link: is_kernel.then(|| queued_work::UNSEEN_ACCESS.into()),
         ranks: share.ranks(),
-        count: 1,
+        count: count.max(1),
         message: format!(
             "{} used the IPC handle of a block that its owner had freed",
             story.api(role)
@@ -81,8 +106,10 @@ fn judge(share: &SharedBlock) -> Option<Finding> {
             "a handle names the memory that was exported, not the block that has its address now"
                 .into(),
         fault: fault.into(),
-        fixes: vec![fix.into()],
+        fixes: advice.chain([fix.into()]).collect(),
+        settings: setting.into_iter().collect(),
         addresses: vec![story.events[0].address],
         ..story
-    })
+    };
+    Some(if share.peer.ipc.is_guarded { story::not_repaired(finding, UNGUARDED) } else { finding })
 }

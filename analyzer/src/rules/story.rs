@@ -1,7 +1,7 @@
 //! Turns records into the steps of a finding.
 
 use pinwatch_trace::tallies::REPEATS;
-use pinwatch_trace::{Access, Event, Record, Route, Site, Span, Transfer, facts};
+use pinwatch_trace::{Access, Event, Hold, Record, Route, Site, Span, Transfer, facts};
 
 use super::Context;
 use crate::model::{Conflict, Holder, InvalidAccess, Use};
@@ -71,8 +71,12 @@ impl Context<'_> {
 
     /// The steps of a conflict: allocation, transfer, and the conflicting call as `role`.
     pub(super) fn conflict_story(&self, conflict: &Conflict, role: Role, verb: &str) -> Finding {
-        let doing = |transfer: Transfer| {
-            if transfer.access.writes() { "began to write" } else { "began to read" }
+        let doing = |transfer: Transfer| match (transfer.hold, transfer.access.writes()) {
+            (Hold::Kernel, _) => "queued a kernel that can reach",
+            (Hold::Queue, true) => "was queued to write",
+            (Hold::Queue, false) => "was queued to read",
+            (_, true) => "began to write",
+            (_, false) => "began to read",
         };
         let (record, transfer) = conflict.in_flight;
         let intrusion = match conflict.intruder {
@@ -99,7 +103,10 @@ impl Context<'_> {
         let steps = [
             Some(self.step(Role::Allocation, "allocated", invalid.block)),
             invalid.free.map(|free| self.step(Role::Release, "freed", free)),
-            Some(self.step(Role::Use, intent(invalid.access), invalid.record)),
+            Some(match invalid.is_kernels {
+                true => self.argument_step(invalid.record),
+                false => self.step(Role::Use, intent(invalid.access), invalid.record),
+            }),
         ];
         Finding {
             count: invalid.record.occurrences()
@@ -108,6 +115,11 @@ impl Context<'_> {
             events: steps.into_iter().flatten().collect(),
             ..Finding::default()
         }
+    }
+
+    fn argument_step(&self, launch: &Record) -> Step {
+        let step = self.step_at(Role::Use, launch.site, launch.span);
+        Step { label: format!("{} gave a kernel the address {:#x}", step.api, step.address.0), ..step }
     }
 
     pub fn is_guarded(&self) -> bool {
@@ -131,10 +143,7 @@ impl Context<'_> {
                 Some(Ok(_)) => "the registration's owner went on using it".into(),
                 None => "the use came before it could act".into(),
             };
-        Finding {
-            message: format!("{}. --guard could NOT repair this: {why}", finding.message),
-            ..finding
-        }
+        not_repaired(finding, &why)
     }
 
     /// The steps of a stale use: allocation, holder, release, reallocation and use, where known.
@@ -154,7 +163,10 @@ impl Context<'_> {
                 let step = self.step(Role::Reallocation, "allocated", block);
                 Step { label: format!("{}: the address came back", step.label), ..step }
             }),
-            usage.map(|usage| self.step(Role::Use, verb_of(usage), usage.record)),
+            usage.map(|usage| match usage.is_kernels() {
+                true => self.argument_step(usage.record),
+                false => self.step(Role::Use, verb_of(usage), usage.record),
+            }),
         ];
         Finding {
             count: usage.map_or(1, Use::count),
@@ -163,6 +175,10 @@ impl Context<'_> {
             ..Finding::default()
         }
     }
+}
+
+pub(super) fn not_repaired(finding: Finding, why: &str) -> Finding {
+    Finding { message: format!("{}. --guard could NOT repair this: {why}", finding.message), ..finding }
 }
 
 pub(super) fn intent(access: Access) -> &'static str {

@@ -1,8 +1,8 @@
 //! An MPI call on a buffer that queued GPU work had yet to use.
 
-use pinwatch_trace::{Access, Hold, Intrusion, Transfer};
+use pinwatch_trace::{Access, Hold, Intrusion, KernelUse, Transfer};
 
-use super::{Check, Context, Rule};
+use super::{Check, Context, Rule, queued_work};
 use crate::model::Conflict;
 use crate::report::{Finding, Level, Role, words};
 
@@ -31,17 +31,20 @@ streams it waits for no other stream.
 
 ## Levels
 
-- confirmed: the MPI call shared bytes with a copy or memset that no wait had covered.
-- latent: a send began at an address in pinned memory that a queued kernel had as an argument, and
-  the bytes there had changed by the time that the kernel was waited for.
+- confirmed: the MPI call shared bytes with a copy or memset that no wait had covered. With
+  `--verify`, also with a kernel that was seen to write them.
+- likely: a receive covers a whole block that a queued kernel was given. With `--verify`, also a
+  receive into a kernel's input, and a change of pinned or managed memory from a kernel's argument on.
+- latent: a send begins at a queued kernel's argument, and only `--verify` would tell whether the
+  kernel writes there. Also work that was waited for by chance: by a large upload from pageable
+  memory, or because the MPI library had set SYNC_MEMOPS.
 
 ## Blind spots
 
-Kernels that write device memory are not judged. Nothing is said where the host and a stream can
-signal each other: around a host function, a stream memory operation, an event of another process, a
-kernel that can reach host memory or whose arguments are unknown, a download of up to 8 bytes, or a
-graph that was not captured whole. The last 1,024 buffers in a stream are followed one by one. If
-memory within the bounds of older ones is used or freed before a wait, the report is incomplete.
+A kernel's loads are not seen, nor is a pointer that it finds in memory, nor a store that leaves the
+bytes as they were. Work is excused, and counted in the report, if the host may have learnt of its end
+through a flag or a host function that had been reached, or if it may have been waiting for the host.
+A graph with nodes other than kernels, copies and memsets is not looked into.
 ",
 };
 
@@ -51,43 +54,27 @@ fn check(context: &Context) -> Vec<Finding> {
 
 fn judge(context: &Context, conflict: &Conflict) -> Option<Finding> {
     let ((record, work), (used, usage)) = (conflict.in_flight, conflict.intruder?);
-    if conflict.how != Intrusion::Transfer || !work.is_stream_ordered() {
+    if conflict.how != Intrusion::Transfer || !work.is_stream_ordered() || usage.is_stream_ordered() {
         return None;
     }
-    let is_kernel = work.hold == Hold::Kernel;
-    let was_packed = usage.access == Access::Read
-        && used.span.start == record.span.start
-        && record.get(Transfer::RECEIVED).is_some();
-    let (shared, received) = (conflict.record.span, used.get(Transfer::RECEIVED));
-    let stops_short = usage.layout == 0
-        && received.is_some_and(|bytes| used.span.start.saturating_add(bytes) <= shared.start);
-    if is_kernel && !was_packed {
-        return None;
-    }
-    let mut story = context.conflict_story(conflict, Role::Use, "used");
-    if let Some(step) = story.events.iter_mut().find(|step| step.role == Role::Transfer) {
-        step.label = match is_kernel {
-            true => format!("{} queued a kernel with the argument {:#x}", step.api, step.address.0),
-            false => step.label.replace("began to", "was queued to"),
-        };
-    }
+    let (story, shared) = (context.conflict_story(conflict, Role::Use, "used"), conflict.record.span);
     let (queued, call) = (story.api(Role::Transfer), story.api(Role::Use));
-    let missing_link = match (is_kernel, stops_short) {
-        (true, _) => Some("which bytes the kernel writes, and when, cannot be seen"),
-        (_, true) => Some("the messages were too short to reach the shared bytes"),
-        _ => None,
-    };
-    Some(Finding {
+    let mut evidence = format!(
+        "they share {} at {:#x}, and no wait in between covered the queued work",
+        words::bytes(shared.len()),
+        shared.start
+    );
+    let mut missing_link = conflict.stops_short().then_some("the messages were too short to reach the shared bytes");
+    // Version 1 compared only the first bytes behind an argument, and has no evidence.
+    if work.hold == Hold::Kernel && conflict.kernel == KernelUse::None {
+        record.get(Transfer::RECEIVED).filter(|_| usage.access == Access::Read && used.span.start == record.span.start)?;
+        evidence = "the message begins at the kernel's argument, and the bytes there changed while it was queued".into();
+        missing_link = Some("which bytes the kernel writes, and when, cannot be seen");
+    }
+    let finding = Finding {
         level: if missing_link.is_some() { Level::Latent } else { Level::Confirmed },
         message: format!("{call} used a buffer before the work of {queued} had been waited for"),
-        evidence: match is_kernel {
-            true => "the message begins at the kernel's argument, and the bytes there changed while it was queued".into(),
-            false => format!(
-                "they share {} at {:#x}, and no wait in between covered the queued work",
-                words::bytes(shared.len()),
-                shared.start
-            ),
-        },
+        evidence,
         missing_link: missing_link.map(String::from),
         cause: format!("{queued} only queues its work, and MPI does not wait for streams"),
         fault: "the program's: GPU work must be complete before MPI gets its buffer".into(),
@@ -95,5 +82,6 @@ fn judge(context: &Context, conflict: &Conflict) -> Option<Finding> {
             "before {call}, call cudaStreamSynchronize on the stream of {queued}, or wait for an event recorded after it"
         )],
         ..story
-    })
+    };
+    Some(queued_work::graded(finding, conflict))
 }

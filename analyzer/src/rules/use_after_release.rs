@@ -2,13 +2,13 @@
 
 use pinwatch_trace::Straying;
 
-use super::{Check, Context, Rule};
+use super::{Check, Context, Rule, queued_work};
 use crate::model::InvalidAccess;
 use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
     name: "use-after-release",
-    summary: "An MPI call, a copy or a memset was given a CUDA block that had been freed.",
+    summary: "An MPI call, a copy, a memset or a kernel was given a CUDA block that had been freed.",
     cause: &[Role::Release],
     shown_at: Role::Use,
     check: Check::Process(check),
@@ -31,11 +31,12 @@ including those in persistent requests.
 
 - confirmed: the address was unreadable, and the call failed or the process died before it was
   over; or the address lay in pages that the driver kept for an older pinned block.
+- likely: the address was among a kernel's arguments.
 
 ## Blind spots
 
 Once a new block has the address, a use is taken to mean that block. The program's own loads and
-stores, and its kernels, are not seen. The last 1,024 freed blocks are remembered, and a use of an
+stores are not seen. The last 1,024 freed blocks are remembered, and a use of an
 older one makes the report incomplete.
 ",
 };
@@ -47,6 +48,9 @@ fn check(context: &Context) -> Vec<Finding> {
 fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
     // Device memory is unreadable too, and can come to the address by a route that is not hooked.
     let evidence = match (invalid.how, invalid.error()) {
+        (Straying::Kept | Straying::Released, _) if invalid.is_kernels => {
+            "the address was among the kernel's arguments, and the driver had no memory there".into()
+        }
         (Straying::Kept, _) => {
             "no block had the address, and its pages were left only because of a neighbour".into()
         }
@@ -62,7 +66,8 @@ fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
     let story = context.invalid_access_story(invalid);
     let (usage, release) = (story.api(Role::Use), story.api(Role::Release));
     Some(Finding {
-        level: Level::Confirmed,
+        level: if invalid.is_kernels { Level::Likely } else { Level::Confirmed },
+        missing_link: invalid.is_kernels.then(|| queued_work::UNSEEN_ACCESS.into()),
         message: format!("{usage} was given {} memory that {release} had freed", invalid.memory()),
         evidence,
         cause: "the pointer outlived its block".into(),

@@ -2,48 +2,73 @@
 
 use std::collections::BTreeSet;
 
-use pinwatch_trace::{Access, Channel, Hold, MemoryKind, Span};
+use pinwatch_trace::{Access, Channel, Hold, MemoryKind, Span, facts};
 use pinwatch_tracker::{
-    Buffer, Extent, LEGACY_STREAM, NewBlock, Outcome, Side, Stream, StreamEvent, Work,
+    Argument, Buffer, Extent, NewBlock, Outcome, Side, StreamEvent, Wait, Work,
 };
 use proptest::prelude::*;
 
 use crate::process::{BASE, Limits, PAGE_SIZES, Report, Run, analyze, line};
 use crate::{Truth, check, config};
 
-/// After the legacy stream come three blocking ones, and then two that are not.
-const STREAMS: std::ops::Range<Stream> = LEGACY_STREAM..LEGACY_STREAM + 6;
+/// In each of two contexts: the legacy stream, two blocking ones, and one that is not.
+const STREAMS: std::ops::Range<Stream> = 0..8;
 const EVENTS: u64 = 3;
 const BUFFERS: u64 = 6;
 const BUFFER_BYTES: u64 = 1024;
 
+type Stream = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Writer {
+    Copy,
+    /// One whose transfers a stream orders.
+    Library,
+    Kernel,
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    /// A download into a buffer, by the driver or else by a library whose transfers a stream orders.
-    Write(Stream, u64, bool),
+    /// Each buffer is a block, and all of it is written.
+    Write(Stream, u64, Writer),
     Record(u64, Stream),
     Follow(Stream, u64),
     WaitForStream(Stream),
     WaitForEvent(u64),
-    WaitForDevice,
-    Send(u64),
+    WaitForContext(u64),
+    Receive(u64),
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     let step = prop_oneof![
-        8 => (STREAMS, 0..BUFFERS, prop::bool::weighted(0.2)).prop_map(|(stream, buffer, by_library)| Step::Write(stream, buffer, by_library)),
+        8 => (STREAMS, 0..BUFFERS, prop::sample::select(&[Writer::Copy, Writer::Library, Writer::Kernel][..])).prop_map(|(stream, buffer, writer)| Step::Write(stream, buffer, writer)),
         6 => (0..EVENTS, STREAMS).prop_map(|(event, stream)| Step::Record(event, stream)),
         6 => (STREAMS, 0..EVENTS).prop_map(|(stream, event)| Step::Follow(stream, event)),
         3 => STREAMS.prop_map(Step::WaitForStream),
         2 => (0..EVENTS).prop_map(Step::WaitForEvent),
-        1 => Just(Step::WaitForDevice),
-        6 => (0..BUFFERS).prop_map(Step::Send),
+        1 => (1..3u64).prop_map(Step::WaitForContext),
+        6 => (0..BUFFERS).prop_map(Step::Receive),
     ];
     prop::collection::vec(step, 0..100)
 }
 
+fn context_of(stream: Stream) -> u64 {
+    1 + stream / 4
+}
+
+fn is_legacy(stream: Stream) -> bool {
+    stream.is_multiple_of(4)
+}
+
 fn is_blocking(stream: Stream) -> bool {
-    stream < LEGACY_STREAM + 4
+    stream % 4 < 3
+}
+
+fn named(stream: Stream) -> pinwatch_tracker::Stream {
+    match is_legacy(stream) {
+        true => pinwatch_tracker::Stream::Legacy { context: context_of(stream) },
+        false => pinwatch_tracker::Stream::Created(stream),
+    }
 }
 
 fn buffer(number: u64) -> Span {
@@ -55,14 +80,15 @@ struct Model {
     /// Each operation's stream, and all the operations that are done once it is.
     operations: Vec<(Stream, BTreeSet<usize>)>,
     events: [BTreeSet<usize>; EVENTS as usize],
-    /// The writes that no wait has covered: the operation, its buffer and its line.
-    writes: Vec<(usize, u64, &'static str)>,
+    /// The writes that no wait has covered: the operation, its buffer, its line and who made it.
+    writes: Vec<(usize, u64, &'static str, Writer)>,
 }
 
 impl Model {
     fn before_next_in(&self, stream: Stream) -> BTreeSet<usize> {
         let takes_turns = |other| {
-            is_blocking(stream) && is_blocking(other) && [stream, other].contains(&LEGACY_STREAM)
+            let both = [stream, other];
+            context_of(stream) == context_of(other) && both.into_iter().all(is_blocking) && both.into_iter().any(is_legacy)
         };
         let earlier =
             self.operations.iter().filter(|&&(other, _)| other == stream || takes_turns(other));
@@ -85,76 +111,69 @@ fn play(limits: Limits, steps: &[Step]) -> (Report, Truth) {
     let (mut run, mut model, mut truth) =
         (Run::start(limits, PAGE_SIZES[0]), Model::default(), Truth::default());
     let (tracker, driver, nothing) = (&mut run.tracker, line("driver", 0), BTreeSet::new());
-    tracker.allocated(
-        &driver,
-        NewBlock::of_driver(MemoryKind::Pinned, Span::new(BASE, BUFFERS * BUFFER_BYTES), 1),
-    );
-    STREAMS.skip(1).for_each(|stream| {
-        tracker.stream(&driver, StreamEvent::Created { stream, is_blocking: is_blocking(stream) })
-    });
+    for number in 0..BUFFERS {
+        tracker.allocated(&driver, NewBlock::of_driver(MemoryKind::Device, buffer(number), 1));
+    }
+    for handle in STREAMS.filter(|&stream| !is_legacy(stream)) {
+        let (context, is_blocking) = (context_of(handle), is_blocking(handle));
+        tracker.stream(&driver, StreamEvent::Created { handle, context, is_blocking });
+    }
+    tracker.fact(facts::RANK, "0");
     (0..EVENTS).for_each(|event| {
         tracker.stream(&driver, StreamEvent::EventCreated { event, is_shared: false })
     });
-    for (number, &step) in steps.iter().chain([&Step::WaitForDevice]).enumerate() {
+    for (number, &step) in steps.iter().chain(&[1, 2].map(Step::WaitForContext)).enumerate() {
         match step {
-            Step::Write(stream, target, by_library) => {
-                let call = line(if by_library { "receive" } else { "copy" }, number % 16);
-                model.writes.push((model.operations.len(), target, call.name));
+            Step::Write(stream, target, writer) => {
+                let call = line(["copy", "fetch", "launch"][writer as usize], number % 16);
+                let ordered = model.before_next_in(stream);
+                // Two kernels are compared only by their checksums.
+                let racing = model.writes.iter().filter(|&&(operation, buffer, _, earlier)| {
+                    buffer == target && !ordered.contains(&operation) && [earlier, writer] != [Writer::Kernel; 2]
+                });
+                truth.certain.extend(racing.map(|(_, _, name, _)| format!("overlapping-buffers {name} {}", call.name)));
+                model.writes.push((model.operations.len(), target, call.name, writer));
                 model.enqueue(stream, &nothing);
-                if by_library {
-                    let buffer = Buffer {
-                        hold: Hold::Queue,
-                        ..Buffer::contiguous(Channel::Network, Access::Write, buffer(target))
-                    };
-                    let tickets = tracker.begin_transfers(&call, &[buffer]);
-                    tracker.enqueue(&call, stream, &tickets);
-                } else {
-                    let sides = &[Side {
-                        access: Access::Write,
-                        start: buffer(target).start,
-                        extent: Extent::line(BUFFER_BYTES),
-                    }];
-                    assert!(
-                        tracker
-                            .begin_work(&call, &Work { stream, sides, waits: |_| false })
-                            .is_over()
-                    );
+                let (stream, span) = (named(stream), buffer(target));
+                match writer {
+                    Writer::Copy => {
+                        let sides = &[Side { access: Access::Write, start: span.start, extent: Extent::line(span.len()) }];
+                        assert!(tracker.begin_work(&call, &Work { stream, sides, waits: |_, _| Wait::No }).is_over());
+                    }
+                    Writer::Library => {
+                        let whole = Buffer::contiguous(Channel::Network, Access::Write, span);
+                        tracker.enqueue(&call, stream, &[Buffer { hold: Hold::Queue, ..whole }]);
+                    }
+                    Writer::Kernel => {
+                        tracker.begin_launch(&call, stream, Some(&[Argument { address: span.start, is_among_many: false }]));
+                    }
                 }
             }
             Step::Record(event, stream) => {
                 model.events[event as usize] = model.enqueue(stream, &nothing);
-                tracker.stream(
-                    &driver,
-                    StreamEvent::EventRecorded { event, stream, is_external: false },
-                );
+                tracker.stream(&driver, StreamEvent::EventRecorded { event, stream: named(stream), is_external: false });
             }
             Step::Follow(stream, event) => {
                 model.enqueue(stream, &model.events[event as usize].clone());
-                tracker.stream(&driver, StreamEvent::Follows { stream, event });
+                tracker.stream(&driver, StreamEvent::Follows { stream: named(stream), event });
             }
             Step::WaitForStream(stream) => {
                 model.complete(&model.before_next_in(stream));
-                tracker.stream(&driver, StreamEvent::WaitedForStream { stream });
+                tracker.stream(&driver, StreamEvent::WaitedForStream { stream: named(stream) });
             }
             Step::WaitForEvent(event) => {
                 model.complete(&model.events[event as usize].clone());
                 tracker.stream(&driver, StreamEvent::WaitedForEvent { event });
             }
-            Step::WaitForDevice => {
-                model.writes.clear();
-                tracker.stream(&driver, StreamEvent::WaitedForDevice);
+            Step::WaitForContext(context) => {
+                STREAMS.filter(|&it| context_of(it) == context).for_each(|it| model.complete(&model.before_next_in(it)));
+                tracker.stream(&driver, StreamEvent::WaitedForContext { context });
             }
-            Step::Send(source) => {
-                let call = line("send", number);
-                let racing = model.writes.iter().filter(|&&(_, target, _)| target == source);
-                truth.certain.extend(
-                    racing
-                        .map(|(.., name)| format!("unsynchronized-gpu-work {name} {}", call.name)),
-                );
-                let tickets = tracker.begin_transfers(
-                    &call,
-                    &[Buffer::contiguous(Channel::Network, Access::Read, buffer(source))],
-                );
+            Step::Receive(target) => {
+                let call = line("receive", number);
+                let racing = model.writes.iter().filter(|it| it.1 == target);
+                truth.certain.extend(racing.map(|(_, _, name, _)| format!("unsynchronized-gpu-work {name} {}", call.name)));
+                let tickets = tracker.begin_transfers(&call, &[Buffer::contiguous(Channel::Network, Access::Write, buffer(target))]);
                 tracker.finish_transfers(&call, &tickets, Outcome::default());
             }
         }
@@ -166,7 +185,7 @@ proptest! {
     #![proptest_config(config(128))]
 
     #[test]
-    fn a_send_is_found_if_no_wait_covers_the_work_on_its_buffer(steps in steps()) {
+    fn two_uses_of_a_buffer_are_found_if_nothing_orders_them(steps in steps()) {
         check(|limits| play(limits, &steps))?;
     }
 }

@@ -7,6 +7,7 @@ pub mod elf;
 pub mod lock;
 pub mod mappings;
 pub mod options;
+pub mod room;
 pub mod side_stack;
 pub mod sys;
 pub mod thread;

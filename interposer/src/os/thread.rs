@@ -27,6 +27,9 @@ pub struct Thread {
     pub cleanup: Cell<usize>,
     /// The GPU driver call under way, if its `call` is not zero.
     pub driver_call: Cell<Site>,
+    /// The program has called a GPU driver here. So this is not a thread that runs host functions,
+    /// where no such call may be made.
+    pub may_call_driver: Cell<bool>,
     /// The part of the stack that is known to be readable.
     pub readable_stack: Cell<Span>,
     /// See [`super::side_stack`]: the one that it is on, the frame in which it left the program's

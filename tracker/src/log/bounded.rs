@@ -56,10 +56,6 @@ impl<K: Hash + Eq, V> BoundedMap<K, V> {
     pub fn remove(&mut self, key: &K) -> Option<V> {
         self.items.remove(key)
     }
-
-    pub fn clear(&mut self) {
-        self.items.clear();
-    }
 }
 
 impl<K, V> Deref for BoundedMap<K, V> {
@@ -87,11 +83,6 @@ impl<T> BoundedQueue<T> {
         let has_room = log.has_room(&self.cap, self.items.len());
         self.items.push_back(item);
         if has_room { None } else { self.items.pop_front() }
-    }
-
-    #[inline]
-    pub fn pop_front_if(&mut self, is_due: impl FnOnce(&mut T) -> bool) -> Option<T> {
-        self.items.pop_front_if(is_due)
     }
 
     pub fn retain(&mut self, is_kept: impl FnMut(&mut T) -> bool) {

@@ -475,6 +475,11 @@ impl<H: Host> Tracker<H> {
         }
     }
 
+    /// The memory that a persistent request uses.
+    pub fn spans_of_request(&self, handle: u64) -> Vec<Span> {
+        self.requests.persistent(handle).iter().flat_map(|(_, buffers)| buffers).map(|it| it.span).collect()
+    }
+
     pub fn is_persistent(&self, handle: u64) -> bool {
         self.requests.persistent(handle).is_some()
     }

@@ -160,15 +160,6 @@ impl<H: Host> Tracker<H> {
         }
     }
 
-    /// For a copy in a stream that is not known, which is taken to end with its call.
-    pub fn begin_unordered_copy(&mut self, call: &Call, side: &Side) -> Option<Ticket> {
-        let residence = Residence::of(&self.log.host, &self.memory, side.span());
-        matches!(residence, Residence::Pinned | Residence::Managed).then(|| {
-            self.note_gpu_copy();
-            self.begin(call, &Buffer { certainty: Certainty::Unordered, ..side.buffer() }, None)
-        })
-    }
-
     /// Before the block of `span` is freed in `stream`, which does not wait for other streams.
     pub fn freeing_in_stream(&mut self, call: &Call, stream: Stream, span: Span) {
         let Self { log, streams, memory, transfers, .. } = self;

@@ -1,6 +1,6 @@
 //! What a stack's facts mean for its users.
 
-use super::facts::{Outcome, Stack};
+use super::facts::{DeviceReuse, Outcome, Stack};
 use super::routes::{CONTROL, CUDA};
 use super::verdicts::{Bandwidth, Rdma};
 use crate::doctor::diagnosis::diagnosis;
@@ -18,7 +18,8 @@ impl Stack {
             Some(failure) => vec![Some(failure)],
             None => vec![self.corruption(), self.breakdown(), self.no_rdma(), self.untested()],
         };
-        diagnoses.into_iter().chain([self.memlock()]).flatten().collect()
+        let device = self.device_reuse.as_ref().and_then(DeviceReuse::diagnose);
+        diagnoses.into_iter().chain([device, self.memlock()]).flatten().collect()
     }
 
     /// Why the test of this stack proved nothing.

@@ -19,7 +19,20 @@ pub struct Stack {
     pub with_cache_off: Option<Trial>,
     /// The same test with the cache turned on, if it was off and that is possible.
     pub with_cache_on: Option<Trial>,
+    /// `None` unless the library says that it takes device memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_reuse: Option<DeviceReuse>,
     pub notes: Vec<String>,
+}
+
+/// Sends from a device buffer that was freed and allocated again.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DeviceReuse {
+    pub outcome: Outcome,
+    /// Why it was not tested.
+    pub reason: Option<String>,
+    /// If it did harm: the setting that should cure that, and the outcome with it.
+    pub cure: Option<(String, Outcome)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +46,8 @@ pub struct Job {
     pub memlock_bytes: Option<u64>,
     /// The RDMA adapters of the first host, used or not.
     pub adapters: Vec<String>,
+    #[serde(default)]
+    pub is_cuda_aware: bool,
 }
 
 /// What the tracer saw while a buffer was sent and received.

@@ -4,6 +4,7 @@
 //! [`facts`] is what they find. [`verdicts`], [`diagnose`] and [`assumed`] judge those facts.
 
 mod assumed;
+mod device;
 mod diagnose;
 mod facts;
 mod launching;

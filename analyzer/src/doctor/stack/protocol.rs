@@ -28,6 +28,8 @@ pub struct Plan {
 pub enum Step {
     Bandwidth,
     Route(String, Direction),
+    /// Sends a device buffer, frees it, and sends another from the same address.
+    DeviceReuse,
     /// Runs the whole job under the tracer.
     Observe,
 }

@@ -8,7 +8,7 @@ use std::path::{self, Path};
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::Options;
-use super::facts::{Job, Network, Outcome, Stack, Trial};
+use super::facts::{DeviceReuse, Job, Network, Outcome, Stack, Trial};
 use super::launching::{self, Launch};
 use super::protocol::{Answer, Plan, Step};
 use super::routes::{CONTROL, ROUTES};
@@ -44,9 +44,14 @@ impl Stack {
             as_configured: trial::complete(launcher, plan.clone(), first),
             with_cache_off: None,
             with_cache_on: None,
+            device_reuse: None,
             notes: Vec::from_iter(env::var_os("PINWATCH_GUARD").map(|_| WITHOUT_GUARD.into())),
         };
         if stack.as_configured.outcome(CONTROL) == Outcome::Ok {
+            if stack.job.is_cuda_aware {
+                progress("trying a device buffer");
+                stack.device_reuse = Some(DeviceReuse::measure(launcher, &plan, &stack.job)?);
+            }
             progress("watching how a buffer is transferred");
             match observe(options, &plan) {
                 Ok(network) => stack.network = Some(network),

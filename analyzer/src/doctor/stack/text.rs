@@ -63,6 +63,7 @@ impl Stack {
             }));
         }
         rows.extend(self.speeds().map(|speeds| ("bandwidth", speeds)));
+        rows.extend(self.device_reuse.iter().map(|it| ("device buffer", it.describe())));
         let limit = job.memlock_bytes.map_or("unlimited".into(), words::bytes);
         rows.push(("locked memory", format!("{limit} inside the ranks")));
         rows.extend(self.notes.iter().map(|note| ("note", note.clone())));

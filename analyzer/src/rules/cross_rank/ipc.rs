@@ -1,11 +1,12 @@
 //! Joins the device blocks that one process exported with the mappings that others made of them.
 
-use pinwatch_trace::tallies::Elapsed;
-use pinwatch_trace::{Event, Export, Import, ImportUse, Record, Site, Span};
+use pinwatch_trace::tallies::{Elapsed, REPEATS};
+use pinwatch_trace::{Access, Event, Export, Import, ImportUse, Record, Site, Span};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Participant;
+use crate::libraries::{cures, setup};
 use crate::report::{Address, Role, Step, words};
 use crate::rules::Context;
 
@@ -19,6 +20,9 @@ pub struct IpcRecords {
     opened: FxHashMap<usize, (usize, u64)>,
     freed: Vec<Freed>,
     mappings: Vec<Mapping>,
+    /// What turns off the MPI library's cache of mappings.
+    pub cache_off: Option<String>,
+    pub is_guarded: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -46,8 +50,17 @@ pub struct Mapping {
     pub error: i32,
     pub is_by_mpi: bool,
     pub closed: Option<u64>,
-    /// Its latest use, and whether that wrote.
-    pub last_use: Option<(Call, bool)>,
+    pub uses: Vec<Uses>,
+}
+
+/// Uses of a mapping by one line, in a row.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Uses {
+    pub first_time: u64,
+    pub latest: Call,
+    pub count: u64,
+    pub writes: bool,
+    pub is_kernel: bool,
 }
 
 /// A mapping of a block that its owner freed at some time.
@@ -94,22 +107,26 @@ impl IpcRecords {
                         error: it.error,
                         is_by_mpi: it.mpi_call != 0,
                         closed: record.get(Import::CLOSED).map(absolute),
-                        last_use: None,
+                        uses: Vec::new(),
                     });
                 }
                 Event::ImportUse(it) => {
                     let Some(&at) = by_seq.get(&{ it.import }) else { continue };
-                    let time = record.get(ImportUse::LATEST).map(absolute);
-                    let last = &mut ipc.mappings[at].last_use;
-                    if let Some(time) = time.filter(|&time| last.is_none_or(|it| it.0.time < time))
-                    {
-                        *last = Some((Call { time, ..call(record) }, it.access.writes()));
-                    }
+                    let Some(time) = record.get(ImportUse::LATEST).map(absolute) else { continue };
+                    ipc.mappings[at].uses.push(Uses {
+                        first_time: record.time,
+                        latest: Call { time, ..call(record) },
+                        count: record.get(REPEATS).max(1),
+                        writes: it.access.writes(),
+                        is_kernel: it.access == Access::ReadWrite,
+                    });
                 }
                 _ => {}
             }
         }
-        ipc
+        let title = setup::mpi_title(&context.trace.catalog).unwrap_or_default();
+        let cache_off = cures::ipc_cache_off(&title).map(String::from);
+        Self { cache_off, is_guarded: context.is_guarded(), ..ipc }
     }
 
     /// How many mappings were made at the site of `open`, and when the last one was.

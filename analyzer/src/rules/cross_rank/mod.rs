@@ -14,10 +14,10 @@ use self::messages::{Matching, Messages};
 pub use self::remote_access::{FetchAccesses, RemoteAccesses};
 use super::{Candidate, Context, RULES};
 use crate::input::jobs::Member;
-use crate::report::Finding;
+use crate::report::{Finding, RepairGroup};
 
 const UNREADABLE_MESSAGES: &str =
-    "--verify could not read some messages, as in device or managed memory";
+    "--verify could not read some messages, so they were not compared";
 const HIDDEN_WORK_REQUESTS: &str = "no work request was seen (UCX's mlx5 transports and EFA hide \
     them), so a send through a stale registration is reported as likely, not confirmed";
 const PAST_VERIFY_CAP: &str = "--verify reached its cap, and later messages could not be \
@@ -91,6 +91,11 @@ impl<'a> JobContext<'a> {
     pub fn gaps(&self) -> impl Iterator<Item = (&'static str, Vec<u32>)> {
         let ranks = &self.matching.unchecked;
         (!ranks.is_empty()).then(|| (PAST_VERIFY_CAP, ranks.clone())).into_iter()
+    }
+
+    /// What `--guard` left that only the comparison of ranks shows, each with a rank.
+    pub fn not_repaired(&self) -> Vec<(u32, RepairGroup)> {
+        super::stale_ipc_handle::not_repaired(self)
     }
 
     /// The candidates that stand once their peers have answered, and then the job's own findings.

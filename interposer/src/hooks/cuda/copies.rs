@@ -1,13 +1,17 @@
 //! Copies and memsets. An asynchronous one names the argument that holds its stream.
 
-use arrayvec::ArrayVec;
 use pinwatch_trace::Access::{self, Read, Write};
-use pinwatch_tracker::{Extent, Outcome, Residence, Side, StreamEvent, Ticket, Work};
+use pinwatch_trace::Chance;
+use pinwatch_tracker::{Begun, Extent, Residence, Side, Wait, Work};
 
-use super::{driver_hooks, guard, stream};
+use super::sides::{Copy2d, Copy3d, Sides};
+use super::{Queue, driver_hooks, guard, markers};
 use crate::dispatch::Call;
 use crate::os::options;
 use crate::session;
+
+/// The driver puts aside a pageable source of up to this size, and need not wait for its stream.
+const STAGED_BYTES: u64 = 64 << 10;
 
 driver_hooks! {
     "cuMemcpy" ["", "_ptds"] => |call| copy(call, None),
@@ -43,18 +47,27 @@ driver_hooks! {
     "cuMemsetD2D16Async" ["", "_ptsz"] => |call| set_2d(call, Some(5), 2),
     "cuMemsetD2D32" ["_v2", "_v2_ptds"] => |call| set_2d(call, None, 4),
     "cuMemsetD2D32Async" ["", "_ptsz"] => |call| set_2d(call, Some(5), 4),
-    "cuMemcpyBatchAsync" ["", "_ptsz", "_v2", "_v2_ptsz"] => copy_batch,
+    "cuMemcpyDtoA" ["_v2", "_v2_ptds"] => |call| run(call, None, &[line(call, Read, 2, 3)]),
+    "cuMemcpyAtoD" ["_v2", "_v2_ptds"] => |call| run(call, None, &[line(call, Write, 0, 3)]),
+    "cuMemcpyWithAttributesAsync" ["", "_ptsz"] => copy_with_attributes,
+    "cuMemcpyBatchAsync" ["", "_ptsz"] => |call| copy_batch(call, 8),
+    "cuMemcpyBatchAsync" ["_v2", "_v2_ptsz"] => |call| copy_batch(call, 7),
 }
 
-/// The driver stages pageable memory, and copies between two host buffers itself.
-pub fn asynchronous_copy_waits(sides: &[Residence]) -> bool {
-    sides.contains(&Residence::Unknown)
-        || sides.len() == 2 && !sides.iter().any(|it| it.is_on_device())
+/// The driver itself makes the last step of a copy to pageable memory, or within the host.
+fn asynchronous_wait(sides: &[Residence], bytes: u64) -> Wait {
+    match sides {
+        [.., Residence::Pageable] => Wait::Promised,
+        [from, to] if from.is_on_host() && to.is_on_host() => Wait::Promised,
+        [Residence::Pageable, _] if bytes > STAGED_BYTES => Wait::ByChance(Chance::LargeUpload),
+        _ => Wait::No,
+    }
 }
 
 /// A plain copy or memset within the device returns before it has run.
-fn plain_copy_waits(sides: &[Residence]) -> bool {
-    !sides.iter().all(|side| side.is_on_device())
+fn plain_wait(sides: &[Residence], _: u64) -> Wait {
+    let is_on_gpu = sides == [Residence::Managed] || sides.iter().all(|side| side.is_on_device());
+    if is_on_gpu { Wait::IfSet } else { Wait::Promised }
 }
 
 #[inline(never)]
@@ -62,21 +75,30 @@ fn run(call: &Call, stream_argument: Option<usize>, sides: &[Side]) -> usize {
     if !session::begin() {
         return call.forward();
     }
-    if options::guards() {
-        guard::before_use(call, sides.iter().map(Side::span));
-    }
-    let stream = stream(call, stream_argument.map_or(0, |index| call.word(index)));
-    let waits = if stream_argument.is_some() { asynchronous_copy_waits } else { plain_copy_waits };
-    let begun = session::observe(call.name(), |tracker, seen| {
-        tracker.begin_work(seen, &Work { stream, sides, waits })
-    });
+    let queue = Queue::of(call, stream_argument.map_or(0, |index| call.word(index)));
+    let waits = if stream_argument.is_some() { asynchronous_wait } else { plain_wait };
+    let begun = begin(call, queue, &Work { stream: queue.stream, sides, waits });
     let result = call.forward();
-    if let Some(begun) = begun.filter(|begun| result as i32 != 0 || !begun.is_over()) {
-        session::observe(call.name(), |tracker, seen| {
-            tracker.end_work(seen, stream, &begun, result as i32)
-        });
-    }
+    begun.inspect(|begun| end(call, queue, begun, result));
     result
+}
+
+#[inline]
+fn begin(call: &Call, queue: Queue, work: &Work) -> Option<Begun> {
+    if options::guards() {
+        guard::before_use(call, work.sides.iter().map(Side::span));
+    }
+    markers::ask(Some(work.stream), |_| work.sides.iter().map(Side::span));
+    let begun = session::observe(call.name(), |tracker, seen| tracker.begin_work(seen, work))?;
+    markers::place(begun.markers.before, queue);
+    Some(begun)
+}
+
+#[inline]
+fn end(call: &Call, queue: Queue, begun: &Begun, result: usize) {
+    if result as i32 != 0 || !begun.is_over() {
+        session::observe(call.name(), |tracker, seen| tracker.end_work(seen, queue.stream, begun, result as i32));
+    }
 }
 
 #[inline]
@@ -103,117 +125,59 @@ fn set_2d(call: &Call, stream: Option<usize>, element: u64) -> usize {
     run(call, stream, &[Side { access: Write, start: call.word(0), extent }])
 }
 
-/// The fields that both sides of `CUDA_MEMCPY2D` and `CUDA_MEMCPY3D` have.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Place {
-    memory_type: u32,
-    host: u64,
-    device: u64,
-    array: u64,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Side2d {
-    origin: [u64; 2],
-    place: Place,
-    pitch: u64,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Side3d {
-    origin: [u64; 3],
-    level: u64,
-    place: Place,
-    reserved: u64,
-    pitch: u64,
-    rows: u64,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Strided<S, const DIMENSIONS: usize> {
-    sides: [S; 2],
-    size: [u64; DIMENSIONS],
-}
-
-impl Place {
-    /// `None` for an array, which has no address.
-    fn side(self, access: Access, [x, y, z]: [u64; 3], extent: Extent) -> Option<Side> {
-        const HOST: u32 = 1;
-        const ARRAY: u32 = 3;
-        let base = if self.memory_type == HOST { self.host } else { self.device };
-        let offsets = [x, y.wrapping_mul(extent.pitch), z.wrapping_mul(extent.layer_pitch)];
-        let start = offsets.into_iter().fold(base, u64::wrapping_add);
-        (self.memory_type != ARRAY).then_some(Side { access, start, extent })
-    }
-}
-
-fn copy_box<S>(
-    call: &Call,
-    stream: Option<usize>,
-    sides: [S; 2],
-    describe: impl Fn(Access, S) -> Option<Side>,
-) -> usize {
-    let sides = [Read, Write].into_iter().zip(sides);
-    let sides: ArrayVec<Side, 2> = sides.filter_map(|(access, it)| describe(access, it)).collect();
-    run(call, stream, &sides)
-}
-
 fn copy_2d(call: &Call, stream: Option<usize>) -> usize {
-    // SAFETY: the first argument points to a `CUDA_MEMCPY2D`.
-    let Some(Strided::<Side2d, 2> { sides, size: [width, rows] }) = (unsafe { call.pointee(0) })
-    else {
-        return call.forward();
-    };
-    copy_box(call, stream, sides, |access, Side2d { origin: [x, y], place, pitch }| {
-        place.side(access, [x, y, 0], Extent { rows, pitch, ..Extent::line(width) })
-    })
+    // SAFETY: the first argument points to that structure.
+    let copy = unsafe { (call.arguments[0] as *const Copy2d).as_ref() };
+    run(call, stream, &copy.map(Copy2d::sides).unwrap_or_default())
 }
 
 fn copy_3d(call: &Call, stream: Option<usize>) -> usize {
-    // SAFETY: the first argument points to a `CUDA_MEMCPY3D`, or its twin for peers.
-    let Some(Strided::<Side3d, 3> { sides, size: [width, rows, layers] }) =
-        (unsafe { call.pointee(0) })
-    else {
-        return call.forward();
-    };
-    copy_box(call, stream, sides, |access, side| {
-        let (pitch, layer_pitch) = (side.pitch, side.pitch.wrapping_mul(side.rows));
-        side.place.side(access, side.origin, Extent { width, rows, pitch, layers, layer_pitch })
-    })
+    // SAFETY: the first argument points to that structure.
+    let copy = unsafe { (call.arguments[0] as *const Copy3d).as_ref() };
+    run(call, stream, &copy.map(Copy3d::sides).unwrap_or_default())
 }
 
-/// The place of its stream among the arguments depends on the version that was looked up.
-fn copy_batch(call: &mut Call) -> usize {
-    if !session::begin() {
+/// `CUmemcpyAttributes`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Attributes {
+    source_order: u32,
+    hints: [u32; 5],
+}
+
+impl Attributes {
+    /// Leaves out a source that is read before the call returns.
+    fn sides(self, [to, from, bytes]: [u64; 3]) -> Sides {
+        const DURING_CALL: u32 = 2;
+        let side = |(access, start)| Side { access, start, extent: Extent::line(bytes) };
+        let skipped = usize::from(self.source_order == DURING_CALL);
+        [(Read, from), (Write, to)].into_iter().skip(skipped).map(side).collect()
+    }
+}
+
+fn copy_with_attributes(call: &mut Call) -> usize {
+    // SAFETY: the fourth argument points to the attributes.
+    let attributes = unsafe { call.pointee::<Attributes>(3) };
+    run(call, Some(4), &attributes.map(|it| it.sides([0, 1, 2].map(|at| call.word(at)))).unwrap_or_default())
+}
+
+fn copy_batch(call: &Call, stream: usize) -> usize {
+    let [targets, sources, sizes, count, attributes, starts, kinds, ..] = call.arguments;
+    if !session::begin() || [targets, sources, sizes, attributes, starts].contains(&0) {
         return call.forward();
     }
-    let count = if call.arguments[..3].contains(&0) { 0 } else { call.arguments[3] };
-    // SAFETY: the targets, the sources and the sizes are arrays of `count` words.
-    let item =
-        |array: usize, index: usize| unsafe { *(call.arguments[array] as *const u64).add(index) };
-    let side = |access, array, index| Side {
-        access,
-        start: item(array, index),
-        extent: Extent::line(item(2, index)),
+    let queue = Queue::of(call, call.word(stream));
+    // SAFETY: three arrays have a word for each copy. The other two have an entry for each kind of
+    // copy: its attributes, and the first copy that has them.
+    let sides = |index: usize| unsafe {
+        let starts = std::slice::from_raw_parts(starts as *const usize, kinds);
+        let kind = starts.partition_point(|&start| start <= index).checked_sub(1)?;
+        let copy = [targets, sources, sizes].map(|array| *(array as *const u64).add(index));
+        Some((*(attributes as *const Attributes).add(kind)).sides(copy))
     };
-    let sides = (0..count).flat_map(|index| [side(Read, 1, index), side(Write, 0, index)]);
-    if options::guards() {
-        guard::before_use(call, sides.clone().map(|side| side.span()));
-    }
-    let tickets: Option<Vec<Ticket>> = session::observe(call.name(), |tracker, seen| {
-        tracker.stream(seen, StreamEvent::UnknownWork);
-        sides.filter_map(|side| tracker.begin_unordered_copy(seen, &side)).collect()
-    });
+    let begin = |sides: Sides| begin(call, queue, &Work { stream: queue.stream, sides: &sides, waits: asynchronous_wait });
+    let begun = session::shielded(|| (0..count).filter_map(sides).filter_map(begin).collect::<Vec<_>>());
     let result = call.forward();
-    if let Some(tickets) = tickets.filter(|tickets| !tickets.is_empty()) {
-        let outcome = Outcome::of_error(result as i32);
-        session::observe(call.name(), |tracker, seen| {
-            tracker.finish_transfers(seen, &tickets, outcome)
-        });
-    }
+    begun.iter().flatten().for_each(|begun| end(call, queue, begun, result));
     result
 }

@@ -6,7 +6,7 @@ use pinwatch_trace::Span;
 use pinwatch_tracker::StreamEvent;
 use rustc_hash::FxBuildHasher;
 
-use super::{driver_hooks, lifetime_call, made, on_success};
+use super::{driver_hooks, lifetime_call, made};
 use crate::dispatch::{Call, Import};
 use crate::os::sys;
 use crate::session;
@@ -29,12 +29,15 @@ fn token(handle: &[usize]) -> u64 {
 }
 
 fn get_handle(call: &mut Call) -> usize {
-    on_success(call, |tracker, seen| {
-        // SAFETY: the call has just written the handle there.
-        if let Some(handle) = unsafe { call.pointee::<Handle>(0) } {
-            tracker.exported(seen, call.word(1), token(&handle));
-        }
-    })
+    let result = call.forward();
+    if session::begin() {
+        session::observe(call.name(), |tracker, seen| match result as i32 {
+            // SAFETY: the call has just written the handle there.
+            0 => _ = unsafe { call.pointee::<Handle>(0) }.map(|it| tracker.exported(seen, call.word(1), token(&it))),
+            error => tracker.export_refused(seen, call.word(1), error),
+        });
+    }
+    result
 }
 
 fn open(call: &mut Call) -> usize {

@@ -1,38 +1,38 @@
-//! Kernel launches.
+//! Launches of kernels and graphs. They are recorded first, since a kernel may start at once.
 
 use pinwatch_trace::Span;
-use pinwatch_tracker::{Cap, StreamEvent};
-use rustc_hash::FxHashMap;
+use pinwatch_tracker::{Checksums, Launched, StreamEvent};
 
-use super::{before, driver_hooks, stream};
-use crate::dispatch::{Call, Import, invoke};
-use crate::os::sys;
-use crate::session::{self, Locked};
+use super::arguments::{self, Invocation};
+use super::checksums::Pending;
+use super::{Queue, before, driver_hooks, guard, markers};
+use crate::dispatch::{Call, Import};
+use crate::host::HINTS;
+use crate::os::{options, sys};
+use crate::session::{self, Tracker};
 
-const ERROR_INVALID_VALUE: i32 = 1;
-/// No kernel has more: its arguments take at most 32 KiB.
-const ARGUMENT_BYTES: usize = 1 << 15;
-/// Arguments lie no further above the hook's own frame than this.
-const NEAR_STACK: u64 = 64 << 10;
-/// Lossless, since the driver is asked again about a kernel that is forgotten.
-const KNOWN_KERNELS: Cap = Cap::lossless(1 << 14, "kernels");
-
-/// The size of each parameter; `None` if the driver does not tell.
-type Parameters = Option<Box<[u32]>>;
-
-static KERNELS: Locked<FxHashMap<u64, Parameters>> = Locked::new();
-
-/// A launch takes either sort of handle. Both functions came with CUDA 12.4.
-static OF_FUNCTION: Import = Import::new("cuFuncGetParamInfo");
-static OF_KERNEL: Import = Import::new("cuKernelGetParamInfo");
-pub static IMPORTS: &[&Import] = &[&OF_FUNCTION, &OF_KERNEL];
+static ATTRIBUTE: Import = Import::new("cuPointerGetAttribute");
+pub static IMPORTS: &[&Import] = &[&ATTRIBUTE];
 
 driver_hooks! {
-    "cuLaunchKernel" ["", "_ptsz"] => |call| launch(call, 0, 9, || call.word(8)),
-    "cuLaunchCooperativeKernel" ["", "_ptsz"] => |call| launch(call, 0, 9, || call.word(8)),
+    "cuLaunchKernel" ["", "_ptsz"] => |call| launch(call, call.word(8), [0, 9], call.arguments[10]),
+    "cuLaunchCooperativeKernel" ["", "_ptsz"] => |call| launch(call, call.word(8), [0, 9], 0),
     "cuLaunchKernelEx" ["", "_ptsz"] => launch_configured,
+    "cuGraphLaunch" ["", "_ptsz"] => launch_graph,
     "cuModuleUnload" [""] => unload,
     "cuLibraryUnload" [""] => unload,
+
+    // Work whose memory is not looked into. The number is that of the stream's argument.
+    "cuLaunch" [""] => |call| launch_unknown(call, None),
+    "cuLaunchGrid" [""] => |call| launch_unknown(call, None),
+    "cuLaunchGridAsync" [""] => |call| launch_unknown(call, Some(3)),
+    "cuMemcpy3DBatchAsync" ["", "_ptsz"] => |call| launch_unknown(call, Some(4)),
+    "cuMemcpy3DBatchAsync" ["_v2", "_v2_ptsz"] => |call| launch_unknown(call, Some(3)),
+    "cuMemcpy3DWithAttributesAsync" ["", "_ptsz"] => |call| launch_unknown(call, Some(2)),
+    "cuFabricCpyBatchAsync" ["", "_ptsz"] => |call| launch_unknown(call, Some(3)),
+    "cuMemBatchDecompressAsync" ["", "_ptsz"] => |call| launch_unknown(call, Some(4)),
+    "cuMemDiscardBatchAsync" ["", "_ptsz"] => |call| launch_unknown(call, Some(4)),
+    "cuMemDiscardAndPrefetchBatchAsync" ["", "_ptsz"] => |call| launch_unknown(call, Some(7)),
 }
 
 /// The start of `CUlaunchConfig`.
@@ -44,86 +44,95 @@ struct Configuration {
     stream: u64,
 }
 
-#[inline]
-fn launch(call: &Call, kernel: usize, arguments: usize, handle: impl FnOnce() -> u64) -> usize {
-    let result = call.forward();
-    if result as i32 != 0 || !session::begin() {
-        return result;
+fn launch_configured(call: &mut Call) -> usize {
+    // SAFETY: the first argument points to the configuration.
+    match unsafe { call.pointee::<Configuration>(0) } {
+        Some(configuration) => launch(call, configuration.stream, [1, 2], call.arguments[3]),
+        None => call.forward(),
     }
-    let (stream, kernel) = (stream(call, handle()), call.word(kernel));
-    let record = |described: Option<Parameters>| {
-        KERNELS.with(|kernels, tracker| {
-            if described.is_some() && KNOWN_KERNELS.check(kernels.len() + 1).is_err() {
-                kernels.clear();
-            }
-            kernels.extend(described.map(|parameters| (kernel, parameters)));
-            let stack = Span::new(sys::address_of(call) as u64, NEAR_STACK);
-            // SAFETY: the launch has just succeeded with these arguments.
-            let words = kernels
-                .get(&kernel)?
-                .as_deref()
-                .map(|it| unsafe { words(it, call.word(arguments), stack) });
-            tracker.kernel_launched(&session::call(call.name()), stream, words);
-            Some(())
-        })
+}
+
+#[inline(never)]
+fn launch(call: &Call, stream: u64, [kernel, pointers]: [usize; 2], extra: usize) -> usize {
+    if !session::begin() || call.word(kernel) == 0 {
+        return call.forward();
+    }
+    let queue = Queue::of(call, stream);
+    let invocation =
+        Invocation { kernel: call.word(kernel), pointers: call.arguments[pointers] as _, extra: extra as _ };
+    // SAFETY: these are the fields of the launch that is being made.
+    let blocks = || unsafe {
+        invocation.with_arguments(|tracker, arguments| tracker.blocks_of(arguments.unwrap_or_default()).collect())
     };
-    if record(None) == Some(None) {
-        session::shielded(|| record(Some(describe(kernel))));
+    before_use(call, queue, blocks);
+    // SAFETY: as above.
+    let launched = unsafe {
+        invocation.with_arguments(|it, arguments| it.begin_launch(&session::call(call.name()), queue.stream, arguments))
+    };
+    forward(call, queue, launched)
+}
+
+fn launch_graph(call: &mut Call) -> usize {
+    if !session::begin() {
+        return call.forward();
+    }
+    let (executable, queue) = (call.word(0), Queue::of(call, call.word(1)));
+    before_use(call, queue, || session::record(|tracker| tracker.spans_of_graph(executable)));
+    let begin = |tracker: &mut Tracker, seen: &_| tracker.begin_graph_launch(seen, queue.stream, executable);
+    forward(call, queue, session::observe(call.name(), begin))
+}
+
+fn launch_unknown(call: &Call, stream: Option<usize>) -> usize {
+    if !session::begin() {
+        return call.forward();
+    }
+    let queue = Queue::of(call, stream.map_or(0, |index| call.word(index)));
+    forward(call, queue, session::observe(call.name(), |it, seen| it.begin_launch(seen, queue.stream, None)))
+}
+
+#[inline]
+fn before_use(call: &Call, queue: Queue, spans: impl FnOnce() -> Option<Vec<Span>>) {
+    if options::guards() || HINTS.has_markers() {
+        let spans = spans().unwrap_or_default();
+        options::guards().then(|| guard::before_use(call, spans.iter().copied()));
+        markers::ask(Some(queue.stream), |_| spans);
+    }
+}
+
+#[inline]
+fn forward(call: &Call, queue: Queue, launched: Option<Launched>) -> usize {
+    let Some(launched) = launched else { return call.forward() };
+    launched.freed.iter().for_each(|&(address, block)| given_freed(call, address, block));
+    markers::place(launched.markers.before, queue);
+    let checksums = launched.plan.as_ref().and_then(|plan| Pending::before(plan, queue));
+    let result = call.forward();
+    let checksums = checksums.and_then(|checksums| checksums.queue_next(queue));
+    markers::place(launched.markers.after, queue);
+    if result as i32 != 0 || launched.plan.is_some() {
+        session::observe(call.name(), |tracker, seen| {
+            let checksums = checksums.map(|it| Box::new(it) as Box<dyn Checksums>);
+            tracker.end_launch(seen, (queue.stream, &launched), checksums, result as i32)
+        });
     }
     result
 }
 
-/// The words of a launch's arguments. It reads only from the `stack`, so that even a wrong
-/// description cannot crash the job, and gives `None` for what lies elsewhere.
-///
-/// # Safety
-/// `arguments` must be null, or the array of pointers with which the kernel was just launched.
-unsafe fn words(sizes: &[u32], arguments: u64, stack: Span) -> impl Iterator<Item = Option<u64>> {
-    let read = move |at: u64| {
-        // SAFETY: the driver has just read the array, and each argument that it points to.
-        stack.contains(Span::new(at, 8)).then(|| unsafe { (at as *const u64).read_unaligned() })
-    };
-    (0..).zip(sizes).flat_map(move |(index, &size)| {
-        let argument = read(arguments + 8 * index);
-        (0..u64::from(size) / 8).map(move |word| read(argument? + 8 * word))
-    })
-}
-
-fn launch_configured(call: &mut Call) -> usize {
-    // SAFETY: the launch has just read its configuration.
-    launch(call, 1, 2, || unsafe { call.pointee::<Configuration>(0) }.map_or(0, |it| it.stream))
-}
-
+/// Memory that is not followed, such as a module's, may have got the address since.
 #[cold]
-fn describe(kernel: u64) -> Parameters {
-    match sizes(&OF_FUNCTION, kernel) {
-        Some(sizes) if !sizes.is_empty() => Some(sizes),
-        none_or_empty => sizes(&OF_KERNEL, kernel).or(none_or_empty),
-    }
-}
-
-fn sizes(query: &Import, kernel: u64) -> Parameters {
-    let (function, mut sizes) = (query.address()?, Vec::new());
-    for index in 0..ARGUMENT_BYTES {
-        let (mut offset, mut size) = (0usize, 0usize);
-        let answers = [&mut offset, &mut size].map(sys::address_of_mut);
-        // SAFETY: the function takes a handle, an index and pointers to two sizes.
-        match unsafe { invoke(function, [kernel as usize, index, answers[0], answers[1]]) } as i32 {
-            0 => sizes.push(size as u32),
-            ERROR_INVALID_VALUE => return Some(sizes.into()),
-            _ => break,
-        }
-    }
-    None
+fn given_freed(call: &Call, address: u64, block: Span) {
+    const MEMORY_TYPE: usize = 2;
+    let mut kind = 0u64;
+    // SAFETY: the function takes a pointer to the answer, an attribute and any address.
+    let is_live = unsafe { ATTRIBUTE.succeeds([sys::address_of_mut(&mut kind), MEMORY_TYPE, address as usize]) };
+    session::observe(call.name(), |tracker, seen| match is_live {
+        true if block.is_empty() => tracker.gpu_addresses_reused(Span::new(address, 1)),
+        true => tracker.gpu_addresses_reused(block),
+        false => tracker.kernel_given_freed(seen, address),
+    });
 }
 
 /// Unloading waits for the device.
 fn unload(call: &mut Call) -> usize {
-    forget_kernels();
+    arguments::forget_kernels();
     before(call, StreamEvent::UnknownWait)
-}
-
-/// For when a handle may come to name another kernel.
-pub fn forget_kernels() {
-    KERNELS.with(|kernels, _| kernels.clear());
 }

@@ -1,15 +1,17 @@
 //! The calls that make and end pinned, managed and device memory.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use pinwatch_trace::{MemoryKind, Pinner, Registration, Span};
+use pinwatch_tracker::{NewBlock, Registered, Stream, StreamEvent};
+use rustc_hash::FxHashMap;
 
-use pinwatch_trace::{Affects, MemoryKind, Pinner, Registration, Span};
-use pinwatch_tracker::{Gap, NewBlock, Registered, StreamEvent};
-
-use super::{contexts, driver_hooks, guard, lifetime_call, lifetime_call_by, made, note, stream};
+use super::{
+    Queue, checksums, contexts, driver_hooks, guard, lifetime_call, lifetime_call_by, made, markers, note, on_success,
+    stream,
+};
 use crate::dispatch::{Call, Import};
 use crate::host::HINTS;
 use crate::os::{options, sys};
-use crate::session;
+use crate::session::{self, Locked};
 
 const ERROR_INVALID_VALUE: i32 = 1;
 const ERROR_ALREADY_REGISTERED: i32 = 712;
@@ -17,13 +19,8 @@ const ERROR_ALREADY_REGISTERED: i32 = 712;
 static HANDLE_PROPERTIES: Import = Import::new("cuMemGetAllocationPropertiesFromHandle");
 pub static IMPORTS: &[&Import] = &[&HANDLE_PROPERTIES];
 
-/// The pools whose memory lies on the host.
-static HOST_POOLS: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
-static TOO_MANY_POOLS: Gap = Gap {
-    name: "host-pools",
-    affects: Affects::Verdicts,
-    text: "there were too many memory pools on the host, so blocks of later ones were taken for device memory",
-};
+/// The kind of each pool's memory, where that is not device memory.
+static POOLS: Locked<FxHashMap<u64, MemoryKind>> = Locked::new();
 
 driver_hooks! {
     "cuMemHostAlloc" [""] => |call| allocate(call, MemoryKind::Pinned, contexts::current),
@@ -32,19 +29,20 @@ driver_hooks! {
     "cuMemAlloc" ["_v2"] => |call| allocate(call, MemoryKind::Device, contexts::current),
     "cuMemAllocPitch" ["_v2"] => allocate_pitched,
     "cuMemAllocAsync" ["", "_ptsz"] => |call| allocate_in_stream(call, MemoryKind::Device, 2),
-    "cuMemFreeHost" [""] => wait_and_free,
-    "cuMemFree" ["_v2"] => wait_and_free,
+    "cuMemFreeHost" [""] => free_now,
+    "cuMemFree" ["_v2"] => free_now,
     "cuMemFreeAsync" ["", "_ptsz"] => free_in_stream,
     "cuMemHostRegister" ["", "_v2"] => register,
     "cuMemHostUnregister" [""] => unregister,
     "cuMemMap" [""] => map,
     "cuMemUnmap" [""] => unmap,
-    "cuMemPoolCreate" [""] => |call| find_pool(call, 2),
-    "cuMemGetDefaultMemPool" [""] => |call| find_pool(call, 0),
-    "cuMemGetMemPool" [""] => |call| find_pool(call, 0),
+    "cuMemPoolCreate" [""] => create_pool,
+    "cuMemGetDefaultMemPool" [""] => find_pool,
+    "cuMemGetMemPool" [""] => find_pool,
     "cuMemAllocFromPoolAsync" ["", "_ptsz"] => allocate_from_pool,
     "cuMemPoolTrimTo" [""] => trim_pool,
     "cuMemPoolDestroy" [""] => destroy_pool,
+    "cuPointerSetAttribute" [""] => set_attribute,
     // So that the guard has made its repairs before the driver answers.
     "cuMemHostGetDevicePointer" ["_v2"] => |call| call.forward(),
     "cuMemHostGetFlags" [""] => |call| call.forward(),
@@ -73,6 +71,7 @@ fn allocate_sized(
             tracker
                 .allocated(seen, NewBlock::of_driver(kind, Span::new(made(call), size()), context))
         });
+        checksums::prepare();
     })
 }
 
@@ -82,35 +81,61 @@ fn allocate_pitched(call: &mut Call) -> usize {
     allocate_sized(call, MemoryKind::Device, contexts::current, size)
 }
 
-fn is_capturing(call: &Call, argument: usize) -> bool {
-    session::record(|tracker| tracker.is_capturing(stream(call, call.word(argument)))) == Some(true)
+fn is_capturing(stream: Stream) -> bool {
+    session::record(|tracker| tracker.is_capturing(stream)) == Some(true)
 }
 
 /// A pool outlives the context. A graph's own blocks come and go unseen.
-fn allocate_in_stream(call: &Call, kind: MemoryKind, stream: usize) -> usize {
-    if !is_capturing(call, stream) {
-        return allocate(call, kind, || 0);
+fn allocate_in_stream(call: &Call, kind: MemoryKind, argument: usize) -> usize {
+    let stream = stream(call, argument);
+    if is_capturing(stream) {
+        return on_success(call, |it, _| it.gpu_addresses_reused(Span::new(made(call), call.word(1))));
     }
-    super::on_success(call, |it, _| it.gpu_addresses_reused(Span::new(made(call), call.word(1))))
+    note(call, StreamEvent::Advanced { stream });
+    allocate(call, kind, || 0)
+}
+
+fn block_of(call: &Call) -> Option<NewBlock> {
+    session::record(|it| it.block_at(call.word(0), MemoryKind::is_gpu_drivers))?
 }
 
 fn free_in_stream(call: &mut Call) -> usize {
-    if is_capturing(call, 1) { call.forward() } else { free(call) }
-}
-
-fn wait_and_free(call: &mut Call) -> usize {
-    if call.word(0) != 0 {
-        note(call, StreamEvent::Drained);
+    match stream(call, 1) {
+        stream if is_capturing(stream) => call.forward(),
+        stream => free_after(call, stream, block_of(call)),
     }
-    free(call)
 }
 
-fn free(call: &Call) -> usize {
+/// The driver waits for all work first, unless the block is a pool's.
+fn free_now(call: &mut Call) -> usize {
+    let block = block_of(call);
+    if block.is_some_and(|block| block.is_pooled()) {
+        return free_after(call, Queue::of(call, 0).stream, block);
+    }
+    if call.word(0) != 0 {
+        note(call, StreamEvent::Drained { context: 0 });
+    }
+    free(call, block)
+}
+
+fn free_after(call: &Call, stream: Stream, block: Option<NewBlock>) -> usize {
+    match block {
+        Some(block) if block.is_pooled() => {
+            markers::ask(Some(stream), |_| [block.span]);
+            session::observe(call.name(), |it, seen| it.freeing_in_stream(seen, stream, block.span));
+        }
+        // It is not promised what the driver waits for with any other block.
+        Some(_) => note(call, StreamEvent::UnknownWait),
+        None => {}
+    }
+    free(call, block)
+}
+
+fn free(call: &Call, block: Option<NewBlock>) -> usize {
     let address = call.word(0);
     if address == 0 {
         return call.forward();
     }
-    let block = session::record(|it| it.block_at(address, MemoryKind::is_gpu_drivers)).flatten();
     let pinned = block.filter(|block| block.kind == MemoryKind::Pinned);
     let is_kept =
         || options::guards() && call.name() == "cuMemFreeHost" && guard::keeps(call, pinned);
@@ -136,6 +161,16 @@ fn ask_kind(call: &Call, address: usize) -> usize {
         session::record(|tracker| tracker.kind_asked());
     }
     call.forward()
+}
+
+fn set_attribute(call: &mut Call) -> usize {
+    const SYNC_MEMOPS: i32 = 6;
+    on_success(call, |tracker, _| {
+        if call.int(1) == SYNC_MEMOPS {
+            // SAFETY: the value of that attribute is a boolean, and the call has just read it.
+            tracker.set_block_wait(call.word(2), contexts::wait_of(unsafe { call.pointee::<u8>(0) } != Some(0)));
+        }
+    })
 }
 
 fn register(call: &mut Call) -> usize {
@@ -172,7 +207,7 @@ fn unregister(call: &mut Call) -> usize {
     };
     lifetime_call_by(call, forward, |finished| {
         finished.record_success(|tracker, seen| {
-            tracker.stream(seen, StreamEvent::Drained);
+            tracker.stream(seen, StreamEvent::Drained { context: 0 });
             tracker.deregistered(seen, Pinner::GpuDriver, call.word(0), finished.cutoff);
         });
     })
@@ -212,31 +247,32 @@ fn unmap(call: &mut Call) -> usize {
     })
 }
 
-fn host_pool(handle: u64) -> Option<&'static AtomicU64> {
-    HOST_POOLS.iter().find(|pool| handle != 0 && pool.load(Relaxed) == handle)
+fn create_pool(call: &mut Call) -> usize {
+    // SAFETY: these are the first fields of `CUmemPoolProps`.
+    note_pool(call, || unsafe { call.pointee(1) }.map(|[kind, _, location]: [u32; 3]| (kind, location)))
 }
 
-/// The second argument points to a structure whose `location`-th field is the location's type.
-fn find_pool(call: &Call, location: usize) -> usize {
+fn find_pool(call: &mut Call) -> usize {
+    // SAFETY: this is the first field of `CUmemLocation`.
+    note_pool(call, || unsafe { call.pointee(1) }.map(|location| (call.int(2) as u32, location)))
+}
+
+/// `describe` gives the pool's type of allocation, and that of its location.
+fn note_pool(call: &Call, describe: impl FnOnce() -> Option<(u32, u32)>) -> usize {
+    const MANAGED: u32 = 2;
     let result = call.forward();
-    if result as i32 != 0 {
-        return result;
-    }
-    // SAFETY: the call has just written the pool, and read that structure.
-    let (pool, location) =
-        unsafe { (call.pointee(0).unwrap_or(0), *(call.arguments[1] as *const u32).add(location)) };
-    if is_host(location)
-        && host_pool(pool).is_none()
-        && !HOST_POOLS.iter().any(|place| place.compare_exchange(0, pool, Relaxed, Relaxed).is_ok())
-    {
-        session::record(|tracker| tracker.report(&TOO_MANY_POOLS));
-    }
+    let kind = match (result as i32 == 0 && session::begin()).then(describe).flatten() {
+        Some((MANAGED, _)) => MemoryKind::Managed,
+        Some((_, location)) if is_host(location) => MemoryKind::Pinned,
+        _ => return result,
+    };
+    POOLS.with(|pools, _| pools.insert(made(call), kind));
     result
 }
 
 fn allocate_from_pool(call: &mut Call) -> usize {
-    let kind = host_pool(call.word(2)).map_or(MemoryKind::Device, |_| MemoryKind::Pinned);
-    allocate_in_stream(call, kind, 3)
+    let kind = POOLS.with(|pools, _| pools.get(&call.word(2)).copied()).flatten();
+    allocate_in_stream(call, kind.unwrap_or(MemoryKind::Device), 3)
 }
 
 fn trim_pool(call: &mut Call) -> usize {
@@ -246,6 +282,6 @@ fn trim_pool(call: &mut Call) -> usize {
 }
 
 fn destroy_pool(call: &mut Call) -> usize {
-    host_pool(call.word(0)).inspect(|pool| pool.store(0, Relaxed));
+    POOLS.with(|pools, _| pools.remove(&call.word(0)));
     trim_pool(call)
 }

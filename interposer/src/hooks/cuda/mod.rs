@@ -1,5 +1,7 @@
 //! The CUDA driver API. Every runtime, shared or static, ends up here.
 
+mod arguments;
+mod checksums;
 mod contexts;
 mod copies;
 mod graphs;
@@ -7,19 +9,25 @@ mod guard;
 mod ipc;
 mod launches;
 mod lookup;
+pub mod markers;
 mod memory;
+pub mod readback;
+mod sides;
 mod streams;
 
-use pinwatch_tracker::{Call as Seen, LEGACY_STREAM, Stream, StreamEvent};
+use pinwatch_tracker::{Call as Seen, Stream, StreamEvent};
 
-use crate::dispatch::{Binding, Call, Hook};
-use crate::os::options;
+use crate::dispatch::{Binding, Call, Hook, Import};
+use crate::os::{options, sys};
 use crate::os::thread::{Scoped, Thread};
 use crate::session;
 use crate::session::measure;
 use crate::session::{Tracker, cutoff};
 
 const ERROR_NOT_FOUND: usize = 500;
+const STREAM_NON_BLOCKING: usize = 1;
+
+static EXCHANGE_CAPTURE_MODE: Import = Import::new("cuThreadExchangeStreamCaptureMode");
 
 /// `"base name" ["suffix", ...] => hook`. Only the suffixes with 64-bit sizes are listed.
 macro_rules! driver_hooks {
@@ -33,6 +41,8 @@ use driver_hooks;
 
 #[inline(always)]
 fn enter(call: &mut Call, run: fn(&mut Call) -> usize) -> usize {
+    let thread = Thread::current();
+    thread.may_call_driver.set(thread.may_call_driver.get() || thread.mpi_call.get().is_none());
     if options::has_extras() { enter_with_extras(call, run) } else { run(call) }
 }
 
@@ -61,8 +71,18 @@ pub fn bindings() -> impl Iterator<Item = &'static Binding> {
 }
 
 pub fn forget_addresses() {
-    let imports =
-        [contexts::IMPORTS, memory::IMPORTS, launches::IMPORTS, ipc::IMPORTS, guard::IMPORTS];
+    let imports = [
+        arguments::IMPORTS,
+        checksums::IMPORTS,
+        contexts::IMPORTS,
+        guard::IMPORTS,
+        ipc::IMPORTS,
+        launches::IMPORTS,
+        markers::IMPORTS,
+        memory::IMPORTS,
+        readback::IMPORTS,
+        &[&EXCHANGE_CAPTURE_MODE],
+    ];
     imports.into_iter().flatten().for_each(|import| import.forget());
 }
 
@@ -72,15 +92,54 @@ fn is_per_thread(hook: &Hook) -> bool {
     hook.symbol.ends_with("_ptsz") || hook.symbol.ends_with("_ptds")
 }
 
-/// The stream that `handle` names in this call and this thread.
-#[inline]
-fn stream(call: &Call, handle: u64) -> Stream {
-    const PER_THREAD: u64 = 2;
-    match handle {
-        0 if !is_per_thread(call.hook()) => LEGACY_STREAM,
-        0 | PER_THREAD => 1 << 63 | u64::from(Thread::current().id()),
-        _ => handle,
+/// The stream of a call.
+#[derive(Clone, Copy)]
+struct Queue {
+    stream: Stream,
+    /// What names it in any variant of a function.
+    handle: usize,
+}
+
+impl Queue {
+    const LEGACY: usize = 1;
+    const PER_THREAD: usize = 2;
+
+    /// The stream that `handle` names in this call and this thread. It asks the driver.
+    #[inline]
+    fn of(call: &Call, handle: u64) -> Self {
+        let handle = match handle as usize {
+            0 if is_per_thread(call.hook()) => Self::PER_THREAD,
+            0 => Self::LEGACY,
+            handle => handle,
+        };
+        let context = || contexts::of_streams(contexts::current());
+        let stream = match handle {
+            Self::LEGACY => Stream::Legacy { context: context() },
+            Self::PER_THREAD => Stream::PerThread { context: context(), thread: Thread::current().id() },
+            _ => Stream::Created(handle as u64),
+        };
+        Self { stream, handle }
     }
+}
+
+/// The stream that an argument names.
+#[inline]
+fn stream(call: &Call, argument: usize) -> Stream {
+    Queue::of(call, call.word(argument)).stream
+}
+
+/// Runs driver calls of our own, which would otherwise void any capture that is under way.
+fn beside_captures<R>(work: impl FnOnce() -> R) -> R {
+    const RELAXED: u32 = 2;
+    let mut mode = RELAXED;
+    // SAFETY: the function takes a pointer to a mode.
+    let mut exchange = || unsafe { EXCHANGE_CAPTURE_MODE.succeeds([sys::address_of_mut(&mut mode)]) };
+    sys::preserving_errno(|| {
+        let has_changed = exchange();
+        let result = work();
+        has_changed.then(exchange);
+        result
+    })
 }
 
 /// Forwards a call, and records `step` if it succeeds.
@@ -96,7 +155,11 @@ fn on_success(call: &Call, step: impl FnOnce(&mut Tracker, &Seen)) -> usize {
 /// Forwards a call, and records the `event` if it succeeds.
 #[inline(always)]
 fn after(call: &Call, event: impl FnOnce() -> StreamEvent) -> usize {
-    on_success(call, |tracker, seen| tracker.stream(seen, event()))
+    let result = call.forward();
+    if result as i32 == 0 && session::begin() {
+        note(call, event());
+    }
+    result
 }
 
 /// Records `event` first, since another thread may get a handle as soon as the call has ended it.

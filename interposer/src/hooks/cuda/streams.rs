@@ -2,17 +2,18 @@
 
 use pinwatch_tracker::StreamEvent::*;
 
-use super::{after, before, driver_hooks, made, on_success, stream};
+use super::{Queue, STREAM_NON_BLOCKING, after, before, contexts, driver_hooks, made, markers, on_success, stream};
 use crate::dispatch::Call;
+use crate::session;
 
-const STREAM_NON_BLOCKING: i32 = 1;
 const EVENT_INTERPROCESS: i32 = 4;
 const RECORD_EXTERNAL: i32 = 1;
 
 driver_hooks! {
     "cuStreamCreate" [""] => create_stream,
     "cuStreamCreateWithPriority" [""] => create_stream,
-    "cuStreamDestroy" ["", "_v2"] => |call| before(call, Destroyed { stream: call.word(0) }),
+    "cuGreenCtxStreamCreate" [""] => |call| after(call, || Created { handle: made(call), context: 0, is_blocking: false }),
+    "cuStreamDestroy" ["", "_v2"] => |call| before(call, Destroyed { handle: call.word(0) }),
     "cuEventCreate" [""] => create_event,
     "cuEventDestroy" ["", "_v2"] => |call| before(call, EventDestroyed { event: call.word(0) }),
     "cuEventRecord" ["", "_ptsz"] => |call| record_event(call, false),
@@ -25,33 +26,53 @@ driver_hooks! {
     "cuEventSynchronize" [""] => wait_for_event,
     "cuEventQuery" [""] => wait_for_event,
     "cuEventElapsedTime" ["", "_v2"] => time_events,
-    "cuCtxSynchronize" ["", "_v2"] => |call| after(call, || WaitedForDevice),
+    "cuCtxSynchronize" [""] => |call| wait_for_context(call, 0),
+    "cuCtxSynchronize" ["_v2"] => |call| wait_for_context(call, call.word(0)),
 
     // Through these, a stream and the host can wait for each other with no further call.
-    "cuLaunchHostFunc" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| gate(call, 0),
-    "cuStreamAddCallback" ["", "_ptsz"] => |call| gate(call, 0),
-    "cuStreamWaitValue32" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| gate(call, 0),
-    "cuStreamWaitValue64" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| gate(call, 0),
-    "cuStreamWriteValue32" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| gate(call, 0),
-    "cuStreamWriteValue64" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| gate(call, 0),
-    "cuStreamBatchMemOp" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| gate(call, 0),
-    "cuSignalExternalSemaphoresAsync" ["", "_ptsz"] => |call| gate(call, 3),
-    "cuWaitExternalSemaphoresAsync" ["", "_ptsz"] => |call| gate(call, 3),
+    "cuLaunchHostFunc" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| meet_host(call, 0, Meeting::Both),
+    "cuStreamAddCallback" ["", "_ptsz"] => |call| meet_host(call, 0, Meeting::Both),
+    "cuStreamWaitValue32" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| meet_host(call, 0, Meeting::Waits),
+    "cuStreamWaitValue64" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| meet_host(call, 0, Meeting::Waits),
+    "cuStreamWriteValue32" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| meet_host(call, 0, Meeting::Signals),
+    "cuStreamWriteValue64" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| meet_host(call, 0, Meeting::Signals),
+    "cuStreamBatchMemOp" ["", "_ptsz", "_v2", "_v2_ptsz"] => |call| meet_host(call, 0, Meeting::Both),
+    "cuSignalExternalSemaphoresAsync" ["", "_ptsz"] => |call| meet_host(call, 3, Meeting::Signals),
+    "cuWaitExternalSemaphoresAsync" ["", "_ptsz"] => |call| meet_host(call, 3, Meeting::Waits),
+
+    // These change no byte. In the legacy stream, they order the blocking ones.
+    "cuMemPrefetchAsync" ["", "_ptsz"] => |call| advance(call, 3),
+    "cuMemPrefetchAsync" ["_v2", "_v2_ptsz"] => |call| advance(call, 4),
+    "cuMemPrefetchBatchAsync" ["", "_ptsz"] => |call| advance(call, 7),
+    "cuStreamAttachMemAsync" ["", "_ptsz"] => |call| advance(call, 0),
+    "cuMemMapArrayAsync" ["", "_ptsz"] => |call| advance(call, 2),
+    "cuGraphUpload" ["", "_ptsz"] => |call| advance(call, 1),
+    "cuGraphicsMapResources" ["", "_ptsz"] => |call| advance(call, 2),
+    "cuGraphicsUnmapResources" ["", "_ptsz"] => |call| advance(call, 2),
+    "cuMemcpyAtoA" ["_v2", "_v2_ptds"] => |call| after(call, || Advanced { stream: Queue::of(call, 0).stream }),
 
     // These order work, or may wait for it, in ways that are not followed.
     "cuCtxRecordEvent" [""] => unknown,
     "cuCtxWaitEvent" [""] => unknown,
     "cuGreenCtxRecordEvent" [""] => unknown,
     "cuGreenCtxWaitEvent" [""] => unknown,
-    "cuMemcpy3DBatchAsync" ["", "_ptsz", "_v2", "_v2_ptsz"] => unknown,
-    "cuArrayDestroy" [""] => unknown,
-    "cuMipmappedArrayDestroy" [""] => unknown,
+    "cuLaunchCooperativeKernelMultiDevice" [""] => unknown,
+    "cuArrayDestroy" [""] => |call| before(call, UnknownWait),
+    "cuMipmappedArrayDestroy" [""] => |call| before(call, UnknownWait),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Meeting {
+    Signals,
+    Waits,
+    Both,
 }
 
 fn create_stream(call: &mut Call) -> usize {
     after(call, || Created {
-        stream: made(call),
-        is_blocking: call.int(1) & STREAM_NON_BLOCKING == 0,
+        handle: made(call),
+        context: contexts::of_streams(contexts::current()),
+        is_blocking: call.arguments[1] & STREAM_NON_BLOCKING == 0,
     })
 }
 
@@ -65,17 +86,17 @@ fn create_event(call: &mut Call) -> usize {
 fn record_event(call: &Call, is_external: bool) -> usize {
     after(call, || EventRecorded {
         event: call.word(0),
-        stream: stream(call, call.word(1)),
+        stream: stream(call, 1),
         is_external,
     })
 }
 
 fn follow_event(call: &mut Call) -> usize {
-    after(call, || Follows { stream: stream(call, call.word(0)), event: call.word(1) })
+    after(call, || Follows { stream: stream(call, 0), event: call.word(1) })
 }
 
 fn wait_for_stream(call: &mut Call) -> usize {
-    after(call, || WaitedForStream { stream: stream(call, call.word(0)) })
+    after(call, || WaitedForStream { stream: stream(call, 0) })
 }
 
 fn wait_for_event(call: &mut Call) -> usize {
@@ -88,9 +109,25 @@ fn time_events(call: &mut Call) -> usize {
     })
 }
 
+/// Zero stands for the thread's own.
+fn wait_for_context(call: &Call, context: u64) -> usize {
+    let context = || if context == 0 { contexts::current() } else { context };
+    after(call, || WaitedForContext { context: contexts::of_streams(context()) })
+}
+
+fn advance(call: &Call, argument: usize) -> usize {
+    after(call, || Advanced { stream: stream(call, argument) })
+}
+
 /// Recorded first: a host function may run, and call MPI, before the call has returned.
-fn gate(call: &Call, argument: usize) -> usize {
-    before(call, Gated { stream: stream(call, call.word(argument)) })
+fn meet_host(call: &Call, argument: usize, meeting: Meeting) -> usize {
+    let queue = Queue::of(call, call.word(argument));
+    let (signals, waits) = (meeting != Meeting::Waits, meeting != Meeting::Signals);
+    let markers = session::observe(call.name(), |it, seen| it.meets_host(seen, queue.stream, signals, waits));
+    markers::place(markers.and_then(|it| it.before), queue);
+    let result = call.forward();
+    markers::place(markers.and_then(|it| it.after), queue);
+    result
 }
 
 fn unknown(call: &mut Call) -> usize {

@@ -8,6 +8,7 @@ use super::abi::Abi;
 use super::transfer::{ABANDONED, Status, look_at_receives, note, place};
 use super::{jumps, mpi_hooks, queries, verify};
 use crate::dispatch::Call;
+use crate::hooks::cuda::markers;
 use crate::host::HINTS;
 use crate::os::{options, sys};
 use crate::session::cutoff;
@@ -302,6 +303,7 @@ fn start(call: &mut Call, abi: &Abi, requests: Requests) -> usize {
                 before.iter().for_each(|&handle| verify::starting(call, abi, handle))
             });
         }
+        markers::ask(None, |it| before.iter().flat_map(|&handle| it.spans_of_request(handle as u64)).collect::<Vec<_>>());
         session::observe(call.name(), |tracker, seen| {
             before.iter().for_each(|&handle| tracker.persistent_started(seen, handle as u64))
         });

@@ -25,7 +25,9 @@ mod verify;
 
 use self::abi::Abi;
 use crate::dispatch::{Binding, Call};
+use crate::hooks::cuda::readback;
 use crate::host::Code;
+use crate::os::options;
 use crate::os::thread::Thread;
 use crate::session::measure;
 use crate::{guard, session};
@@ -94,10 +96,14 @@ fn outermost(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
 fn inside(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
     session::take_reports(call.name());
     guard::around_transfer();
+    let cutoff = session::cutoff();
     let result = match Abi::current() {
         Some(abi) => measure::around(call.name(), || run(call, abi)),
         None => call.forward(),
     };
+    if options::verifies() {
+        readback::serve(cutoff);
+    }
     guard::around_transfer();
     result
 }

@@ -7,6 +7,7 @@ use super::abi::{Abi, Family};
 use super::arguments::Arguments;
 use super::{is_profiled, jumps, queries};
 use crate::dispatch::Call;
+use crate::hooks::cuda::markers;
 use crate::os::{options, sys, valgrind};
 use crate::{guard, session};
 
@@ -38,6 +39,7 @@ fn buffers(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Buffers {
 fn begin(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Option<(bool, Tickets)> {
     let tickets = session::shielded(|| {
         let buffers = Some(buffers(call, abi, hold, describe)).filter(|it| !it.is_empty())?;
+        markers::ask(None, |_| buffers.iter().map(|buffer| buffer.span));
         session::observe(call.name(), |tracker, seen| {
             let tickets = tracker.begin_transfers(seen, &buffers);
             (tracker.wants_size(&tickets), tickets)

@@ -1,4 +1,4 @@
-//! Pinned memory, by the driver calls that `cudaHostAlloc` and `cudaFreeHost` make.
+//! Pinned and device memory, by the driver calls that the runtime makes for them.
 
 use std::ffi::c_void;
 
@@ -35,4 +35,31 @@ pub fn allocate() -> Result<*mut c_void> {
 pub unsafe fn free(block: *mut c_void) -> Result<()> {
     // SAFETY: passed on to the caller.
     unsafe { result::free_host(block) }.map_err(failed("cuMemFreeHost"))
+}
+
+/// It is as large as a pinned one.
+pub struct DeviceBlock(pub u64);
+
+impl DeviceBlock {
+    pub fn allocate() -> Result<Self> {
+        // SAFETY: the memory is only ever used as bytes.
+        unsafe { result::malloc_sync(BLOCK_BYTES) }.map(Self).map_err(failed("cuMemAlloc"))
+    }
+
+    pub fn fill(&self, byte: u8) -> Result<()> {
+        // SAFETY: the block has that many bytes.
+        let filled = unsafe { result::memset_d8_sync(self.0, byte, BLOCK_BYTES) };
+        filled.and_then(|()| result::ctx::synchronize()).map_err(failed("cuMemsetD8"))
+    }
+
+    /// Reads from its start.
+    pub fn read(&self, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the driver checks the block's bounds.
+        unsafe { result::memcpy_dtoh_sync(into, self.0) }.map_err(failed("cuMemcpyDtoH"))
+    }
+
+    pub fn free(self) -> Result<()> {
+        // SAFETY: the block is this value's own.
+        unsafe { result::free_sync(self.0) }.map_err(failed("cuMemFree"))
+    }
 }

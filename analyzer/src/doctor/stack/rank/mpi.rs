@@ -97,28 +97,34 @@ impl Mpi {
         CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into_owned()
     }
 
+    pub fn is_cuda_aware(&self) -> bool {
+        // SAFETY: that is its type in Open MPI and in MPICH.
+        unsafe { symbol::<unsafe extern "C" fn() -> c_int>("MPIX_Query_cuda_support").is_ok_and(|ask| ask() == 1) }
+    }
+
     pub fn send(&self, bytes: &[u8], to: usize) -> Result<()> {
-        let (start, count) = (bytes.as_ptr(), bytes.len() as c_int);
-        // SAFETY: reads `bytes`, and is done with them when it returns.
-        check("MPI_Send", unsafe {
-            (self.send)(start, count, self.byte, to as c_int, 0, self.world)
-        })
+        // SAFETY: the slice is readable.
+        unsafe { self.send_from(bytes, to) }
     }
 
     pub fn recv(&self, bytes: &mut [u8], from: usize) -> Result<()> {
-        let (start, count) = (bytes.as_mut_ptr(), bytes.len() as c_int);
-        // SAFETY: writes at most `bytes` and the status, and is done with them when it returns.
-        check("MPI_Recv", unsafe {
-            (self.recv)(
-                start,
-                count,
-                self.byte,
-                from as c_int,
-                0,
-                self.world,
-                &mut Status::default(),
-            )
-        })
+        // SAFETY: the slice is writable.
+        unsafe { self.recv_into(bytes, from) }
+    }
+
+    /// # Safety
+    /// The library must be able to read `bytes`, which may be device memory.
+    pub unsafe fn send_from(&self, bytes: *const [u8], to: usize) -> Result<()> {
+        // SAFETY: it is done with the bytes when it returns.
+        check("MPI_Send", unsafe { (self.send)(bytes.cast(), bytes.len() as c_int, self.byte, to as c_int, 0, self.world) })
+    }
+
+    /// # Safety
+    /// The library must be able to write `bytes`, which may be device memory.
+    pub unsafe fn recv_into(&self, bytes: *mut [u8], from: usize) -> Result<()> {
+        let (count, status) = (bytes.len() as c_int, &mut Status::default());
+        // SAFETY: it writes at most the bytes and the status, and is done with them when it returns.
+        check("MPI_Recv", unsafe { (self.recv)(bytes.cast(), count, self.byte, from as c_int, 0, self.world, status) })
     }
 
     pub fn allgather<const N: usize>(&self, own: &[u8; N]) -> Result<Vec<[u8; N]>> {

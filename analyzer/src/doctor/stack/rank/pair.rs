@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::cuda::DeviceBlock;
 use super::mpi::Mpi;
 use crate::doctor::stack::protocol::Direction;
 use crate::doctor::stack::routes::MESSAGE_BYTES;
@@ -17,6 +18,7 @@ const SEND: u8 = 0;
 const CHECK: u8 = 1;
 const BOUNCE: u8 = 2;
 const QUIT: u8 = 3;
+const CHECK_ON_DEVICE: u8 = 4;
 
 pub struct Leader<'a> {
     mpi: &'a Mpi,
@@ -36,6 +38,10 @@ fn fill(buffer: &mut [u8], filling: u8) {
 
 fn is_filled(buffer: &[u8], filling: u8) -> bool {
     buffer[0] == filling && buffer[1..] == buffer[..buffer.len() - 1]
+}
+
+fn message_in(block: &DeviceBlock) -> *mut [u8] {
+    std::ptr::slice_from_raw_parts_mut(block.0 as *mut u8, MESSAGE_BYTES)
 }
 
 impl<'a> Leader<'a> {
@@ -63,6 +69,18 @@ impl<'a> Leader<'a> {
             mpi.recv(buffer, partner)?;
             Ok(is_filled(buffer, filling))
         }
+    }
+
+    /// Whether the right bytes arrived in the partner's device memory.
+    pub fn send_from_device(&mut self, block: &DeviceBlock) -> Result<bool> {
+        self.filling = self.filling % u8::MAX + 1;
+        let mut is_right = [0];
+        block.fill(self.filling)?;
+        self.mpi.send(&[CHECK_ON_DEVICE, self.filling], self.partner)?;
+        // SAFETY: the library takes device memory, and the block is larger than a message.
+        unsafe { self.mpi.send_from(message_in(block), self.partner) }?;
+        self.mpi.recv(&mut is_right, self.partner)?;
+        Ok(is_right == [1])
     }
 
     /// Measured by the median round trip of one buffer, since a cache speeds up reuse.
@@ -102,6 +120,14 @@ pub fn serve(mpi: &Mpi, before_each_order: impl Fn()) -> Result<()> {
             [CHECK, filling] => {
                 fill(buffer, 0);
                 mpi.recv(buffer, LEADER)?;
+                mpi.send(&[is_filled(buffer, filling).into()], LEADER)?;
+            }
+            [CHECK_ON_DEVICE, filling] => {
+                // It is never freed, so that no address comes back on this side.
+                let block = DeviceBlock::allocate()?;
+                // SAFETY: the library takes device memory, and the block is larger than a message.
+                unsafe { mpi.recv_into(message_in(&block), LEADER) }?;
+                block.read(buffer)?;
                 mpi.send(&[is_filled(buffer, filling).into()], LEADER)?;
             }
             [BOUNCE, _] => {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::cuda::{self, DeviceBlock};
 use super::mpi::Mpi;
 use super::observing;
 use super::pair::{self, LEADER, Leader};
@@ -27,6 +28,9 @@ pub fn run(plan: &Plan, library: &Path, traces: Option<&Path>) -> Result<Mpi> {
     let memlock_bytes = limited(memlock_limit()).filter(|_| !adapters().is_empty());
     Message::Loaded(Loaded { library: library.into(), memlock_bytes }).say()?;
     die_after(longest);
+    if plan.steps.contains(&Step::DeviceReuse) {
+        cuda::start()?;
+    }
     let mpi = Mpi::init(library)?;
     let cards = mpi.allgather(&own_info())?;
     let hosts: Vec<String> = cards.iter().map(host_of).collect();
@@ -43,6 +47,7 @@ pub fn run(plan: &Plan, library: &Path, traces: Option<&Path>) -> Result<Mpi> {
             hosts: [LEADER].into_iter().chain(partner).map(|rank| hosts[rank].clone()).collect(),
             memlock_bytes: lowest_limit.and_then(limited),
             adapters: adapters(),
+            is_cuda_aware: mpi.is_cuda_aware(),
         })
         .say()?;
         partner.map_or(Ok(()), |partner| lead(Leader::connect(&mpi, partner)?, plan, traces))?;
@@ -119,6 +124,7 @@ fn lead(mut leader: Leader, plan: &Plan, traces: Option<&Path>) -> Result<()> {
                     routes::named(route).context("the hosts' versions of pinwatch differ")?.way;
                 try_route(&mut leader, way, *direction, number, plan.transfer_seconds)?
             }
+            Step::DeviceReuse => try_device_reuse(&mut leader, plan.transfer_seconds)?,
             Step::Observe => {
                 let network = traces.context("nothing was traced").and_then(observing::network);
                 network.map_or_else(impossible, Answer::Observed)
@@ -167,6 +173,21 @@ fn try_route(
     buffer.retire();
     let outcome = if is_right { Outcome::Ok } else { Outcome::Corrupt };
     Ok(Answer::Transferred { outcome, new_pages })
+}
+
+fn try_device_reuse(leader: &mut Leader, seconds: u32) -> Result<Answer> {
+    let old = DeviceBlock::allocate()?;
+    if !leader.send_from_device(&old)? {
+        return Ok(Answer::Impossible("the data was wrong before the free".into()));
+    }
+    Message::Releasing { seconds }.say()?;
+    let address = old.0;
+    let new = old.free().and_then(|()| DeviceBlock::allocate())?;
+    if new.0 != address {
+        return Ok(Answer::Impossible("the address did not come back".into()));
+    }
+    let outcome = if leader.send_from_device(&new)? { Outcome::Ok } else { Outcome::Corrupt };
+    Ok(Answer::Transferred { outcome, new_pages: true })
 }
 
 #[cfg(test)]

@@ -10,8 +10,9 @@ use super::super::abi::Abi;
 use super::super::arguments::Arguments;
 use super::super::decoding;
 use crate::dispatch::{Call, Import};
+use crate::hooks::cuda::readback;
 use crate::host::checksum;
-use crate::os::arch::PRIVATE_ADDRESSES;
+use crate::os::room::Room;
 use crate::os::sys;
 use crate::os::sys::{address_of, address_of_mut};
 use crate::session;
@@ -31,6 +32,8 @@ pub struct Content {
     pub span: Span,
     pub size: u64,
     order: Order,
+    /// The CPU cannot read device memory, and would pull managed pages off the GPU.
+    is_on_gpu: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -55,16 +58,14 @@ impl Content {
             (buffer.span, buffer.size, abi.handle(call.arguments[index + 2]));
         // SAFETY: the datatype has just been found valid.
         let is_plain = buffer.layout.is_none() && unsafe { decoding::is_predefined(abi, datatype) };
-        // Reading managed memory would pull its pages off the GPU.
-        let is_managed = |it: NewBlock| it.kind == MemoryKind::Managed;
-        let order = if session::record(|tracker| tracker.blocks_over(span).any(is_managed))? {
-            Order::Unreadable
-        } else if is_plain && buffer.is_exact() {
+        let is_gpus = |it: NewBlock| matches!(it.kind, MemoryKind::Device | MemoryKind::Managed);
+        let is_on_gpu = session::record(|tracker| tracker.blocks_over(span).any(is_gpus))?;
+        let order = if is_plain && buffer.is_exact() {
             Order::Plain
         } else {
             let (mut own, length) = (0usize, count as i32);
             let offset = (call.arguments[index] as u64).wrapping_sub(span.start);
-            let is_packable = size <= i32::MAX as u64 && checksum::can_read(buffer.bytes());
+            let is_packable = size <= i32::MAX as u64 && (is_on_gpu || checksum::can_read(buffer.bytes()));
             // SAFETY: these take one block of a valid datatype, and pointers to a handle.
             let is_made = is_packable
                 && unsafe {
@@ -78,7 +79,7 @@ impl Content {
                 };
             if is_made { Order::Packed { datatype: own } } else { Order::Unreadable }
         };
-        Some(Self { span, size, order })
+        Some(Self { span, size, order, is_on_gpu })
     }
 
     /// A message made of its first `bytes`.
@@ -93,10 +94,18 @@ impl Content {
         let of_first = |start| {
             checksum::of(Bytes { span: Span::new(start, bytes.min(self.size)), runs: None })
         };
-        let sum = match self.order {
-            Order::Plain => of_first(self.span.start),
-            Order::Packed { datatype } => self.packed(abi, datatype, of_first),
+        let of_bytes_at = |start| match self.order {
+            Order::Plain => of_first(start),
+            Order::Packed { datatype } => self.packed(abi, (start, datatype), of_first),
             Order::Unreadable => None,
+        };
+        let used = match self.order {
+            Order::Plain => Span::new(self.span.start, bytes.min(self.size)),
+            _ => self.span,
+        };
+        let sum = match self.is_on_gpu {
+            true => session::shielded(|| of_bytes_at(readback::copy_of(used)?.start() as u64)).flatten(),
+            false => of_bytes_at(self.span.start),
         };
         let checksum = sum.map_or(0, |sum| FxBuildHasher.hash_one((sum, tag)));
         Message { is_sent, is_readable: sum.is_some(), peer, tag, bytes, checksum, posted }
@@ -105,20 +114,19 @@ impl Content {
     fn packed(
         self,
         abi: &Abi,
-        datatype: usize,
+        (start, datatype): (u64, usize),
         read: impl FnOnce(u64) -> Option<u64>,
     ) -> Option<u64> {
         // A faulty program may have released the buffer since the receive was posted.
-        [self.span.start, self.span.end - 1].into_iter().all(sys::is_readable).then_some(())?;
+        [start, start + self.span.len() - 1].into_iter().all(sys::is_readable).then_some(())?;
         let (size, mut position) = (self.size as usize, 0i32);
-        let (access, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        let room = sys::map(PRIVATE_ADDRESSES + (1 << 40), size, access, flags, -1).ok()?;
-        // SAFETY: the buffer is the program's, and the room is ours until it is unmapped here.
+        let owned = Room::new(size)?;
+        let room = owned.start();
+        // SAFETY: the buffer is the program's or a copy of it, and the room is ours.
         unsafe {
             std::ptr::write_bytes(room as *mut u8, UNTOUCHED[0], size);
             let is_packed = PACK.succeeds([
-                self.span.start as usize,
+                start as usize,
                 1,
                 datatype,
                 room,
@@ -127,9 +135,7 @@ impl Content {
                 abi.comm_world,
             ]);
             let padding = libc::memmem(room as _, size, UNTOUCHED.as_ptr().cast(), UNTOUCHED.len());
-            let sum = (is_packed && padding.is_null()).then(|| read(room as u64)).flatten();
-            let _ = sys::call(libc::SYS_munmap, [room, size]);
-            sum
+            (is_packed && padding.is_null()).then(|| read(room as u64)).flatten()
         }
     }
 
