@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.cuda import Cuda, StandIn
+from harness.gpu_mpi import GpuMpi
 from harness.mpi import Mpi
 from harness.paths import CUDA_PROGRAMS
 from harness.process import Command, Word
@@ -26,6 +27,8 @@ class Case:
     """The story that a finding must tell: the mark of each role's line, in order."""
     level: str | None = None
     """Of the one finding. None for a correct case, which must be silent."""
+    needs_verify: bool = False
+    """The finding has that level only in a recording made with --verify."""
 
     @property
     def crashes(self) -> bool:
@@ -37,6 +40,10 @@ def faulty(name: str, outcome: str, level: str = "confirmed", **marks: str) -> C
     return Case(name, outcome, roles, level)
 
 
+def verified(case: Case) -> Case:
+    return replace(case, needs_verify=True)
+
+
 def correct(*names: str) -> list[Case]:
     return [Case(name) for name in names]
 
@@ -46,8 +53,6 @@ class Program:
     name: str
     rule: str
     cases: Sequence[Case]
-    needs_verify: bool = False
-    """Its faults show only in a recording made with --verify."""
 
     @property
     def source(self) -> Path:
@@ -65,20 +70,22 @@ class Program:
                 return marked(path, mark)
         raise AssertionError(f"{self.source} has no mark named {mark}")
 
-    def build(self, cuda: Cuda, mpi: Mpi | None) -> Command:
-        """`mpi` is None unless the program uses MPI."""
-        flags: list[Word] = ["-Xlinker", _gpu_aware_library(cuda, mpi)] if mpi else []
-        return cuda.program(self.source, mpi=mpi, flags=[*flags, "-lcuda"])
-
     def job(self, cuda: Cuda, mpi: Mpi | None, *cases: Case) -> Command:
         """Runs the cases in turn. One that crashes must be the last."""
-        program = self.build(cuda, mpi).with_arguments(*(case.name for case in cases))
+        program = build(self.source, cuda, mpi).with_arguments(*(case.name for case in cases))
         # Or else Open MPI takes two seconds to end the survivor of a crash.
         hurry = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
         return mpi.launch(program).with_env(hurry) if mpi else program
 
 
-def _gpu_aware_library(cuda: Cuda, mpi: Mpi) -> Word:
+def build(source: Path, cuda: Cuda, mpi: Mpi | None, *flags: Word) -> Command:
+    """An MPI that knows no CUDA gets the help of gpu_aware.c."""
+    if mpi and not isinstance(mpi, GpuMpi):
+        flags += ("-Xlinker", gpu_aware_library(cuda, mpi))
+    return cuda.program(source, mpi=mpi, flags=[*flags, "-lcuda"])
+
+
+def gpu_aware_library(cuda: Cuda, mpi: Mpi) -> Word:
     to_host_compiler = [] if isinstance(cuda, StandIn) else ["-Xcompiler"]
     flags = ["-shared", *to_host_compiler, "-fPIC", "-lcuda"]
     library = cuda.program(CUDA_PROGRAMS / "gpu_aware.c", mpi=mpi, runtime="none", flags=flags)

@@ -10,6 +10,7 @@ from harness.cuda_cases import (
     Program,
     correct,
     faulty,
+    verified,
 )
 
 CRASH, CRASH_IN_SEND, CRASH_IN_RECV = "CRASH", "CRASH in MPI_Send", "CRASH in MPI_Recv"
@@ -24,13 +25,15 @@ STALE_IPC_HANDLE = Program(
     [
         faulty("read-old-mapping", WRONG, **_SHARED, use="read"),
         faulty("write-old-mapping", WRONG, **_SHARED, use="write"),
+        faulty("kernel-on-old-mapping", WRONG, "likely", **_SHARED, use="launch"),
         faulty(
             "library-keeps-mapping",
             WRONG,
             **{**_SHARED, "export": "send", "mapping": "receive"},
             use="receive",
         ),
-        *correct("read-new-mapping", "write-new-mapping", "library-checks-handle"),
+        *correct("read-new-mapping", "write-new-mapping", "kernel-on-new-mapping"),
+        *correct("library-checks-handle"),
     ],
 )
 
@@ -114,6 +117,7 @@ USE_AFTER_RELEASE = Program(
         faulty("device-send", CRASH_IN_SEND, **_DEVICE, use="send"),
         faulty("device-copy", REFUSED, **_DEVICE, use="copy"),
         faulty("device-memset", REFUSED, **_DEVICE, use="memset"),
+        faulty("device-kernel", OK, "likely", **_DEVICE, use="launch"),
         faulty(
             "managed-send",
             CRASH_IN_SEND,
@@ -167,6 +171,7 @@ UNSYNCHRONIZED_GPU_WORK = Program(
         _sent_early("blocking-copy-elsewhere"),
         _sent_early("event-recorded-early"),
         _sent_early("query-not-ready"),
+        _sent_early("other-context-waited"),
         _sent_early("graph-launched", "graph-launch"),
         *correct("download-waited", "device-copy-waited", "pinned-memset-waited"),
         *correct("device-memset-waited", "packing-kernel-waited", "upload-waited", "graph-waited"),
@@ -190,6 +195,51 @@ LATE_COPY = Program(
     [_sent_early("second-line", "second-line"), *correct("second-line-waited")],
 )
 
+HIDDEN_BY_NEIGHBOUR = Program(
+    "hidden_by_neighbour",
+    "unsynchronized-gpu-work",
+    [
+        *map(_sent_early, ["small-download-after", "small-upload-after", "many-downloads-after"]),
+        *map(_sent_early, ["managed-argument-before", "host-function-before"]),
+        _sent_early("host-function-after"),
+        *correct("flag-polled"),
+    ],
+)
+
+STREAM_OVERLAP = Program(
+    "stream_overlap",
+    "overlapping-buffers",
+    [
+        faulty("memset-over-download", WRONG, transfer="download", use="memset"),
+        faulty("memset-over-kernel", WRONG, "likely", transfer="pack", use="memset"),
+        verified(faulty("kernel-over-download", WRONG, transfer="download", use="fill")),
+        verified(faulty("kernel-over-kernel", WRONG, "likely", transfer="pack", use="fill")),
+        *correct("memset-after-download", "memset-after-kernel", "kernel-after-download"),
+        *correct("kernel-after-kernel", "both-read", "halves-of-a-block"),
+    ],
+)
+
+STREAM_FREE = Program(
+    "stream_free",
+    "freed-in-flight",
+    [
+        faulty("under-download", WRONG, allocation="allocate", transfer="download", release="free"),
+        faulty("under-kernel", WRONG, "likely", transfer="pack", release="free"),
+        *correct("after-download", "after-kernel"),
+    ],
+)
+
+STALE_KERNEL_ARGUMENT = Program(
+    "stale_kernel_argument",
+    "stale-cuda-registration",
+    [
+        faulty(
+            "old-registration", WRONG, "likely", registration="register", release="unmap", use="fill"
+        ),
+        *correct("new-registration"),
+    ],
+)
+
 SYNCHRONIZED = Program(
     "synchronized",
     "unsynchronized-gpu-work",
@@ -199,6 +249,7 @@ SYNCHRONIZED = Program(
         *correct("device-free-waits", "pinned-free-waits", "host-function-signals"),
         *correct("pageable-download", "upload-and-send", "download-beside-message"),
         *correct("stream-ordered-free", "capture-runs-nothing", "kernel-overlaps-exchange"),
+        *correct("block-syncs-memops", "context-syncs-memops"),
     ],
 )
 
@@ -206,12 +257,11 @@ MODIFIED_IN_FLIGHT = Program(
     "modified_in_flight",
     "modified-in-flight",
     [
-        faulty("refilled", WRONG, transfer="upload", completion="wait"),
-        faulty("pool-reuses-early", WRONG, transfer="upload", completion="wait"),
+        verified(faulty("refilled", WRONG, transfer="upload", completion="wait")),
+        verified(faulty("pool-reuses-early", WRONG, transfer="upload", completion="wait")),
         *correct("refilled-after-wait", "pool-tracks-use", "pageable-refilled"),
         *correct("overwritten-in-stream"),
     ],
-    needs_verify=True,
 )
 
 
@@ -240,6 +290,7 @@ PINNED_GROWTH = Program(
     "pinned-growth",
     [
         faulty("blocks", LEAKED, "latent", allocation="allocate"),
+        faulty("few-large-blocks", LEAKED, "latent", allocation="allocate-frame"),
         faulty("registrations", LEAKED, "latent", registration="register"),
         faulty("events", LEAKED, "latent", creation="event"),
         faulty("streams", LEAKED, "latent", creation="stream"),

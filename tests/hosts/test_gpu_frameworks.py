@@ -49,3 +49,52 @@ def test_training_with_a_forking_data_loader_is_unchanged_and_silent(pinwatch, o
     assert "dataloader loss" in untraced.stdout
     assert sorted(recording.job.stdout.split()) == sorted(untraced.stdout.split())
     recording.report().assert_silent()
+
+
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+ALLOCATORS = {"expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
+WORKLOADS = [
+    *(("torch", mode) for mode in ("eager", "graphs", "compile", "ddp", *ALLOCATORS)),
+    *((framework, framework) for framework in ("cupy", "jax", "numba")),
+]
+VERIFY = {"PINWATCH_VERIFY": "1"}
+
+
+def workload(framework, mode):
+    job = python_program("training" if framework == "torch" else "kernels", framework)
+    if mode == "ddp":
+        job = Command([PYTHON, *TORCHRUN, job.words[1]], {"GLOO_SOCKET_IFNAME": "lo"})
+    if mode in ALLOCATORS:
+        job = job.with_env({"PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[mode]})
+    return job.with_arguments(mode)
+
+
+@pytest.mark.parametrize(("framework", "mode"), WORKLOADS, ids=[it[1] for it in WORKLOADS])
+def test_kernels_are_unchanged_and_pass_the_gate(pinwatch, framework, mode):
+    job = workload(framework, mode)
+    untraced = run(job).expect(0).stdout
+    assert "result" in untraced
+    for settings in ({}, VERIFY):
+        recording = pinwatch.record(job.with_env(settings))
+        assert recording.job.stdout == untraced
+        report = recording.report()
+        assert (report.alarms, report.status) == ([], 0), recording.analyze().stdout
+        if mode == "ddp":
+            ranks = [it for it in report["processes"] if it["rank"] is not None]
+            assert sorted((it["job"], it["rank"]) for it in ranks) == [
+                (ranks[0]["job"], rank) for rank in (0, 1)
+            ]
+
+
+@pytest.mark.parametrize(("work", "settings"), [("copy", {}), ("kernel", VERIFY)])
+def test_a_missing_record_stream_is_found(pinwatch, work, settings):
+    program = python_program("side_stream", "torch")
+    job = program.with_arguments(work).with_env(settings)
+    assert run(job).expect(0).stdout == "wrong\n"
+    (finding,) = pinwatch.record(job).report().alarms
+    assert finding["rule"] == "overlapping-buffers"
+    assert marked(program.words[1], "read") in finding.event("transfer").stack_lines
+    assert marked(program.words[1], "refill") in finding.event("use").stack_lines
+    mended = pinwatch.record(job.with_arguments("mended"))
+    assert mended.job.stdout == "right\n"
+    mended.report().assert_silent()

@@ -71,9 +71,15 @@ def test_an_earlier_run_is_kept_and_not_mixed_in(pinwatch, builder, standin, mpi
 
 
 @pytest.mark.parametrize(
-    ("job", "rank"), [("FLUX_JOB_ID", "FLUX_TASK_RANK"), ("ALPS_APP_ID", "ALPS_APP_PE")]
+    ("job", "rank"),
+    [
+        ("FLUX_JOB_ID", "FLUX_TASK_RANK"),
+        ("ALPS_APP_ID", "ALPS_APP_PE"),
+        ("PALS_APID", "PALS_RANKID"),
+        ("TORCHELASTIC_RUN_ID", "RANK"),
+    ],
 )
-def test_the_variables_of_flux_and_aprun_make_one_job(pinwatch, standin, job, rank):
+def test_the_variables_of_other_launchers_make_one_job(pinwatch, standin, job, rank):
     program = standin.program(CUDA_PROGRAMS / "pictured.c").with_arguments("1")
     ranks = [program.with_env({job: "7", rank: str(number)}) for number in range(2)]
     report = pinwatch.record(Command(["sh", "-c", " && ".join(map(str, ranks))])).report()

@@ -67,7 +67,7 @@ def faults_of(program):
 @pytest.mark.parametrize(("program", "case"), [it for of in PROGRAMS for it in faults_of(of)])
 def test_the_steps_of_a_cuda_fault_are_placed(viewer, pinwatch, standin, openmpi, program, case):
     job = program.job(standin, openmpi if program.uses_mpi else None, case)
-    job = job.with_env(VERIFY if program.needs_verify else {})
+    job = job.with_env(VERIFY if case.needs_verify else {})
     assert_every_step_has_a_time(viewer, pinwatch.record(job, status=None))
 
 

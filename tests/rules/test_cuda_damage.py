@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
+from harness.cuda_cases import build
 from harness.cuda_tables import PROGRAMS
 from harness.mpi import FAMILIES, system_mpi
 from harness.process import run
@@ -48,7 +49,7 @@ def test_the_outcome_is_as_listed(cuda, run_once, program, family, case):
 
 @each_program
 def test_the_table_lists_every_case(standin, openmpi, program):
-    listing = run(program.build(standin, openmpi if program.uses_mpi else None)).expect(2)
+    listing = run(build(program.source, standin, openmpi if program.uses_mpi else None)).expect(2)
     assert listing.stdout.split() == [case.name for case in program.cases]
 
 

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from harness.cuda_tables import PROGRAMS
+from harness.cuda_tables import PROGRAMS, STREAM_FREE
 from harness.mpi import FAMILIES, system_mpi
 from harness.report import Event
 
@@ -36,7 +36,7 @@ FAULTY = [
 CORRECT = [
     parameter
     for program in PROGRAMS
-    for verify in ([True] if program.needs_verify else [False, True])
+    for verify in (False, True)
     for parameter in each_family(program, "verified" if verify else "plain", verify)
 ]
 
@@ -69,7 +69,7 @@ def users_line(step):
 
 @pytest.mark.parametrize(("program", "family", "case"), FAULTY)
 def test_a_fault_is_found_at_its_lines(pinwatch, cuda, program, family, case):
-    report = record(pinwatch, cuda, program, family, [case], program.needs_verify).report()
+    report = record(pinwatch, cuda, program, family, [case], case.needs_verify).report()
     assert [verdict(it) for it in findings(report)] == [(program.rule, case.level)]
     (finding,) = findings(report)
     told = [(it["role"], users_line(it)) for it in finding["events"] if it["role"] in case.marks]
@@ -89,3 +89,10 @@ def test_the_correct_cases_are_silent(pinwatch, cuda, program, family, verify):
 def test_each_rule_has_its_page(pinwatch, rule):
     page = pinwatch("explain", rule).expect(0).stdout
     assert all(heading in page for heading in ("Example", "Cure", "Levels", "Blind spots"))
+
+
+@pytest.mark.parametrize(("version", "is_newer"), [("13050", False), ("13060", True)])
+def test_a_driver_newer_than_the_hooks_is_a_gap(pinwatch, standin, version, is_newer):
+    job = STREAM_FREE.job(standin, None, STREAM_FREE.cases[-1])
+    analysis = pinwatch.record(job.with_env({"STANDIN_VERSION": version})).analyze().expect(0)
+    assert ("driver is newer" in analysis.stdout) == is_newer

@@ -6,6 +6,7 @@
 #
 # `make OUT=DIR check` compares the stand-in with a real driver's recorded behaviour.
 # STANDIN_RAW_OVERLAY=1 at run time hides the driver's MAP_FIXED calls from hooks in libc.
+# STANDIN_VERSION=14000 makes it claim that version.
 
 ifndef OUT
 $(error set OUT to the directory to build in)

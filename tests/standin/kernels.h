@@ -5,13 +5,19 @@
 
 #include <cuda.h>
 
-#define KERNEL(name, body) \
-    ".visible .entry " name "(.param .u64 pa, .param .u64 pb, .param .u64 pc, .param .u64 pd) {\n" \
+#define ENTRY(name, parameters, a, b, c, d, body) \
+    ".visible .entry " name "(" parameters ") {\n" \
     ".reg .u64 a, b, c, d, i, at; .reg .u32 thread; .reg .pred done;\n" \
-    "ld.param.u64 a, [pa]; ld.param.u64 b, [pb]; ld.param.u64 c, [pc]; ld.param.u64 d, [pd];\n" \
-    "mov.u32 thread, %tid.x; cvt.u64.u32 i, thread;\n" body "}\n"
+    "ld.param.u64 a, [" a "]; ld.param.u64 b, [" b "]; ld.param.u64 c, [" c "];\n" \
+    "ld.param.u64 d, [" d "]; mov.u32 thread, %tid.x; cvt.u64.u32 i, thread;\n" body "}\n"
+#define KERNEL(name, body) \
+    ENTRY(name, ".param .u64 pa, .param .u64 pb, .param .u64 pc, .param .u64 pd", "pa", "pb", \
+          "pc", "pd", body)
 #define FOR_EACH_BELOW(count, step) \
     "next: setp.ge.u64 done, i, " count "; @done ret;\n" step "add.u64 i, i, 256; bra next;\n"
+#define PACK_BYTES \
+    FOR_EACH_BELOW("c", "mad.lo.u64 at, i, d, b; ld.u8 thread, [at];\n" \
+                        "add.u64 at, a, i; st.u8 [at], thread;\n")
 
 /* clang-format off */
 static const char kernels_ptx[] =
@@ -19,15 +25,16 @@ static const char kernels_ptx[] =
     /* fill(to, length, byte) */
     KERNEL("fill", FOR_EACH_BELOW("b", "add.u64 at, a, i; st.u8 [at], c;\n"))
     /* pack(to, from, count, stride): to[i] = from[i * stride] */
-    KERNEL("pack", FOR_EACH_BELOW("c", "mad.lo.u64 at, i, d, b; ld.u8 thread, [at];\n"
-                                       "add.u64 at, a, i; st.u8 [at], thread;\n"))
+    KERNEL("pack", PACK_BYTES)
+    /* The same, with the four in one structure, as a lambda has them. */
+    ENTRY("pack_structure", ".param .align 8 .b8 p[32]", "p", "p+8", "p+16", "p+24", PACK_BYTES)
     /* spin(nanoseconds) */
     KERNEL("spin", "mov.u64 b, %globaltimer; add.u64 b, b, a;\n"
                    "next: mov.u64 c, %globaltimer; setp.ge.u64 done, c, b; @done ret; bra next;\n");
 /* clang-format on */
 
 struct kernels {
-    CUfunction fill, pack, spin;
+    CUfunction fill, pack, pack_structure, spin;
 };
 
 /* Loading may wait for the device, so do it before queueing anything. */
@@ -37,6 +44,7 @@ static inline CUresult load_kernels(struct kernels *kernels)
     return cuModuleLoadData(&module, kernels_ptx)
                ?: cuModuleGetFunction(&kernels->fill, module, "fill")
                ?: cuModuleGetFunction(&kernels->pack, module, "pack")
+               ?: cuModuleGetFunction(&kernels->pack_structure, module, "pack_structure")
                ?: cuModuleGetFunction(&kernels->spin, module, "spin");
 }
 

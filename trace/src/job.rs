@@ -29,9 +29,18 @@ impl Launch {
     /// `None` if no launcher started this process or an ancestor. The order is that in which
     /// launchers run inside each other's jobs, innermost first.
     pub fn of_this_process() -> Option<Self> {
-        [Self::torchrun, Self::open_mpi, Self::hydra, Self::flux, Self::alps, Self::pals, Self::slurm, Self::pmix]
-            .iter()
-            .find_map(|launch| launch())
+        [
+            Self::torchrun,
+            Self::open_mpi,
+            Self::hydra,
+            Self::flux,
+            Self::alps,
+            Self::pals,
+            Self::slurm,
+            Self::pmix,
+        ]
+        .iter()
+        .find_map(|launch| launch())
     }
 
     fn new(key: &str, rank: &[&str], size: &[&str]) -> Self {

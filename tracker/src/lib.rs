@@ -21,7 +21,9 @@ pub use checks::{Posted, Readback};
 pub use host::*;
 pub use memory::{NewBlock, Registered};
 pub use repair::{Delivery, Notice, Outlived, Placeholder};
-pub use streams::{Argument, Extent, GraphEvent, Question, Residence, Side, Step, StreamEvent, Wait, Work};
+pub use streams::{
+    Argument, Extent, GraphEvent, Question, Residence, Side, Step, StreamEvent, Wait, Work,
+};
 pub use tracker::{Begun, Launched, Markers, Plan, Tracker};
 pub use transfers::{
     Buffer, Buffers, Certainty, Layout, Outcome, RequestEvent, Shape, Stream, Ticket, Tickets,

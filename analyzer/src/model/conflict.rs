@@ -1,7 +1,9 @@
 //! Something that touched a buffer while it was in flight.
 
 use pinwatch_trace::tallies::WEIGHT;
-use pinwatch_trace::{Chance, Event, Hold, Interference, Intrusion, KernelUse, Record, Trace, Transfer};
+use pinwatch_trace::{
+    Chance, Event, Hold, Interference, Intrusion, KernelUse, Record, Trace, Transfer,
+};
 
 use super::History;
 use super::gpu::is_library_work;
@@ -49,7 +51,8 @@ impl<'t> Conflict<'t> {
         self.intruder.into_iter().chain([self.in_flight]).any(|(record, transfer)| {
             let is_plain = transfer.layout == 0 && transfer.hold != Hold::Kernel;
             let received = record.get(Transfer::RECEIVED).filter(|_| is_plain);
-            received.is_some_and(|it| record.span.start.saturating_add(it) <= self.record.span.start)
+            received
+                .is_some_and(|it| record.span.start.saturating_add(it) <= self.record.span.start)
         })
     }
 }

@@ -38,7 +38,17 @@ impl<'t> History<'t> {
             let (free, earlier) = (self.record(invalid.free), self.record(invalid.earlier));
             let (how, access, kind) = (invalid.how, invalid.access, allocation.kind);
             let is_kernels = self.evidence.contains_key(&record.seq);
-            Some(InvalidAccess { record, access, how, transfer, block, kind, free, earlier, is_kernels })
+            Some(InvalidAccess {
+                record,
+                access,
+                how,
+                transfer,
+                block,
+                kind,
+                free,
+                earlier,
+                is_kernels,
+            })
         })
     }
 

@@ -1,7 +1,8 @@
 //! One use of an address whose memory had ended under a holder.
 
 use pinwatch_trace::{
-    Access, Bytes, Channel, Comparison, Completion, Event, Hold, MemoryKind, Record, Route, Run, Span, Transfer,
+    Access, Bytes, Channel, Comparison, Completion, Event, Hold, MemoryKind, Record, Route, Run,
+    Span, Transfer,
 };
 
 use super::Holder;
@@ -32,7 +33,8 @@ impl Use<'_> {
 
     /// Whether the address was an argument of a kernel. No copy both reads and writes.
     pub fn is_kernels(&self) -> bool {
-        self.transfer().is_some_and(|it| (it.channel, it.access) == (Channel::Gpu, Access::ReadWrite))
+        self.transfer()
+            .is_some_and(|it| (it.channel, it.access) == (Channel::Gpu, Access::ReadWrite))
     }
 
     /// Whether it stands for what peers may do to a window that has lost pages.

@@ -40,7 +40,13 @@ Only a process's last refusal is kept.
 };
 
 fn check(context: &Context) -> Vec<Finding> {
-    context.trace.catalog.fact(facts::FINALIZED).map_or_else(|| judge(context), |_| None).into_iter().collect()
+    context
+        .trace
+        .catalog
+        .fact(facts::FINALIZED)
+        .map_or_else(|| judge(context), |_| None)
+        .into_iter()
+        .collect()
 }
 
 fn judge(context: &Context) -> Option<Finding> {
@@ -52,7 +58,8 @@ fn judge(context: &Context) -> Option<Finding> {
     let (record, transfer) = context.history.transfer(refusal.transfer.get()?)?;
     (record.get(Transfer::FINISHED) < record.get(REPEATS).max(1)).then_some(())?;
     let mut export = context.step_at(Role::Export, note.site, note.span);
-    export.label = format!("inside the library, {} failed with error {}", export.call, { refusal.error });
+    export.label =
+        format!("inside the library, {} failed with error {}", export.call, { refusal.error });
     let story = Finding {
         events: vec![
             context.step(Role::Allocation, "allocated", block),

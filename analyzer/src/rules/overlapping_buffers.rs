@@ -106,7 +106,11 @@ fn with_another(context: &Context, conflict: &Conflict, intruder: (&Record, Tran
     }
 }
 
-fn across_streams(context: &Context, conflict: &Conflict, intruder: (&Record, Transfer)) -> Finding {
+fn across_streams(
+    context: &Context,
+    conflict: &Conflict,
+    intruder: (&Record, Transfer),
+) -> Finding {
     let finding = with_another(context, conflict, intruder);
     let (first, second) = (finding.api(Role::Transfer), finding.api(Role::Use));
     Finding {

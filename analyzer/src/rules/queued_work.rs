@@ -5,7 +5,8 @@ use pinwatch_trace::{Chance, Intrusion, KernelUse};
 use crate::model::Conflict;
 use crate::report::{Finding, Level, words};
 
-pub const UNSEEN_ACCESS: &str = "the kernel's own loads and stores, so it may have left that argument unused";
+pub const UNSEEN_ACCESS: &str =
+    "the kernel's own loads and stores, so it may have left that argument unused";
 
 /// Takes a finding that would hold for a copy with no wait, and says what else is known.
 pub fn graded(finding: Finding, conflict: &Conflict) -> Finding {
@@ -19,27 +20,35 @@ pub fn graded(finding: Finding, conflict: &Conflict) -> Finding {
     };
     let waited = match conflict.chance {
         Chance::None => return finding,
-        Chance::LibrarySetting => "the MPI library had set SYNC_MEMOPS, which makes a plain copy or memset wait",
+        Chance::LibrarySetting => {
+            "the MPI library had set SYNC_MEMOPS, which makes a plain copy or memset wait"
+        }
         _ => "a large upload from pageable memory happened to wait for the stream",
     };
-    let missing_link = Some(format!("this run was unharmed: {waited}, and a program cannot count on that"));
+    let missing_link =
+        Some(format!("this run was unharmed: {waited}, and a program cannot count on that"));
     Finding { level: Level::Latent, missing_link, ..finding }
 }
 
 fn of_kernel(conflict: &Conflict) -> Option<(Level, String, Option<&'static str>)> {
     let span = conflict.record.span;
     let bytes = format!("{} at {:#x}", words::bytes(span.len()), span.start);
-    let are_both_kernels = conflict.intruder.is_some_and(|(_, it)| it.hold == conflict.in_flight.1.hold);
+    let are_both_kernels =
+        conflict.intruder.is_some_and(|(_, it)| it.hold == conflict.in_flight.1.hold);
     let kernel = match (are_both_kernels, conflict.is_kernel_intruder) {
         (false, _) => "the kernel",
         (true, false) => "the first kernel",
         (true, true) => "the second kernel",
     };
     let whole = match conflict.how {
-        Intrusion::Transfer => format!("{kernel} was given a pointer into {bytes}, and the other side writes all of that block"),
+        Intrusion::Transfer => format!(
+            "{kernel} was given a pointer into {bytes}, and the other side writes all of that block"
+        ),
         _ => format!("{kernel} was given a pointer into {bytes}, and nothing had waited for it"),
     };
-    let changed = format!("checksums before and after {kernel} show a change within {bytes}, which the other side uses");
+    let changed = format!(
+        "checksums before and after {kernel} show a change within {bytes}, which the other side uses"
+    );
     const BY_CPU: &str = "that the kernel made the change, since the CPU can write this memory too";
     Some(match conflict.kernel {
         KernelUse::None => return None,
@@ -54,7 +63,9 @@ fn of_kernel(conflict: &Conflict) -> Option<(Level, String, Option<&'static str>
         KernelUse::Changed => (Level::Latent, changed, Some(BY_CPU)),
         KernelUse::InputOverwritten => (
             Level::Likely,
-            format!("{kernel} was given the {bytes} that the other side writes, and wrote about as much elsewhere"),
+            format!(
+                "{kernel} was given the {bytes} that the other side writes, and wrote about as much elsewhere"
+            ),
             Some("the kernel's loads, so it may not have read that argument"),
         ),
         KernelUse::BothWrote => (
@@ -62,6 +73,10 @@ fn of_kernel(conflict: &Conflict) -> Option<(Level, String, Option<&'static str>
             format!("checksums show that each kernel changed the byte at {:#x}", span.start),
             Some("how they wrote it; atomic operations would be correct"),
         ),
-        _ => (Level::Latent, whole, Some("whether the kernel uses that pointer, which lies in a large structure")),
+        _ => (
+            Level::Latent,
+            whole,
+            Some("whether the kernel uses that pointer, which lies in a large structure"),
+        ),
     })
 }

@@ -58,7 +58,9 @@ fn judge(shares: &[SharedBlock]) -> Option<Finding> {
     };
     let retained: Vec<&SharedBlock> = shares.iter().filter(is_retained).collect();
     let bytes = retained.iter().fold(0u64, |sum, it| sum.saturating_add(it.block.free.length));
-    if retained.len() < opened / 2 || !growth::is_large(retained.len() as u64, FEWEST_RETAINED, bytes) {
+    if retained.len() < opened / 2
+        || !growth::is_large(retained.len() as u64, FEWEST_RETAINED, bytes)
+    {
         return None;
     }
     let first = retained[0];

@@ -53,7 +53,10 @@ const UNGUARDED: &str = "the guard does not act on the IPC mappings of device me
 pub(super) fn not_repaired(job: &JobContext) -> Vec<(u32, RepairGroup)> {
     let group = |Finding { ranks, count, events, .. }| {
         let release = events.into_iter().find(|step| step.role == Role::Release)?;
-        Some((*ranks.first()?, RepairGroup { remedy: "unguarded".into(), message: UNGUARDED.into(), count, release }))
+        Some((
+            *ranks.first()?,
+            RepairGroup { remedy: "unguarded".into(), message: UNGUARDED.into(), count, release },
+        ))
     };
     let is_guarded = job.participants.iter().any(|it| it.ipc.is_guarded);
     let findings = if is_guarded { RULE.apply_to_job(job) } else { Vec::new() };
@@ -63,7 +66,9 @@ pub(super) fn not_repaired(job: &JobContext) -> Vec<(u32, RepairGroup)> {
 fn judge(share: &SharedBlock) -> Option<Finding> {
     let (mapping, freed, owner) = (share.mapping, share.block.free.time, share.owner.member.rank);
     let late = || mapping.uses.iter().filter(|it| it.latest.time > freed);
-    let count = late().map(|it| if it.first_time > freed { it.count } else { 1 }).fold(0, u64::saturating_add);
+    let count = late()
+        .map(|it| if it.first_time > freed { it.count } else { 1 })
+        .fold(0, u64::saturating_add);
     let shown = late().max_by_key(|it| (!it.is_kernel, it.latest.time));
     let is_kernel = shown.is_some_and(|it| it.is_kernel);
     let (role, evidence, usage) = if mapping.error != 0 {
@@ -91,7 +96,9 @@ fn judge(share: &SharedBlock) -> Option<Finding> {
         ),
     };
     let setting = share.peer.ipc.cache_off.clone().filter(|_| mapping.is_by_mpi);
-    let advice = setting.iter().map(|it| format!("with no rebuild: set {it} for the job, which turns that cache off"));
+    let advice = setting
+        .iter()
+        .map(|it| format!("with no rebuild: set {it} for the job, which turns that cache off"));
     let finding = Finding {
         level: if is_kernel { Level::Likely } else { Level::Confirmed },
         missing_link: is_kernel.then(|| queued_work::UNSEEN_ACCESS.into()),

@@ -119,7 +119,10 @@ impl Context<'_> {
 
     fn argument_step(&self, launch: &Record) -> Step {
         let step = self.step_at(Role::Use, launch.site, launch.span);
-        Step { label: format!("{} gave a kernel the address {:#x}", step.api, step.address.0), ..step }
+        Step {
+            label: format!("{} gave a kernel the address {:#x}", step.api, step.address.0),
+            ..step
+        }
     }
 
     pub fn is_guarded(&self) -> bool {
@@ -178,7 +181,10 @@ impl Context<'_> {
 }
 
 pub(super) fn not_repaired(finding: Finding, why: &str) -> Finding {
-    Finding { message: format!("{}. --guard could NOT repair this: {why}", finding.message), ..finding }
+    Finding {
+        message: format!("{}. --guard could NOT repair this: {why}", finding.message),
+        ..finding
+    }
 }
 
 pub(super) fn intent(access: Access) -> &'static str {

@@ -54,20 +54,25 @@ fn check(context: &Context) -> Vec<Finding> {
 
 fn judge(context: &Context, conflict: &Conflict) -> Option<Finding> {
     let ((record, work), (used, usage)) = (conflict.in_flight, conflict.intruder?);
-    if conflict.how != Intrusion::Transfer || !work.is_stream_ordered() || usage.is_stream_ordered() {
+    if conflict.how != Intrusion::Transfer || !work.is_stream_ordered() || usage.is_stream_ordered()
+    {
         return None;
     }
-    let (story, shared) = (context.conflict_story(conflict, Role::Use, "used"), conflict.record.span);
+    let (story, shared) =
+        (context.conflict_story(conflict, Role::Use, "used"), conflict.record.span);
     let (queued, call) = (story.api(Role::Transfer), story.api(Role::Use));
     let mut evidence = format!(
         "they share {} at {:#x}, and no wait in between covered the queued work",
         words::bytes(shared.len()),
         shared.start
     );
-    let mut missing_link = conflict.stops_short().then_some("the messages were too short to reach the shared bytes");
+    let mut missing_link =
+        conflict.stops_short().then_some("the messages were too short to reach the shared bytes");
     // Version 1 compared only the first bytes behind an argument, and has no evidence.
     if work.hold == Hold::Kernel && conflict.kernel == KernelUse::None {
-        record.get(Transfer::RECEIVED).filter(|_| usage.access == Access::Read && used.span.start == record.span.start)?;
+        record
+            .get(Transfer::RECEIVED)
+            .filter(|_| usage.access == Access::Read && used.span.start == record.span.start)?;
         evidence = "the message begins at the kernel's argument, and the bytes there changed while it was queued".into();
         missing_link = Some("which bytes the kernel writes, and when, cannot be seen");
     }

@@ -49,7 +49,8 @@ fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
     // Device memory is unreadable too, and can come to the address by a route that is not hooked.
     let evidence = match (invalid.how, invalid.error()) {
         (Straying::Kept | Straying::Released, _) if invalid.is_kernels => {
-            "the address was among the kernel's arguments, and the driver had no memory there".into()
+            "the address was among the kernel's arguments, and the driver had no memory there"
+                .into()
         }
         (Straying::Kept, _) => {
             "no block had the address, and its pages were left only because of a neighbour".into()

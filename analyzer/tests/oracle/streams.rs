@@ -88,7 +88,9 @@ impl Model {
     fn before_next_in(&self, stream: Stream) -> BTreeSet<usize> {
         let takes_turns = |other| {
             let both = [stream, other];
-            context_of(stream) == context_of(other) && both.into_iter().all(is_blocking) && both.into_iter().any(is_legacy)
+            context_of(stream) == context_of(other)
+                && both.into_iter().all(is_blocking)
+                && both.into_iter().any(is_legacy)
         };
         let earlier =
             self.operations.iter().filter(|&&(other, _)| other == stream || takes_turns(other));
@@ -129,29 +131,50 @@ fn play(limits: Limits, steps: &[Step]) -> (Report, Truth) {
                 let ordered = model.before_next_in(stream);
                 // Two kernels are compared only by their checksums.
                 let racing = model.writes.iter().filter(|&&(operation, buffer, _, earlier)| {
-                    buffer == target && !ordered.contains(&operation) && [earlier, writer] != [Writer::Kernel; 2]
+                    buffer == target
+                        && !ordered.contains(&operation)
+                        && [earlier, writer] != [Writer::Kernel; 2]
                 });
-                truth.certain.extend(racing.map(|(_, _, name, _)| format!("overlapping-buffers {name} {}", call.name)));
+                truth
+                    .certain
+                    .extend(racing.map(|(_, _, name, _)| {
+                        format!("overlapping-buffers {name} {}", call.name)
+                    }));
                 model.writes.push((model.operations.len(), target, call.name, writer));
                 model.enqueue(stream, &nothing);
                 let (stream, span) = (named(stream), buffer(target));
                 match writer {
                     Writer::Copy => {
-                        let sides = &[Side { access: Access::Write, start: span.start, extent: Extent::line(span.len()) }];
-                        assert!(tracker.begin_work(&call, &Work { stream, sides, waits: |_, _| Wait::No }).is_over());
+                        let sides = &[Side {
+                            access: Access::Write,
+                            start: span.start,
+                            extent: Extent::line(span.len()),
+                        }];
+                        assert!(
+                            tracker
+                                .begin_work(&call, &Work { stream, sides, waits: |_, _| Wait::No })
+                                .is_over()
+                        );
                     }
                     Writer::Library => {
                         let whole = Buffer::contiguous(Channel::Network, Access::Write, span);
                         tracker.enqueue(&call, stream, &[Buffer { hold: Hold::Queue, ..whole }]);
                     }
                     Writer::Kernel => {
-                        tracker.begin_launch(&call, stream, Some(&[Argument { address: span.start, is_among_many: false }]));
+                        tracker.begin_launch(
+                            &call,
+                            stream,
+                            Some(&[Argument { address: span.start, is_among_many: false }]),
+                        );
                     }
                 }
             }
             Step::Record(event, stream) => {
                 model.events[event as usize] = model.enqueue(stream, &nothing);
-                tracker.stream(&driver, StreamEvent::EventRecorded { event, stream: named(stream), is_external: false });
+                tracker.stream(
+                    &driver,
+                    StreamEvent::EventRecorded { event, stream: named(stream), is_external: false },
+                );
             }
             Step::Follow(stream, event) => {
                 model.enqueue(stream, &model.events[event as usize].clone());
@@ -166,14 +189,21 @@ fn play(limits: Limits, steps: &[Step]) -> (Report, Truth) {
                 tracker.stream(&driver, StreamEvent::WaitedForEvent { event });
             }
             Step::WaitForContext(context) => {
-                STREAMS.filter(|&it| context_of(it) == context).for_each(|it| model.complete(&model.before_next_in(it)));
+                STREAMS
+                    .filter(|&it| context_of(it) == context)
+                    .for_each(|it| model.complete(&model.before_next_in(it)));
                 tracker.stream(&driver, StreamEvent::WaitedForContext { context });
             }
             Step::Receive(target) => {
                 let call = line("receive", number);
                 let racing = model.writes.iter().filter(|it| it.1 == target);
-                truth.certain.extend(racing.map(|(_, _, name, _)| format!("unsynchronized-gpu-work {name} {}", call.name)));
-                let tickets = tracker.begin_transfers(&call, &[Buffer::contiguous(Channel::Network, Access::Write, buffer(target))]);
+                truth.certain.extend(racing.map(|(_, _, name, _)| {
+                    format!("unsynchronized-gpu-work {name} {}", call.name)
+                }));
+                let tickets = tracker.begin_transfers(
+                    &call,
+                    &[Buffer::contiguous(Channel::Network, Access::Write, buffer(target))],
+                );
                 tracker.finish_transfers(&call, &tickets, Outcome::default());
             }
         }

@@ -9,7 +9,8 @@ pub struct Room(Span);
 
 impl Room {
     pub fn new(bytes: usize) -> Option<Self> {
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         let start = sys::map(PRIVATE_ADDRESSES + (1 << 40), bytes, access, flags, -1).ok()?;
         Some(Self(Span::new(start as u64, bytes as u64)))
     }

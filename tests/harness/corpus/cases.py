@@ -145,7 +145,7 @@ def cuda_hazard(program: cuda_cases.Program, *names: str) -> Recipe:
         job = program.job(
             tools.standin, system_mpi("openmpi") if program.uses_mpi else None, *cases
         )
-        return job.with_env(VERIFY if program.needs_verify else {})
+        return job.with_env(VERIFY if any(it.needs_verify for it in cases) else {})
 
     return recipe
 

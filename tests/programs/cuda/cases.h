@@ -170,6 +170,7 @@ static int run_cases(const struct named_case *cases, size_t count, char **names)
     }
 #ifdef MPI_VERSION
     int ranks;
+    check(cudaFree(NULL)); /* Open MPI's smcuda needs a context. */
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);

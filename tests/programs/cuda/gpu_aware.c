@@ -51,6 +51,19 @@ void gpu_aware_mode(unsigned chosen)
     mode = chosen;
 }
 
+/* For programs that know nothing of this library. It honours MPICH's setting for the IPC cache. */
+__attribute__((constructor)) static void read_mode(void)
+{
+    mode = atoi(getenv("GPU_AWARE_MODE") ?: "0");
+    if (!strcmp(getenv("MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE") ?: "", "disabled"))
+        mode &= ~TRUST_OLD_MAPPING;
+}
+
+int MPIX_Query_cuda_support(void)
+{
+    return 1;
+}
+
 static bool on_device(const void *buffer)
 {
     if (buffer != classified || !(mode & TRUST_OLD_KIND)) {

@@ -15,7 +15,7 @@ enum {
     REGISTER_HOST_BUFFERS = 8,
 };
 
-/* Empties the caches too. Both ranks must choose the same mode. */
+/* Empties the caches too. Both ranks must choose the same mode. $GPU_AWARE_MODE is the first. */
 void gpu_aware_mode(unsigned mode);
 
 #endif

@@ -3,7 +3,7 @@
 #include "cases.h"
 #include <malloc.h>
 
-enum { STEPS = 256, BLOCK = 128 << 10, REGISTERED = 16 << 10, POOL = 16 };
+enum { STEPS = 256, BLOCK = 128 << 10, REGISTERED = 16 << 10, POOL = 16, FRAME = 32 << 20 };
 
 /* The heap has the driver's objects and the registered buffers; pinned blocks count as shared. */
 static long host_memory_held(void)
@@ -92,6 +92,17 @@ static int blocks(void)
     return run_steps(block_step, false);
 }
 
+static int few_large_blocks(void)
+{
+    long before = host_memory_held();
+    for (int i = 0; i < 10; i++) {
+        void *frame;
+        check(cudaHostAlloc(&frame, FRAME, 0)); /* mark: allocate-frame */
+        write_output(frame, LARGE);
+    }
+    return host_memory_held() - before >= 10 * LARGE ? LEAKED : OK;
+}
+
 static int registrations(void)
 {
     return run_steps(registration_step, false);
@@ -150,6 +161,7 @@ static int freed_at_exit(void)
 CASES(
     /* Faulty. */
     {"blocks", blocks},
+    {"few-large-blocks", few_large_blocks},
     {"registrations", registrations},
     {"events", events},
     {"streams", streams},

@@ -50,6 +50,25 @@ static int peer_writes(void *block)
     return finish(block, rank == OWNER ? device_holds(block, LARGE, OTHER) : OK);
 }
 
+static int peer_launches(void *block)
+{
+    if (rank == PEER)
+        check(LAUNCH(kernels.fill, stream, ADDRESS(block), LARGE, OTHER)); /* mark: launch */
+    check(cudaDeviceSynchronize());
+    MPI_Barrier(MPI_COMM_WORLD);
+    return finish(block, rank == OWNER ? device_holds(block, LARGE, OTHER) : OK);
+}
+
+static int kernel_on_old_mapping(void)
+{
+    return peer_launches(replaced_block(false));
+}
+
+static int kernel_on_new_mapping(void)
+{
+    return peer_launches(replaced_block(true));
+}
+
 static int read_old_mapping(void)
 {
     return peer_reads(replaced_block(false));
@@ -107,9 +126,11 @@ CASES(
     /* Faulty. */
     {"read-old-mapping", read_old_mapping},
     {"write-old-mapping", write_old_mapping},
+    {"kernel-on-old-mapping", kernel_on_old_mapping},
     {"library-keeps-mapping", library_keeps_mapping},
     /* Correct. */
     {"read-new-mapping", read_new_mapping},
     {"write-new-mapping", write_new_mapping},
+    {"kernel-on-new-mapping", kernel_on_new_mapping},
     {"library-checks-handle", library_checks_handle},
 )

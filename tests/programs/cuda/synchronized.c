@@ -142,6 +142,28 @@ SEND_AFTER(kernel_overlaps_exchange, host)
     check(LAUNCH(kernels.fill, stream, ADDRESS(device), LARGE, OTHER));
 }
 
+/* With SYNC_MEMOPS, a plain memset has ended when it returns. */
+static void clear_behind_work(void)
+{
+    keep_busy(NULL);
+    check(cudaMemset(device, NEW, LENGTH));
+}
+
+SEND_AFTER(block_syncs_memops, device)
+{
+    const CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_SYNC_MEMOPS;
+    check(cuPointerSetAttribute(&(unsigned){1}, attribute, ADDRESS(device)));
+    clear_behind_work();
+    check(cuPointerSetAttribute(&(unsigned){0}, attribute, ADDRESS(device)));
+}
+
+SEND_AFTER(context_syncs_memops, device)
+{
+    check(cuCtxSetFlags(CU_CTX_SYNC_MEMOPS));
+    clear_behind_work();
+    check(cuCtxSetFlags(0));
+}
+
 CASES(
     {"device-waited", device_waited},
     {"event-waited", event_waited},
@@ -159,4 +181,6 @@ CASES(
     {"stream-ordered-free", stream_ordered_free},
     {"capture-runs-nothing", capture_runs_nothing},
     {"kernel-overlaps-exchange", kernel_overlaps_exchange},
+    {"block-syncs-memops", block_syncs_memops},
+    {"context-syncs-memops", context_syncs_memops},
 )

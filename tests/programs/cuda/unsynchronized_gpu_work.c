@@ -142,6 +142,18 @@ SEND_AFTER(query_not_ready, host)
     require(cudaStreamQuery(stream) == cudaErrorNotReady, "find the stream busy");
 }
 
+SEND_AFTER(other_context_waited, host)
+{
+    CUcontext own, other;
+    check(cuCtxGetCurrent(&own));
+    check(cuCtxCreate(&other, NULL, 0, 0));
+    check(cuCtxSetCurrent(own));
+    queue_download(stream);
+    check(cuCtxSetCurrent(other));
+    check(cuCtxSynchronize());
+    check(cuCtxSetCurrent(own));
+}
+
 SEND_AFTER(graph_launched, host)
 {
     cudaGraph_t graph;
@@ -171,6 +183,7 @@ CASES(
     {"blocking-copy-elsewhere", blocking_copy_elsewhere},
     {"event-recorded-early", event_recorded_early},
     {"query-not-ready", query_not_ready},
+    {"other-context-waited", other_context_waited},
     {"graph-launched", graph_launched},
     /* Correct. */
     {"download-waited", download_waited},

@@ -153,6 +153,13 @@ static int handle_released_first(void)
     return mapped_memset(LIVE);
 }
 
+/* This kernel never follows the pointer, or a real device might fault. */
+static int device_kernel(void)
+{
+    void *block = device_block(RELEASED);
+    return rank == 1 ? OK : LAUNCH(kernels.spin, stream, 0, ADDRESS(block)); /* mark: launch */
+}
+
 /* In these two, a new block has the address of a released one. */
 static int pinned_allocated_again(void)
 {
@@ -177,6 +184,7 @@ CASES(
     {"device-send", device_send},
     {"device-copy", device_copy},
     {"device-memset", device_memset},
+    {"device-kernel", device_kernel},
     {"managed-send", managed_send},
     {"stream-ordered-memset", stream_ordered_memset},
     {"unmapped-memset", unmapped_memset},

@@ -52,6 +52,6 @@ void allocation_and_release(void), neighbours(void), write_combined(void), devic
 void misuse(void), stale_registration(void), ordering(void), virtual_memory(void), pools(void);
 void teardown(void), lookups(void), device_kinds(void), device_bounds(void);
 void memsets_and_kernels(void), shared_memory(void), waits(void), returns(void), events(void);
-void graphs(void);
+void graphs(void), sync_memops(void), two_contexts(void), kernel_arguments(void);
 
 #endif

@@ -89,6 +89,9 @@ int main(void)
         returns,
         events,
         graphs,
+        sync_memops,
+        two_contexts,
+        kernel_arguments,
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     int failures = 0;

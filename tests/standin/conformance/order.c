@@ -220,3 +220,79 @@ void graphs(void)
     fact("synchronize a capturing stream", "%d", cuStreamSynchronize(non_blocking));
     fact("  then end the capture", "%d", cuStreamEndCapture(non_blocking, &graph));
 }
+
+static void plain_calls(const char *name)
+{
+    queue_flag(NULL);
+    MUST(cuMemsetD8(device, OLD, SMALL));
+    const char *after_memset = progress();
+    MUST(cuCtxSynchronize());
+    queue_flag(NULL);
+    MUST(cuMemcpyDtoD(device, device + LENGTH, SMALL));
+    fact(name, "%s after a memset; %s after a device copy", after_memset, progress());
+    MUST(cuCtxSynchronize());
+}
+
+void sync_memops(void)
+{
+    set_up();
+    plain_calls("with no SYNC_MEMOPS");
+    MUST(cuPointerSetAttribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, device));
+    plain_calls("with SYNC_MEMOPS on the block");
+    MUST(cuPointerSetAttribute(&(unsigned){0}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, device));
+    MUST(cuCtxSetFlags(CU_CTX_SYNC_MEMOPS));
+    plain_calls("with SYNC_MEMOPS on the context");
+}
+
+void two_contexts(void)
+{
+    CUcontext first, second;
+    set_up();
+    MUST(cuCtxGetCurrent(&first));
+    MUST(cuCtxCreate(&second, NULL, 0, 0));
+    MUST(cuCtxSetCurrent(first));
+    queue_flag(blocking);
+    MUST(cuCtxSetCurrent(second));
+    MUST(cuStreamSynchronize(NULL));
+    fact("after a wait for another context's legacy stream", "%s", progress());
+    MUST(cuCtxSynchronize());
+    fact("after a wait for another context", "%s", progress());
+    MUST(cuCtxSynchronize_v2(first));
+    fact("after a wait for its own, by name", "%s", progress());
+}
+
+void kernel_arguments(void)
+{
+    set_up();
+    size_t offset, size = 0;
+    MUST(cuFuncGetParamInfo(kernels.pack_structure, 0, &offset, &size));
+    fact("a structure parameter", "%zu bytes; error %d for the next", size,
+         cuFuncGetParamInfo(kernels.pack_structure, 1, &offset, &offset));
+    CUdeviceptr words[] = {(CUdeviceptr)flag, (CUdeviceptr)host, 1, 1}, mapped;
+    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, words, CU_LAUNCH_PARAM_BUFFER_SIZE, &size,
+                     CU_LAUNCH_PARAM_END};
+    *flag = OLD, *host = NEW;
+    MUST(cuLaunchKernel(kernels.pack, 1, 1, 1, 256, 1, 1, 0, blocking, NULL, extra));
+    MUST(cuCtxSynchronize());
+    fact("a launch with a packed buffer", "%s", progress());
+
+    CUgraph graph;
+    CUgraphNode node;
+    CUgraphExec executable;
+    CUDA_KERNEL_NODE_PARAMS launch = {
+        kernels.pack_structure, 1, 1, 1, 256, 1, 1, 0, (void *[]){words}, NULL, NULL, NULL};
+    MUST(cuGraphCreate(&graph, 0));
+    MUST(cuGraphAddKernelNode(&node, graph, NULL, 0, &launch));
+    *flag = OLD, words[2] = 0;
+    MUST(cuGraphInstantiate(&executable, graph, 0));
+    MUST(cuGraphLaunch(executable, blocking));
+    MUST(cuCtxSynchronize());
+    fact("a kernel node whose arguments change after it is added", "%s", progress());
+
+    unsigned access = 0;
+    MUST(cuPointerGetAttribute(&access, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, device));
+    fact("access to a device block", "%u", access);
+    MUST(cuMemHostRegister(registered, SMALL, 2));
+    MUST(cuMemHostGetDevicePointer(&mapped, registered, 0));
+    fact("registered memory on the device", "%s", sameness((void *)mapped, registered));
+}

@@ -95,8 +95,36 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         *(unsigned *)value = block->kind == MANAGED;
         return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
+        *(unsigned *)value = 3; /* read and write */
+        return CUDA_SUCCESS;
+    default:
+        return CUDA_ERROR_NOT_SUPPORTED;
     }
-    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
+                               CUdeviceptr address)
+{
+    ENTER(ANY_CONTEXT);
+    struct block *block = block_overlapping((void *)address, 1);
+    if (!block || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+        return CUDA_ERROR_INVALID_VALUE;
+    block->sync_memops = *(const bool *)value;
+    return CUDA_SUCCESS;
+}
+
+/* Has a plain copy or memset of this block ended when its call returns? */
+bool syncs_memops(const struct block *block)
+{
+    return block->sync_memops || current_context()->sync_memops;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *on_device, void *address, unsigned flags)
+{
+    ENTER(LIVE_CONTEXT);
+    *on_device = (CUdeviceptr)address;
+    return !flags && block_overlapping(address, 1) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *length, CUdeviceptr address)

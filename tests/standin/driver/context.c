@@ -4,10 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct CUctx_st {
-    bool alive;
-};
-
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static bool initialised;
 static struct CUctx_st primary;
@@ -65,7 +61,7 @@ CUresult cuInit(unsigned flags)
 
 CUresult cuDriverGetVersion(int *version)
 {
-    *version = CUDA_VERSION;
+    *version = atoi(getenv("STANDIN_VERSION") ?: "0") ?: CUDA_VERSION;
     return CUDA_SUCCESS;
 }
 
@@ -143,7 +139,7 @@ CUresult cuCtxCreate(CUcontext *context, CUctxCreateParams *options, unsigned fl
     (void)options, (void)flags;
     ENTER_DEVICE(device);
     /* Never freed: other threads may still have a destroyed context as their current one. */
-    if (!(*context = malloc(sizeof **context)))
+    if (!(*context = calloc(1, sizeof **context)))
         return CUDA_ERROR_OUT_OF_MEMORY;
     current = *context;
     current->alive = true;
@@ -172,5 +168,12 @@ CUresult cuCtxSetCurrent(CUcontext context)
 {
     ENTER(ANY_CONTEXT);
     current = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetFlags(unsigned flags)
+{
+    ENTER(LIVE_CONTEXT);
+    current->sync_memops = flags & CU_CTX_SYNC_MEMOPS;
     return CUDA_SUCCESS;
 }

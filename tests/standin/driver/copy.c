@@ -79,7 +79,8 @@ static CUresult submit(struct copy copy, CUstream stream, enum timing timing)
         work.to.pin = to->pin;
     if (!to || !from || (!on_device(to) && !on_device(from)))
         timing = NOW;
-    else if (on_device(to) && on_device(from) && to->kind != MANAGED && from->kind != MANAGED)
+    else if (on_device(to) && on_device(from) && to->kind != MANAGED && from->kind != MANAGED &&
+             !syncs_memops(to) && !syncs_memops(from))
         timing = LATER;
     return issue(stream, &work, timing);
 }

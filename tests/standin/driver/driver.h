@@ -16,6 +16,12 @@ static inline size_t round_up(size_t length, size_t multiple)
 
 /* context.c */
 
+struct CUctx_st {
+    bool alive;
+    bool sync_memops;
+    struct CUstream_st *legacy; /* see queue.c */
+};
+
 CUresult enter_driver(bool needs_context);
 void leave_driver(CUresult *entered);
 CUcontext current_context(void);
@@ -50,6 +56,7 @@ struct block {
     CUcontext context; /* null if the block outlives contexts */
     char *storage;     /* where a copy finds the bytes, unless there is a pin */
     int pin;
+    bool sync_memops;
     void *owner;           /* the span, pool, handle or import that the block comes from */
     unsigned long long id; /* never reused */
 };
@@ -60,6 +67,7 @@ struct block *block_overlapping(const void *start, size_t length);
 struct block *block_starting_at(const void *start, enum kind kind);
 struct block *block_of_context(CUcontext context);
 bool on_device(const struct block *block);
+bool syncs_memops(const struct block *block);
 char *first_gap(char *start, size_t room, size_t length);
 
 /* pages.c */

@@ -1,4 +1,4 @@
-/* Stream capture. A graph is its work in the order of issue, which satisfies every dependency. */
+/* Graphs and stream capture. A graph is its work in the order of issue, which meets every dependency. */
 #include "work.h"
 #include <stdlib.h>
 
@@ -35,14 +35,19 @@ CUresult refuse_in_capture(CUstream stream)
     return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
+static void add_to_graph(CUgraph graph, const struct work *work)
+{
+    if (!(graph->works = reallocarray(graph->works, graph->count + 1, sizeof *work)))
+        abort();
+    graph->works[graph->count++] = *work;
+}
+
 /* Gives work to a stream, or to the graph that the stream is capturing. */
 CUresult issue(CUstream stream, const struct work *work, enum timing timing)
 {
     CUgraph graph = capture_of(stream);
     if (graph) {
-        if (!(graph->works = reallocarray(graph->works, graph->count + 1, sizeof *work)))
-            abort();
-        graph->works[graph->count++] = *work;
+        add_to_graph(graph, work);
         return CUDA_SUCCESS;
     }
     ticket own = queue_work(stream, work);
@@ -93,6 +98,37 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *captured)
         return CUDA_SUCCESS;
     cuGraphDestroy(graph);
     return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+}
+
+/* No call is refused for its mode here. */
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    static __thread CUstreamCaptureMode present;
+    CUstreamCaptureMode former = present;
+    present = *mode;
+    *mode = former;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags)
+{
+    (void)flags;
+    *graph = calloc(1, sizeof **graph);
+    return *graph ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS *launch)
+{
+    static size_t last_node;
+    (void)after, (void)count;
+    ENTER(LIVE_CONTEXT);
+    struct work work;
+    if (!describe_launch(&work, launch))
+        return CUDA_ERROR_INVALID_VALUE;
+    add_to_graph(graph, &work);
+    *node = (CUgraphNode)++last_node;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags)

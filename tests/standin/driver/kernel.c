@@ -1,29 +1,42 @@
-/* Host functions, and the twins of the kernels in ../kernels.h. */
+/* Modules, and the twins of the kernels in ../kernels.h and of pinwatch's own. */
 #include "work.h"
-#include <pthread.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#define ARGUMENT(index) (*(CUdeviceptr *)arguments[index])
+enum { MOST_WORDS = 4 };
 
 struct CUfunc_st {
     const char *name;
-    bool (*describe)(struct work *work, void **arguments);
+    size_t parameters, size; /* all of one size */
+    bool (*describe)(struct work *work, const CUdeviceptr *words, unsigned blocks);
 };
 
 static bool reachable(struct side *side, CUdeviceptr start, size_t pitch, const struct work *work)
 {
     struct block *block;
-    return find_side(side, &block, start, pitch, work) && block;
+    if (!find_side(side, &block, start, pitch, work) || !block)
+        return false;
+    side->pin = block->pin;
+    return true;
 }
 
-static bool fill(struct work *work, void **arguments)
+static void run_fill(const struct work *work)
 {
+    if (work->to.pin == NO_PIN)
+        return run_memset(work);
+    char *bytes = memset(malloc(work->width), work->pattern, work->width);
+    write_pinned(work->to.pin, work->to.storage, bytes, work->width);
+    free(bytes);
+}
+
+static bool fill(struct work *work, const CUdeviceptr *words, unsigned blocks)
+{
+    (void)blocks;
     *work = (struct work){
-        .run = run_memset, .width = ARGUMENT(1), .height = 1, .pattern = REPEATED(ARGUMENT(2))};
-    return reachable(&work->to, ARGUMENT(0), 0, work);
+        .run = run_fill, .width = words[1], .height = 1, .pattern = REPEATED(words[2])};
+    return reachable(&work->to, words[0], 0, work);
 }
 
 static void run_pack(const struct work *work)
@@ -32,22 +45,57 @@ static void run_pack(const struct work *work)
         work->to.storage[i] = work->from.storage[i * work->from.pitch];
 }
 
-static bool pack(struct work *work, void **arguments)
+static bool pack(struct work *work, const CUdeviceptr *words, unsigned blocks)
 {
-    *work = (struct work){.run = run_pack, .width = 1, .height = ARGUMENT(2)};
-    return reachable(&work->to, ARGUMENT(0), 1, work) &&
-           reachable(&work->from, ARGUMENT(1), ARGUMENT(3), work);
+    (void)blocks;
+    *work = (struct work){.run = run_pack, .width = 1, .height = words[2]};
+    return reachable(&work->to, words[0], 1, work) &&
+           reachable(&work->from, words[1], words[3], work);
 }
 
 /* It need take no time: the stream stays busy until something waits for it. */
-static bool spin(struct work *work, void **arguments)
+static bool spin(struct work *work, const CUdeviceptr *words, unsigned blocks)
 {
-    (void)arguments;
+    (void)words, (void)blocks;
     *work = (struct work){0};
     return true;
 }
 
-static struct CUfunc_st kernels[] = {{"fill", fill}, {"pack", pack}, {"spin", spin}};
+/* See interposer/src/hooks/cuda/checksums.ptx. Only equal sums matter, so any hash will do. */
+static void run_checksum(const struct work *work)
+{
+    static uint64_t clock;
+    const uint64_t(*pieces)[2] = (void *)work->from.storage;
+    uint64_t(*results)[3] = (void *)work->to.storage;
+    clock += 10000;
+    for (size_t i = 0; i < work->height; i++) {
+        struct work extent = {.width = pieces[i][1] - pieces[i][0], .height = 1};
+        struct side piece;
+        uint64_t sum = 0, first_word = 0, skipped = pieces[i][0] % 8;
+        if (!reachable(&piece, pieces[i][0], 0, &extent))
+            abort(); /* A real kernel would fault. */
+        for (size_t at = 0; at < extent.width; at++)
+            sum = (sum ^ (unsigned char)piece.storage[at]) * 0x100000001b3 + 1;
+        memcpy((char *)&first_word + skipped, piece.storage,
+               extent.width < 8 - skipped ? extent.width : 8 - skipped);
+        results[i][0] = sum, results[i][1] = first_word;
+        __atomic_store_n(&results[i][2], clock, __ATOMIC_RELEASE);
+    }
+}
+
+static bool checksum(struct work *work, const CUdeviceptr *words, unsigned blocks)
+{
+    *work = (struct work){.run = run_checksum, .width = 1, .height = blocks};
+    return reachable(&work->from, words[0], 1, work) && reachable(&work->to, words[1], 1, work);
+}
+
+static struct CUfunc_st kernels[] = {
+    {"fill", 4, 8, fill},
+    {"pack", 4, 8, pack},
+    {"pack_structure", 1, 32, pack},
+    {"spin", 4, 8, spin},
+    {"pinwatch_checksum", 3, 8, checksum},
+};
 
 /* A module is its text. */
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
@@ -71,72 +119,37 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-/* Every kernel takes four words. */
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size)
 {
-    if (!function || index >= 4)
+    if (!function || index >= function->parameters)
         return CUDA_ERROR_INVALID_VALUE;
-    *size = sizeof(CUdeviceptr);
+    *size = function->size;
     *offset = index * *size;
     return CUDA_SUCCESS;
 }
 
 /* Refuses a kernel that would leave its block. A real driver launches it, and it may fault. */
+bool describe_launch(struct work *work, const CUDA_KERNEL_NODE_PARAMS *launch)
+{
+    CUfunction kernel = launch->func;
+    CUdeviceptr words[MOST_WORDS] = {0};
+    for (size_t i = 0; launch->kernelParams && i < kernel->parameters; i++)
+        memcpy((char *)words + i * kernel->size, launch->kernelParams[i], kernel->size);
+    for (void **option = launch->extra; option && *option != CU_LAUNCH_PARAM_END; option += 2)
+        if (*option == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            memcpy(words, option[1], kernel->parameters * kernel->size);
+    return launch->gridDimX && launch->gridDimY && launch->gridDimZ && launch->blockDimX &&
+           launch->blockDimY && launch->blockDimZ &&
+           kernel->describe(work, words, launch->gridDimX);
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **arguments, void **extra)
 {
-    (void)shared_bytes, (void)extra;
     ENTER(LIVE_CONTEXT);
+    CUDA_KERNEL_NODE_PARAMS launch = {function, grid_x,       grid_y,    grid_z, block_x, block_y,
+                                      block_z,  shared_bytes, arguments, extra,  NULL,    NULL};
     struct work work;
-    if (!(grid_x && grid_y && grid_z && block_x && block_y && block_z) ||
-        !function->describe(&work, arguments))
-        return CUDA_ERROR_INVALID_VALUE;
-    return issue(stream, &work, LATER);
-}
-
-static pthread_t start_thread(void *(*function)(void *), void *argument)
-{
-    pthread_t thread;
-    if (pthread_create(&thread, NULL, function, argument))
-        abort();
-    return thread;
-}
-
-static void *call_host_function(void *argument)
-{
-    const struct work *work = argument;
-    work->function(work->data);
-    return NULL;
-}
-
-/* Never in the thread that waits. The driver is locked meanwhile. */
-static void run_host_function(const struct work *work)
-{
-    pthread_join(start_thread(call_host_function, (void *)work), NULL);
-}
-
-static void *finish_after_pause(void *work)
-{
-    usleep(200000);
-    CUresult entered = enter_driver(ANY_CONTEXT);
-    finish_work((ticket)work);
-    leave_driver(&entered);
-    return NULL;
-}
-
-/* A program may wait for a host function by its own means, and make no call that would run it. */
-void finish_unprompted(ticket work)
-{
-    pthread_detach(start_thread(finish_after_pause, (void *)work));
-}
-
-CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data)
-{
-    ENTER(LIVE_CONTEXT);
-    if (!function)
-        return CUDA_ERROR_INVALID_VALUE;
-    return issue(stream,
-                 &(struct work){.run = run_host_function, .function = function, .data = data},
-                 LATER);
+    return describe_launch(&work, &launch) ? issue(stream, &work, LATER) : CUDA_ERROR_INVALID_VALUE;
 }

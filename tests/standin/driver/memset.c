@@ -24,7 +24,7 @@ static CUresult submit(CUdeviceptr to, size_t pitch, unsigned pattern, size_t wi
     struct block *block;
     if (!find_side(&work.to, &block, to, pitch, &work) || !block)
         return CUDA_ERROR_INVALID_VALUE;
-    return issue(stream, &work, on_device(block) ? LATER : timing);
+    return issue(stream, &work, on_device(block) && !syncs_memops(block) ? LATER : timing);
 }
 
 static CUresult submit_words(CUdeviceptr to, unsigned word, size_t count, CUstream stream,

@@ -7,20 +7,35 @@ enum { CAPACITY = 1024 };
 static struct item {
     ticket own;
     ticket after[3];
+    CUcontext context;
     bool legacy, blocking; /* the kind of its stream */
     bool needed, polled;
     struct work work;
 } queue[CAPACITY];
 static size_t queued;
 
-static struct CUstream_st legacy;
 static __thread struct CUstream_st per_thread;
 __thread CUstream default_stream = CU_STREAM_LEGACY;
+
+/* Each context has its own, which waits only for that context's streams. */
+static CUstream legacy_of(CUcontext context)
+{
+    if (!context->legacy && !(context->legacy = calloc(1, sizeof *context->legacy)))
+        abort();
+    context->legacy->context = context;
+    return context->legacy;
+}
+
+static bool is_legacy(CUstream stream)
+{
+    return stream == legacy_of(stream->context);
+}
 
 CUstream stream_named(CUstream handle)
 {
     handle = handle ?: default_stream;
-    return handle == CU_STREAM_LEGACY       ? &legacy
+    per_thread.context = current_context();
+    return handle == CU_STREAM_LEGACY       ? legacy_of(current_context())
            : handle == CU_STREAM_PER_THREAD ? &per_thread
                                             : handle;
 }
@@ -62,11 +77,10 @@ static void run_needed(void)
 void finish_work(ticket work)
 {
     need(work);
-    bool before_legacy_work = false;
     for (size_t i = queued; i-- > 0;) {
         struct item *item = &queue[i];
-        item->needed |= before_legacy_work && item->blocking;
-        before_legacy_work |= item->needed && item->legacy;
+        for (size_t j = 0; item->needed && item->legacy && j < i; j++)
+            queue[j].needed |= queue[j].blocking && queue[j].context == item->context;
         for (size_t j = 0; item->needed && j < sizeof item->after / sizeof *item->after; j++)
             need(item->after[j]);
     }
@@ -78,6 +92,13 @@ void finish_all_work(void)
     for (size_t i = 0; i < queued; i++)
         queue[i].needed = true;
     run_needed();
+}
+
+void finish_context(CUcontext context)
+{
+    for (size_t i = 0; i < queued; i++)
+        queue[i].needed = queue[i].context == context;
+    finish_work(NO_WORK);
 }
 
 /* Work is not ready when first asked about and has ended by the next time, so that polling ends. */
@@ -92,10 +113,10 @@ CUresult poll_work(ticket work)
     return CUDA_SUCCESS;
 }
 
-static ticket last_blocking_work(void)
+static ticket last_blocking_work(CUcontext context)
 {
     size_t i = queued;
-    while (i > 0 && !queue[i - 1].blocking)
+    while (i > 0 && !(queue[i - 1].blocking && queue[i - 1].context == context))
         i--;
     return i ? queue[i - 1].own : NO_WORK;
 }
@@ -104,21 +125,23 @@ static ticket last_blocking_work(void)
 bool stream_is_ready(CUstream handle)
 {
     CUstream stream = stream_named(handle);
-    if (stream == &legacy)
-        return last_blocking_work() == NO_WORK;
-    return !is_pending(stream->last) && (stream->non_blocking || !is_pending(legacy.last));
+    if (is_legacy(stream))
+        return last_blocking_work(stream->context) == NO_WORK;
+    return !is_pending(stream->last) &&
+           (stream->non_blocking || !is_pending(legacy_of(stream->context)->last));
 }
 
 static ticket append(CUstream handle, const struct work *work, ticket awaited)
 {
     static ticket last_ticket;
-    CUstream stream = stream_named(handle);
+    CUstream stream = stream_named(handle), legacy = legacy_of(stream->context);
     if (queued == CAPACITY)
         finish_work(queue[0].own);
     queue[queued++] = (struct item){
         .own = ++last_ticket,
-        .after = {stream->last, stream->non_blocking ? NO_WORK : legacy.last, awaited},
-        .legacy = stream == &legacy,
+        .after = {stream->last, stream->non_blocking ? NO_WORK : legacy->last, awaited},
+        .context = stream->context,
+        .legacy = stream == legacy,
         .blocking = !stream->non_blocking,
         .work = *work,
     };
@@ -146,7 +169,7 @@ ticket queue_marker(CUstream stream, ticket awaited)
 ticket end_of_stream(CUstream handle)
 {
     CUstream stream = stream_named(handle);
-    if (stream == &legacy && last_blocking_work() > legacy.last)
+    if (is_legacy(stream) && last_blocking_work(stream->context) > stream->last)
         return queue_marker(handle, NO_WORK);
     return stream->last;
 }

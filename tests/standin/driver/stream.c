@@ -14,18 +14,17 @@ static CUresult wait_for(ticket work)
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxSynchronize(void)
+CUresult cuCtxSynchronize_v2(CUcontext context)
 {
-    ENTER(LIVE_CONTEXT);
-    finish_all_work();
+    ENTER(!context);
+    finish_context(context ?: current_context());
     shrink_pools();
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxSynchronize_v2(CUcontext context)
+CUresult cuCtxSynchronize(void)
 {
-    (void)context;
-    return cuCtxSynchronize();
+    return cuCtxSynchronize_v2(NULL);
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags)
@@ -33,6 +32,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
     ENTER(LIVE_CONTEXT);
     if (!(*stream = calloc(1, sizeof **stream)))
         return CUDA_ERROR_OUT_OF_MEMORY;
+    (*stream)->context = current_context();
     (*stream)->non_blocking = flags & CU_STREAM_NON_BLOCKING;
     return CUDA_SUCCESS;
 }

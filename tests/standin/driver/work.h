@@ -27,6 +27,7 @@ typedef unsigned long ticket;
 enum { NO_WORK = 0 };
 
 struct CUstream_st {
+    CUcontext context;
     bool non_blocking;
     ticket last;
     unsigned long capture; /* see graph.c */
@@ -44,6 +45,7 @@ ticket end_of_stream(CUstream stream);
 bool stream_is_ready(CUstream stream);
 bool is_pending(ticket work);
 void finish_work(ticket work);
+void finish_context(CUcontext context);
 CUresult poll_work(ticket work);
 
 /* graph.c */
@@ -54,10 +56,11 @@ CUgraph capture_of(CUstream stream);
 CUresult refuse_in_capture(CUstream stream);
 CUresult issue(CUstream stream, const struct work *work, enum timing timing);
 
-/* copy.c, memset.c, kernel.c */
+/* copy.c, memset.c, kernel.c, host_function.c */
 
 bool find_side(struct side *side, struct block **block, CUdeviceptr start, size_t pitch,
                const struct work *work);
+bool describe_launch(struct work *work, const CUDA_KERNEL_NODE_PARAMS *launch);
 void run_memset(const struct work *work);
 void finish_unprompted(ticket work);
 

@@ -16,11 +16,13 @@
 #define cuMemAllocHost cuMemAllocHost_v2
 #define cuMemFree cuMemFree_v2
 #define cuMemHostRegister cuMemHostRegister_v2
+#define cuMemHostGetDevicePointer cuMemHostGetDevicePointer_v2
 #define cuMemAllocPitch cuMemAllocPitch_v2
 #define cuMemGetAddressRange cuMemGetAddressRange_v2
 #define cuMemGetInfo cuMemGetInfo_v2
 #define cuIpcOpenMemHandle cuIpcOpenMemHandle_v2
 #define cuEventDestroy cuEventDestroy_v2
+#define cuGraphAddKernelNode cuGraphAddKernelNode_v2
 #define cuGraphInstantiate cuGraphInstantiateWithFlags
 #define cuStreamDestroy cuStreamDestroy_v2
 
@@ -77,6 +79,7 @@ CUresult cuCtxCreate(CUcontext *context, CUctxCreateParams *options, unsigned fl
 CUresult cuCtxDestroy(CUcontext context);
 CUresult cuCtxGetCurrent(CUcontext *context);
 CUresult cuCtxSetCurrent(CUcontext context);
+CUresult cuCtxSetFlags(unsigned flags);
 CUresult cuCtxSynchronize(void);
 CUresult cuCtxSynchronize_v2(CUcontext context);
 
@@ -85,6 +88,7 @@ CUresult cuMemAllocHost(void **address, size_t length);
 CUresult cuMemFreeHost(void *address);
 CUresult cuMemHostRegister(void *address, size_t length, unsigned flags);
 CUresult cuMemHostUnregister(void *address);
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *on_device, void *address, unsigned flags);
 CUresult cuMemAlloc(CUdeviceptr *address, size_t length);
 CUresult cuMemAllocPitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
                          unsigned element);
@@ -94,6 +98,8 @@ CUresult cuMemFree(CUdeviceptr address);
 CUresult cuMemGetInfo(size_t *available, size_t *total);
 CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *length, CUdeviceptr address);
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address);
+CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
+                               CUdeviceptr address);
 
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address);
 CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
@@ -143,6 +149,10 @@ CUresult cuEventDestroy(CUevent event);
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode);
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status);
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph);
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode);
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags);
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS *launch);
 CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags);
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream);
 CUresult cuGraphExecDestroy(CUgraphExec executable);

@@ -1,7 +1,9 @@
 //! Records the buffers that run past a GPU driver's block, lie in one that was freed, or have
 //! changed between host and device memory.
 
-use pinwatch_trace::{Affects, Chance, Channel, Event, Hold, KernelUse, MemoryKind, Site, Span, Stray, Straying};
+use pinwatch_trace::{
+    Affects, Chance, Channel, Event, Hold, KernelUse, MemoryKind, Site, Span, Stray, Straying,
+};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{
-    Affects, Chance, Channel, Event, Evidence, Hold, Interference, Intrusion, KernelUse, Note, Site, Span,
+    Affects, Chance, Channel, Event, Evidence, Hold, Interference, Intrusion, KernelUse, Note,
+    Site, Span,
 };
 use rustc_hash::FxHashMap;
 
@@ -68,7 +69,8 @@ pub fn add_evidence(
     chance: Chance,
 ) {
     if (kernel, chance) != (KernelUse::None, Chance::None) {
-        let evidence = Evidence { subject: occurrence.record.seq.into(), kernel, is_of_intruder, chance };
+        let evidence =
+            Evidence { subject: occurrence.record.seq.into(), kernel, is_of_intruder, chance };
         let note = log.write(Site::default(), occurrence.record.span, Note::Evidence(evidence));
         occurrence.attach([&note]);
         occurrence.distinguish((kernel, is_of_intruder, chance));
@@ -236,7 +238,9 @@ pub fn memory_ended<H: Host>(
     let (mut met, mut lost) = (Vec::new(), Vec::new());
     for (ticket, flying @ Flying { buffer, record, is_lost, .. }) in in_flight.over(span) {
         let is_judged = !is_lost && buffer.channel != Channel::Local;
-        let Some(standing) = is_judged.then(|| standing(log, ticket, flying)).flatten() else { continue };
+        let Some(standing) = is_judged.then(|| standing(log, ticket, flying)).flatten() else {
+            continue;
+        };
         // Of a buffer whose parts are not known, only the first byte is sure.
         let has_first_byte = span.range().contains(&record.span.start);
         match (buffer.certainty, standing) {

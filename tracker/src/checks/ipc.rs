@@ -2,7 +2,9 @@
 //! both record when things happened, and the analyzer compares.
 
 use pinwatch_trace::tallies::REPEATS;
-use pinwatch_trace::{Access, Affects, Event, Export, ExportRefused, Import, ImportUse, Note, Site, Span};
+use pinwatch_trace::{
+    Access, Affects, Event, Export, ExportRefused, Import, ImportUse, Note, Site, Span,
+};
 use rustc_hash::FxHashMap;
 
 use crate::host::{Call, Cap, Gap, Host};
@@ -67,8 +69,15 @@ impl Ipc {
     }
 
     /// A communication library could not export the `block` of a `transfer`.
-    pub fn refused(&mut self, log: &mut Log<impl Host>, call: &Call, [block, transfer]: [&Kept; 2], error: i32) {
-        let refusal = ExportRefused { block: block.seq.into(), transfer: transfer.seq.into(), error };
+    pub fn refused(
+        &mut self,
+        log: &mut Log<impl Host>,
+        call: &Call,
+        [block, transfer]: [&Kept; 2],
+        error: i32,
+    ) {
+        let refusal =
+            ExportRefused { block: block.seq.into(), transfer: transfer.seq.into(), error };
         let site = log.site(call);
         let note = log.write(site, block.span, Note::ExportRefused(refusal));
         self.refusal = Some([note, block.clone(), transfer.clone()]);
@@ -122,14 +131,22 @@ impl Ipc {
             return;
         };
         if !imported.uses.contains_key(&(site, access)) {
-            imported.uses.insert(log, (site, access), Uses { records: Vec::new(), count: 0, message: None });
+            imported.uses.insert(
+                log,
+                (site, access),
+                Uses { records: Vec::new(), count: 0, message: None },
+            );
         }
         let Some(uses) = imported.uses.get_mut(&(site, access)) else { return };
         if std::mem::replace(&mut uses.message, message).is_none_or(|it| Some(it) != message) {
             let per_record = (uses.count + 1).next_power_of_two().div_ceil(8);
             match uses.records.last().filter(|_| !uses.count.is_multiple_of(per_record)) {
                 Some(record) => log.add(record, REPEATS, 1),
-                None => uses.records.push(log.write(site, span, Event::ImportUse(ImportUse { import, access }))),
+                None => uses.records.push(log.write(
+                    site,
+                    span,
+                    Event::ImportUse(ImportUse { import, access }),
+                )),
             }
             uses.count += 1;
         }

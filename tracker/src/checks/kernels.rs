@@ -102,7 +102,9 @@ impl Kernels {
 
     /// Of scattered bytes, a few parts stand for all.
     pub fn learn(&mut self, log: &mut Log<impl Host>, blocks: &Blocks, buffer: &Buffer) {
-        let Some(block) = blocks.gpu_at(buffer.span.start).filter(|_| buffer.is_exact()) else { return };
+        let Some(block) = blocks.gpu_at(buffer.span.start).filter(|_| buffer.is_exact()) else {
+            return;
+        };
         let spans = self.known_spans.entry(block.id).or_default();
         for span in buffer.bytes().blocks().take(4).map(|it| it.intersection(block.what.span)) {
             if !span.is_empty() && span != block.what.span && !spans.contains(&span) {
@@ -151,7 +153,8 @@ impl Kernels {
         new: Ticket,
         rival: Rival,
     ) {
-        let (mut kernel, mut other) = (self.party(in_flight, rival.ticket), self.party(in_flight, new));
+        let (mut kernel, mut other) =
+            (self.party(in_flight, rival.ticket), self.party(in_flight, new));
         if kernel.launch.is_none() {
             std::mem::swap(&mut kernel, &mut other);
         }
@@ -163,8 +166,9 @@ impl Kernels {
             launch.add_writer(log, || other.as_writer());
         }
         other.launch.iter().for_each(|other| other.add_writer(log, || kernel.as_writer()));
-        let shares_argument =
-            |other: &Rc<Launch>| other.arguments_in(block).iter().any(|it| launch.is_given(it.address));
+        let shares_argument = |other: &Rc<Launch>| {
+            other.arguments_in(block).iter().any(|it| launch.is_given(it.address))
+        };
         if other.launch.as_ref().is_some_and(|other| !shares_argument(other)) {
             return;
         }
@@ -184,14 +188,26 @@ impl Kernels {
         } else if log.options.verifies() {
             self.add_to_meeting(log, blocks, other, met);
         } else if met.may_be_sent_by(&other) {
-            met.write(log, blocks, &other, KernelUse::Unverified, other.buffer.span.intersection(block));
+            met.write(
+                log,
+                blocks,
+                &other,
+                KernelUse::Unverified,
+                other.buffer.span.intersection(block),
+            );
         } else {
             log.report(&UNVERIFIED);
         }
     }
 
     /// For a window, or a buffer that is unpacked into, beside a kernel on its block.
-    pub fn may_write(&self, log: &mut Log<impl Host>, in_flight: &InFlight, kernel: Ticket, writer: Ticket) {
+    pub fn may_write(
+        &self,
+        log: &mut Log<impl Host>,
+        in_flight: &InFlight,
+        kernel: Ticket,
+        writer: Ticket,
+    ) {
         if let Some(launch) = self.launches.get(&kernel) {
             launch.add_writer(log, || Writer::Transfer(writer, in_flight[writer].buffer.clone()));
         }
@@ -199,8 +215,16 @@ impl Kernels {
 
     /// A transfer has left the list of those in flight.
     #[inline]
-    pub fn landed(&mut self, log: &mut Log<impl Host>, readbacks: &mut Readbacks, ticket: Ticket, is_seen: bool) {
-        if self.launches.is_empty() && self.open.is_empty() || self.launches.remove(&ticket).is_some() {
+    pub fn landed(
+        &mut self,
+        log: &mut Log<impl Host>,
+        readbacks: &mut Readbacks,
+        ticket: Ticket,
+        is_seen: bool,
+    ) {
+        if self.launches.is_empty() && self.open.is_empty()
+            || self.launches.remove(&ticket).is_some()
+        {
             return;
         }
         let Some(mut meeting) = self.open.remove(&ticket) else { return };
@@ -221,7 +245,8 @@ impl Kernels {
 
     /// `copy` is where the byte that was requested for `ticket` now lies.
     pub fn read_back(&mut self, host: &impl Host, ticket: Ticket, copy: Option<u64>) {
-        let Some((launch, left)) = self.open.get_mut(&ticket).and_then(|it| it.left_byte.take()) else {
+        let Some((launch, left)) = self.open.get_mut(&ticket).and_then(|it| it.left_byte.take())
+        else {
             return;
         };
         let mut now = [left];
@@ -236,13 +261,23 @@ impl Kernels {
         Party { ticket, record: flying.record.clone(), buffer: flying.buffer.clone(), launch }
     }
 
-    fn add_to_meeting(&mut self, log: &mut Log<impl Host>, blocks: &mut Blocks, other: Party, met: Met) {
+    fn add_to_meeting(
+        &mut self,
+        log: &mut Log<impl Host>,
+        blocks: &mut Blocks,
+        other: Party,
+        met: Met,
+    ) {
         if other.launch.is_some() {
             return self.closed.push(Meeting { other, kernels: vec![met], left_byte: None });
         }
         self.learn(log, blocks, &other.buffer);
         let ticket = other.ticket;
-        let meeting = self.open.entry(ticket).or_insert(Meeting { other, kernels: Vec::new(), left_byte: None });
+        let meeting = self.open.entry(ticket).or_insert(Meeting {
+            other,
+            kernels: Vec::new(),
+            left_byte: None,
+        });
         if !log.has_room(&MET_KERNELS, meeting.kernels.len()) {
             meeting.judge(log, blocks);
             meeting.kernels.clear();
@@ -286,7 +321,14 @@ impl Met {
         is_sent && (is_whole || self.launch.is_given(other.buffer.span.start))
     }
 
-    fn write(&self, log: &mut Log<impl Host>, blocks: &mut Blocks, other: &Party, used: KernelUse, shared: Span) {
+    fn write(
+        &self,
+        log: &mut Log<impl Host>,
+        blocks: &mut Blocks,
+        other: &Party,
+        used: KernelUse,
+        shared: Span,
+    ) {
         write_conflict(log, blocks, [&self.kernel, other], (used, self.chance), shared);
     }
 }
@@ -309,7 +351,8 @@ fn write_conflict(
     let is_later = kernel.ticket > other.ticket;
     let (earlier, later) = if is_later { (other, kernel) } else { (kernel, other) };
     let (place, by) = ((later.record.site, shared), Some(&later.record));
-    let mut occurrence = write_interference(log, blocks, &earlier.record, Intrusion::Transfer, place, by);
+    let mut occurrence =
+        write_interference(log, blocks, &earlier.record, Intrusion::Transfer, place, by);
     add_evidence(log, &mut occurrence, (used, is_later), chance);
     log.keep_example(occurrence, &FEW);
 }
@@ -339,7 +382,8 @@ impl Meeting {
     /// The changes within the other side's bytes that only the kernels which met it can explain.
     fn written(&self, met: &Met, is_other_suspect: bool) -> impl Iterator<Item = Written> {
         let is_suspect = |writer: &Writer| {
-            is_other_suspect && self.other.is(writer) || self.kernels.iter().any(|it| it.launch.is(writer))
+            is_other_suspect && self.other.is(writer)
+                || self.kernels.iter().any(|it| it.launch.is(writer))
         };
         met.launch.written(is_suspect).into_iter().filter(|it| self.other.has_all_of(it.piece))
     }
@@ -358,17 +402,26 @@ impl Meeting {
                 .filter_map(|pair| Some((pair, judge_kernels(pair, met.is_whole)?)))
                 .min_by_key(|&(_, (used, _))| used);
             return match verdict {
-                Some((pair, (used, shared))) => write_conflict(log, blocks, pair, (used, met.chance), shared),
+                Some((pair, (used, shared))) => {
+                    write_conflict(log, blocks, pair, (used, met.chance), shared)
+                }
                 None => log.report(&UNDECIDED),
             };
         }
         // A long kernel is seen to change all that a short one beside it wrote.
-        let changed_bytes =
-            |met: &Met| met.launch.changes.borrow().changed().iter().map(|it| it.piece.len()).sum::<u64>();
-        let writers = self.kernels.iter().rev().filter_map(|met| Some((met, self.written(met, false).next()?)));
+        let changed_bytes = |met: &Met| {
+            met.launch.changes.borrow().changed().iter().map(|it| it.piece.len()).sum::<u64>()
+        };
+        let writers = self
+            .kernels
+            .iter()
+            .rev()
+            .filter_map(|met| Some((met, self.written(met, false).next()?)));
         let span = other.buffer.span;
         let overwrites = |met: &&Met| {
-            other.buffer.access.writes() && other.has_all_of(span) && is_input(&met.launch, span, other)
+            other.buffer.access.writes()
+                && other.has_all_of(span)
+                && is_input(&met.launch, span, other)
         };
         if let Some((met, written)) = writers.min_by_key(|(met, _)| changed_bytes(met)) {
             let used = match () {
@@ -380,7 +433,9 @@ impl Meeting {
         } else if let Some(met) = self.kernels.iter().find(overwrites) {
             met.write(log, blocks, other, KernelUse::InputOverwritten, span);
         } else {
-            let has_left = |it: &Met| it.launch.changes.borrow().has_left(span.intersection(it.kernel.buffer.span));
+            let has_left = |it: &Met| {
+                it.launch.changes.borrow().has_left(span.intersection(it.kernel.buffer.span))
+            };
             if other.buffer.access.writes() || !self.kernels.iter().all(has_left) {
                 log.report(&UNDECIDED);
             }
@@ -390,15 +445,21 @@ impl Meeting {
 
 /// How the first of two kernels on one block uses what the second wrote, and which bytes those are.
 fn judge_kernels([reader, writer]: [&Party; 2], is_whole: bool) -> Option<(KernelUse, Span)> {
-    let (read, wrote, block) = (reader.launch.as_ref()?, writer.launch.as_ref()?, reader.buffer.span);
+    let (read, wrote, block) =
+        (reader.launch.as_ref()?, writer.launch.as_ref()?, reader.buffer.span);
     let in_block = |launch: &Launch| {
-        launch.written(|_| false).into_iter().filter(|it| block.contains(it.piece)).collect::<Vec<_>>()
+        launch
+            .written(|_| false)
+            .into_iter()
+            .filter(|it| block.contains(it.piece))
+            .collect::<Vec<_>>()
     };
     let (by_reader, by_writer) = (in_block(read), in_block(wrote));
     // Two that both write may well do so by atomic operations.
     if !by_reader.is_empty() {
         let mut bytes = by_reader.iter().flat_map(|it| it.bytes()).map(|(address, _)| address);
-        let is_shared = |&address: &u64| by_writer.iter().flat_map(|it| it.bytes()).any(|it| it.0 == address);
+        let is_shared =
+            |&address: &u64| by_writer.iter().flat_map(|it| it.bytes()).any(|it| it.0 == address);
         if let Some(address) = bytes.find(is_shared) {
             return Some((KernelUse::BothWrote, Span::new(address, 1)));
         }
@@ -406,6 +467,12 @@ fn judge_kernels([reader, writer]: [&Party; 2], is_whole: bool) -> Option<(Kerne
         return Some((given(read, block), block));
     }
     let by_either = wrote.written(|it| reader.is(it));
-    let overwritten = wrote.arguments_in(block).iter().map(|it| Span::new(it.address, wrote.run_from(&by_either, it.address)));
-    overwritten.into_iter().find(|&span| is_input(read, span, writer)).map(|span| (KernelUse::InputOverwritten, span))
+    let overwritten = wrote
+        .arguments_in(block)
+        .iter()
+        .map(|it| Span::new(it.address, wrote.run_from(&by_either, it.address)));
+    overwritten
+        .into_iter()
+        .find(|&span| is_input(read, span, writer))
+        .map(|span| (KernelUse::InputOverwritten, span))
 }

@@ -69,7 +69,8 @@ impl Checks {
         stream: Option<Stream>,
     ) {
         let mut rivals = streams.rivals(log, in_flight, ticket, stream);
-        let is_kernel = |in_flight: &InFlight, ticket| in_flight[ticket].buffer.hold == Hold::Kernel;
+        let is_kernel =
+            |in_flight: &InFlight, ticket| in_flight[ticket].buffer.hold == Hold::Kernel;
         rivals.retain(|&rival| {
             let has_kernel = is_kernel(in_flight, ticket) || is_kernel(in_flight, rival.ticket);
             if has_kernel {
@@ -95,13 +96,21 @@ impl Checks {
         has_unknown_work: bool,
     ) {
         let buffer = &in_flight[ticket].buffer;
-        self.modifications.begun(log, (blocks, &mut self.readbacks), in_flight, ticket, has_unknown_work);
+        self.modifications.begun(
+            log,
+            (blocks, &mut self.readbacks),
+            in_flight,
+            ticket,
+            has_unknown_work,
+        );
         if buffer.channel == Channel::Network {
             self.kernels.learn(log, blocks, buffer);
         }
         // These are nobody's rivals, but can explain a change under a kernel.
         let writes_freely = |it: &Flying| {
-            it.buffer.access.writes() && !it.buffer.is_exclusive() && it.buffer.channel != Channel::Gpu
+            it.buffer.access.writes()
+                && !it.buffer.is_exclusive()
+                && it.buffer.channel != Channel::Gpu
         };
         if buffer.hold == Hold::Kernel {
             let writers = in_flight.unqueued_over(buffer.span).filter(|(_, it)| writes_freely(it));
@@ -113,7 +122,13 @@ impl Checks {
     }
 
     /// `copy` is where the bytes of the [`Readback`] for `ticket` now lie, if they could be read.
-    pub fn read_back(&mut self, log: &mut Log<impl Host>, blocks: &mut Blocks, ticket: Ticket, copy: Option<u64>) {
+    pub fn read_back(
+        &mut self,
+        log: &mut Log<impl Host>,
+        blocks: &mut Blocks,
+        ticket: Ticket,
+        copy: Option<u64>,
+    ) {
         self.kernels.read_back(&log.host, ticket, copy);
         self.kernels.poll(log, blocks);
         if let Some((transfer, site)) = self.modifications.read_back(log, ticket, copy) {
@@ -166,6 +181,7 @@ impl Checks {
 
 fn write_modification(log: &mut Log<impl Host>, blocks: &mut Blocks, transfer: &Kept, site: Site) {
     let place = (site, transfer.span);
-    let occurrence = conflicts::write_interference(log, blocks, transfer, Intrusion::Write, place, None);
+    let occurrence =
+        conflicts::write_interference(log, blocks, transfer, Intrusion::Write, place, None);
     log.keep_example(occurrence, &FEW);
 }

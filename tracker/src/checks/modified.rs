@@ -106,7 +106,8 @@ impl Modifications {
             (Access::Read, Hold::Request | Hold::Epoch) if is_on_gpu => {
                 let (buffer, record) = (buffer.clone(), record.clone());
                 readbacks.request(log, ticket, buffer.span);
-                self.on_gpu.insert(ticket, OnGpu { buffer, record, checksum: None, ended_at: None });
+                self.on_gpu
+                    .insert(ticket, OnGpu { buffer, record, checksum: None, ended_at: None });
             }
             _ if is_on_gpu => {}
             (Access::Read, _) if !is_written_by_stream => {
@@ -150,7 +151,9 @@ impl Modifications {
         ticket: Ticket,
         site: impl FnOnce(&mut Log<H>) -> Option<Site>,
     ) {
-        let Some(source) = self.on_gpu.remove(&ticket).filter(|it| it.checksum.is_some()) else { return };
+        let Some(source) = self.on_gpu.remove(&ticket).filter(|it| it.checksum.is_some()) else {
+            return;
+        };
         if let ended_at @ Some(_) = site(log) {
             readbacks.request(log, ticket, source.buffer.span);
             self.on_gpu.insert(ticket, OnGpu { ended_at, ..source });
@@ -167,7 +170,8 @@ impl Modifications {
     ) -> Option<(Kept, Site)> {
         let source = self.on_gpu.remove(&ticket)?;
         let Bytes { span, runs } = source.buffer.bytes();
-        let now = copy.and_then(|it| log.host.checksum(Bytes { span: Span::new(it, span.len()), runs }));
+        let now =
+            copy.and_then(|it| log.host.checksum(Bytes { span: Span::new(it, span.len()), runs }));
         match (now, source.ended_at) {
             (None, _) => log.report(&UNREAD_SOURCE),
             (_, None) => _ = self.on_gpu.insert(ticket, OnGpu { checksum: now, ..source }),

@@ -43,5 +43,4 @@ impl<K: Hash + Eq> Repeats<K> {
     pub fn has_room(&self, log: &mut Log<impl Host>) -> bool {
         self.0.has_room(log)
     }
-
 }

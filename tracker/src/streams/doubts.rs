@@ -205,7 +205,8 @@ impl Doubts {
 
     fn update_hint(&self, log: &Log<impl Host>) {
         log.hints().set_has_markers(
-            self.gates.iter().any(|it| it.has_marker) || self.signals.iter().any(|it| !it.is_settled),
+            self.gates.iter().any(|it| it.has_marker)
+                || self.signals.iter().any(|it| !it.is_settled),
         );
     }
 }

@@ -32,17 +32,42 @@ pub enum Step {
 /// A `step` of `None` is one that is not followed, after which nothing of its graph is.
 pub enum GraphEvent {
     /// `is_whole`: the graph will hold nothing but what is captured.
-    CaptureBegan { stream: Stream, is_whole: bool },
-    CaptureEnded { stream: Stream, graph: Option<u64> },
-    Created { graph: u64 },
+    CaptureBegan {
+        stream: Stream,
+        is_whole: bool,
+    },
+    CaptureEnded {
+        stream: Stream,
+        graph: Option<u64>,
+    },
+    Created {
+        graph: u64,
+    },
     /// A clone, or an executable that was made or updated from `graph`.
-    Copied { copy: u64, graph: u64, is_executable: bool },
-    Destroyed { handle: u64 },
+    Copied {
+        copy: u64,
+        graph: u64,
+        is_executable: bool,
+    },
+    Destroyed {
+        handle: u64,
+    },
     /// A node was added to a graph, or changed in an executable.
-    NodeSet { handle: u64, node: u64, step: Option<Step>, is_new: bool },
-    ChildAdded { graph: u64, child: u64 },
+    NodeSet {
+        handle: u64,
+        node: u64,
+        step: Option<Step>,
+        is_new: bool,
+    },
+    ChildAdded {
+        graph: u64,
+        child: u64,
+    },
     /// A node was changed in its graph, which the call does not name.
-    NodeChanged { node: u64, step: Option<Step> },
+    NodeChanged {
+        node: u64,
+        step: Option<Step>,
+    },
 }
 
 #[derive(Clone, Default)]
@@ -76,7 +101,9 @@ impl Default for Graphs {
 
 impl Graph {
     pub fn copies(&self) -> impl Iterator<Item = &[Side]> {
-        self.steps.values().filter_map(|it| if let Step::Work(it) = it { Some(&it[..]) } else { None })
+        self.steps
+            .values()
+            .filter_map(|it| if let Step::Work(it) = it { Some(&it[..]) } else { None })
     }
 
     /// Those of all its kernels.
@@ -171,14 +198,16 @@ impl Graphs {
             GraphEvent::Destroyed { handle } => self.forget(handle),
             GraphEvent::NodeSet { handle, node, step, is_new } => {
                 let has_node = self.get(handle).is_some_and(|it| it.steps.contains_key(&node));
-                if self.set(log, handle, Some(node), step.filter(|_| is_new || has_node)) && is_new {
+                if self.set(log, handle, Some(node), step.filter(|_| is_new || has_node)) && is_new
+                {
                     self.owners.insert(node, handle);
                 }
             }
             GraphEvent::ChildAdded { graph, child } => match self.get(child) {
-                Some(child) => {
-                    child.steps.values().for_each(|it| _ = self.set(log, graph, None, Some(it.clone())))
-                }
+                Some(child) => child
+                    .steps
+                    .values()
+                    .for_each(|it| _ = self.set(log, graph, None, Some(it.clone()))),
                 None => _ = self.set(log, graph, None, None),
             },
             GraphEvent::NodeChanged { node, step } => match self.owners.get(&node) {
@@ -189,8 +218,13 @@ impl Graphs {
     }
 
     pub fn forget_where(&mut self, is_forgotten: impl Fn(bool) -> bool) {
-        let forgotten = self.known.iter().filter(|(_, (_, is_executable))| is_forgotten(*is_executable));
-        forgotten.map(|(&handle, _)| handle).collect::<Vec<_>>().into_iter().for_each(|it| self.forget(it));
+        let forgotten =
+            self.known.iter().filter(|(_, (_, is_executable))| is_forgotten(*is_executable));
+        forgotten
+            .map(|(&handle, _)| handle)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|it| self.forget(it));
         self.capture_unknown_anywhere();
     }
 

@@ -45,7 +45,11 @@ pub enum Changes {
     Unknown,
     /// The checksums are `None` until the launch has returned.
     Awaited(Vec<Span>, Option<Box<dyn Checksums>>),
-    Known { time: Range<u64>, changed: Vec<Written>, unchanged: RangeSet<u64> },
+    Known {
+        time: Range<u64>,
+        changed: Vec<Written>,
+        unchanged: RangeSet<u64>,
+    },
 }
 
 /// A piece that changed.
@@ -76,7 +80,8 @@ pub fn pieces_of(block: Span, arguments: &[Argument], blocks: usize) -> impl Ite
     let range = Span::new(start, BLOCK_BYTES).intersection(block);
     let count = (2 * EVEN_PIECES / blocks as u64).clamp(1, EVEN_PIECES);
     let size = range.len().div_ceil(count).next_power_of_two().max(8);
-    let even = range.range().step_by(size as usize).map(move |at| Span::new(at, size).intersection(range));
+    let even =
+        range.range().step_by(size as usize).map(move |at| Span::new(at, size).intersection(range));
     let behind = arguments.iter().take(4).flat_map(|&Argument { address, .. }| {
         STEPS.windows(2).map(move |step| Span { start: address + step[0], end: address + step[1] })
     });
@@ -102,7 +107,8 @@ impl Changes {
             time = (time.0.min(before.time), time.1.max(after.time));
             match before.sum == after.sum {
                 true => unchanged.insert(piece.range()),
-                false => changed.push(Written { piece, first_words: [before.first_word, after.first_word] }),
+                false => changed
+                    .push(Written { piece, first_words: [before.first_word, after.first_word] }),
             }
         }
         let time = time.0.saturating_sub(CLOCK_STEP)..time.1.saturating_add(CLOCK_STEP);
@@ -150,7 +156,9 @@ impl Launch {
         let mut writers = self.writers.borrow_mut();
         if self.changes.borrow_mut().poll() && !matches!(writers[..], [Writer::Anything]) {
             writers.push(writer());
-            if !log.has_room(&WRITERS, writers.len()) || matches!(writers.last(), Some(Writer::Anything)) {
+            if !log.has_room(&WRITERS, writers.len())
+                || matches!(writers.last(), Some(Writer::Anything))
+            {
                 *writers = vec![Writer::Anything];
             }
         }
@@ -158,12 +166,15 @@ impl Launch {
 
     /// That transfer is known not to explain what changed.
     pub fn remove_writer(&self, ticket: Ticket) {
-        self.writers.borrow_mut().retain(|it| !matches!(it, Writer::Transfer(it, _) if *it == ticket));
+        self.writers
+            .borrow_mut()
+            .retain(|it| !matches!(it, Writer::Transfer(it, _) if *it == ticket));
     }
 
     /// Whether the checksums of the kernel, and of all that may have run beside it, have come.
     pub fn is_settled(&self) -> bool {
-        let is_awaited = |it: &Writer| matches!(it, Writer::Kernel(it, _) if it.borrow_mut().poll());
+        let is_awaited =
+            |it: &Writer| matches!(it, Writer::Kernel(it, _) if it.borrow_mut().poll());
         !self.changes.borrow_mut().poll() && !self.writers.borrow().iter().any(is_awaited)
     }
 

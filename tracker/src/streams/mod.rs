@@ -18,7 +18,9 @@ use self::order::{Clock, Item, Order};
 pub use self::work::{Extent, Residence, Settings, Side, Wait, Work};
 use crate::host::{Cap, Gap, Host};
 use crate::log::{BoundedMap, Id, Log};
-use crate::transfers::{Among, Ending, Flying, InFlight, Outcome, Place, Stream, Ticket, Transfers};
+use crate::transfers::{
+    Among, Ending, Flying, InFlight, Outcome, Place, Stream, Ticket, Transfers,
+};
 
 const EVENTS: Cap = Cap::lossy(
     1 << 16,
@@ -366,7 +368,8 @@ impl Streams {
         };
         let is_held = stream.is_some_and(|it| self.doubts.is_held(&self.order, next_in(it)));
         let others = in_flight.rivals(ticket, among);
-        let others = others.filter(|(_, it)| it.buffer.is_exclusive() && !it.is_lost && is_unordered(it));
+        let others =
+            others.filter(|(_, it)| it.buffer.is_exclusive() && !it.is_lost && is_unordered(it));
         let mut rivals = Vec::new();
         for (ticket, flying) in others {
             if !log.has_room(&RIVALS, rivals.len()) {
@@ -387,8 +390,10 @@ impl Streams {
     ) -> Vec<Question> {
         let is_unordered = stream.map(|stream| self.unordered_with(stream));
         let others = spans.flat_map(|span| in_flight.over(span)).map(|(_, flying)| flying);
-        let is_rival = |it: &&Flying| it.place.is_none() || is_unordered.as_ref().is_none_or(|is| is(it));
-        let places = others.filter(is_rival).flat_map(|it| it.place.into_iter().chain(stream.map(next_in)));
+        let is_rival =
+            |it: &&Flying| it.place.is_none() || is_unordered.as_ref().is_none_or(|is| is(it));
+        let places =
+            others.filter(is_rival).flat_map(|it| it.place.into_iter().chain(stream.map(next_in)));
         self.doubts.questions(&self.order, &places.collect::<Vec<_>>())
     }
 }

@@ -195,7 +195,9 @@ impl Order {
     pub fn has_unordered_work(&self, stream: Stream, clock: &mut Clock) -> bool {
         let lasts = || {
             let others = self.queues.iter().filter(|queue| queue.stream != stream);
-            others.filter_map(|it| Some(Place { stream: it.stream, tick: *it.items.last_key_value()?.0 }))
+            others.filter_map(|it| {
+                Some(Place { stream: it.stream, tick: *it.items.last_key_value()?.0 })
+            })
         };
         lasts().next().is_some() && {
             self.clock_of(stream, clock);
@@ -271,7 +273,9 @@ impl Order {
         for (tick, (item, repeats)) in items.extract_if(ticks, |_, _| true) {
             repeats.map(|id| ticks_of_repeats.remove(&id));
             match item {
-                Item::Transfer(ticket) => transfers.endings.push(end(Place { stream, tick }, ticket)),
+                Item::Transfer(ticket) => {
+                    transfers.endings.push(end(Place { stream, tick }, ticket))
+                }
                 Item::Summary(summary) => transfers.in_flight.remove_summary(log, summary),
                 Item::Gate | Item::Unknown => {}
             }

@@ -38,7 +38,9 @@ pub struct Settings {
 impl Settings {
     pub(crate) fn wait_of(&self, memory: &Memory, Work { stream, sides, .. }: &Work) -> Wait {
         let of_context = match stream {
-            Stream::Legacy { context } | Stream::PerThread { context, .. } => self.contexts.get(context),
+            Stream::Legacy { context } | Stream::PerThread { context, .. } => {
+                self.contexts.get(context)
+            }
             Stream::Created(_) => None,
         };
         let blocks = sides.iter().filter_map(|side| memory.blocks.gpu_at(side.start));

@@ -10,7 +10,9 @@ use super::work::{Begun, Markers};
 use crate::checks::kernels::UNVERIFIED;
 use crate::host::{Call, Checksums, Gap, Host};
 use crate::log::Id;
-use crate::streams::{Argument, Graph, GraphEvent, Launch, Step, StreamEvent, Wait, Work, Writer, pieces_of};
+use crate::streams::{
+    Argument, Graph, GraphEvent, Launch, Step, StreamEvent, Wait, Work, Writer, pieces_of,
+};
 use crate::transfers::{Buffer, Certainty, Key, Outcome, Place, Stream};
 
 /// A kernel may poll or raise a flag in a pinned block up to this size, or a managed one up to that.
@@ -84,13 +86,20 @@ impl<H: Host> Tracker<H> {
     /// The memory that an executable graph uses.
     pub fn spans_of_graph(&self, executable: u64) -> Vec<Span> {
         let Some(graph) = self.streams.graphs.get(executable) else { return Vec::new() };
-        graph.copies().flatten().map(|side| side.span()).chain(self.blocks_of(graph.arguments())).collect()
+        graph
+            .copies()
+            .flatten()
+            .map(|side| side.span())
+            .chain(self.blocks_of(graph.arguments()))
+            .collect()
     }
 
     pub fn graph(&mut self, event: GraphEvent) {
         // The launches of one executable wait for each other, as if through an event.
         let change = match event {
-            GraphEvent::Copied { copy, is_executable: true, .. } if !self.streams.knows_event(copy) => {
+            GraphEvent::Copied { copy, is_executable: true, .. }
+                if !self.streams.knows_event(copy) =>
+            {
                 Some(StreamEvent::EventCreated { event: copy, is_shared: false })
             }
             GraphEvent::Destroyed { handle } => Some(StreamEvent::EventDestroyed { event: handle }),
@@ -102,7 +111,12 @@ impl<H: Host> Tracker<H> {
 
     /// Before the real call. `arguments` are [sorted](Argument::sort), or `None` if not known.
     #[inline]
-    pub fn begin_launch(&mut self, call: &Call, stream: Stream, arguments: Option<&[Argument]>) -> Launched {
+    pub fn begin_launch(
+        &mut self,
+        call: &Call,
+        stream: Stream,
+        arguments: Option<&[Argument]>,
+    ) -> Launched {
         let step = || arguments.map(|arguments| Step::Kernel(arguments.to_vec()));
         if self.streams.graphs.capture(&mut self.log, stream, step) {
             return Launched::default();
@@ -164,10 +178,17 @@ impl<H: Host> Tracker<H> {
     }
 
     #[inline]
-    fn launch(&mut self, call: &Call, stream: Stream, arguments: &[Argument], graph: Option<&Graph>) -> Launched {
+    fn launch(
+        &mut self,
+        call: &Call,
+        stream: Stream,
+        arguments: &[Argument],
+        graph: Option<&Graph>,
+    ) -> Launched {
         let mut launched = Launched::default();
         let given = self.use_arguments(call, arguments, &mut launched.freed);
-        let (is_programs, wants_markers) = (call.library_call.is_none(), self.wants_markers(call, stream));
+        let (is_programs, wants_markers) =
+            (call.library_call.is_none(), self.wants_markers(call, stream));
         // Each launch that is followed costs a stack.
         let is_followed = wants_markers && (self.communicates || self.log.options.verifies());
         if wants_markers && !is_followed && !given.is_empty() {
@@ -175,18 +196,21 @@ impl<H: Host> Tracker<H> {
         }
         let (plan, launch) = is_followed.then(|| self.plan(arguments, &given)).unzip();
         launched.plan = plan.flatten();
-        let follow = |this: &mut Self, given| Some(this.follow(call, stream, given, launch.as_ref()?));
+        let follow =
+            |this: &mut Self, given| Some(this.follow(call, stream, given, launch.as_ref()?));
 
         // A kernel does not wait for, or tell of, its own use of its only flag.
         let flags = given.iter().filter(|it| is_programs && it.may_hold_flags()).count();
         let only_flag = given.iter().find(|it| flags == 1 && it.may_hold_flags());
         let except = only_flag.and_then(|flag| follow(self, flag));
         if flags > 0 {
-            launched.markers.after = self.streams.gate(&mut self.log, &mut self.transfers, stream, wants_markers);
+            launched.markers.after =
+                self.streams.gate(&mut self.log, &mut self.transfers, stream, wants_markers);
         }
         let has_flag_copy = graph.is_some_and(|graph| self.begin_graph_copies(call, stream, graph));
         // In a larger pinned block, a flag could tell of earlier work.
-        let signal = |this: &mut Self| this.streams.signal(&mut this.log, stream, wants_markers, except);
+        let signal =
+            |this: &mut Self| this.streams.signal(&mut this.log, stream, wants_markers, except);
         let tells_of_own_work = flags > 0 || has_flag_copy;
         if !tells_of_own_work && is_programs && given.iter().any(Given::is_pinned) {
             launched.markers.before = signal(self);
@@ -211,7 +235,12 @@ impl<H: Host> Tracker<H> {
 
     /// Records the uses of mappings and registrations, and returns the blocks of this process.
     #[inline]
-    fn use_arguments(&mut self, call: &Call, arguments: &[Argument], freed: &mut Vec<(u64, Span)>) -> Vec<Given> {
+    fn use_arguments(
+        &mut self,
+        call: &Call,
+        arguments: &[Argument],
+        freed: &mut Vec<(u64, Span)>,
+    ) -> Vec<Given> {
         let mut all: Vec<Given> = Vec::new();
         for &argument @ Argument { address, is_among_many } in arguments {
             let (byte, block) = (Span::new(address, 1), self.memory.blocks.gpu_at(address));
@@ -219,7 +248,11 @@ impl<H: Host> Tracker<H> {
                 (!is_among_many).then(|| self.use_import(call, import, byte, Access::ReadWrite));
             } else if let Some(given) = self.given(argument) {
                 if given.kind.is_none() && !is_among_many {
-                    let buffer = Buffer { certainty: Certainty::Unordered, hold: Hold::Call, ..kernel_buffer(byte) };
+                    let buffer = Buffer {
+                        certainty: Certainty::Unordered,
+                        hold: Hold::Call,
+                        ..kernel_buffer(byte)
+                    };
                     let ticket = self.begin(call, &buffer, None);
                     self.finish_transfers(call, &[ticket], Outcome::default());
                 }
@@ -240,7 +273,13 @@ impl<H: Host> Tracker<H> {
     fn given(&self, first: Argument) -> Option<Given> {
         let Some(block) = self.memory.blocks.gpu_at(first.address) else {
             let holder = self.memory.gpu_registration_over(Span::new(first.address, 1))?;
-            return Some(Given { id: holder.record.seq, span: holder.span(), kind: None, context: 0, first });
+            return Some(Given {
+                id: holder.record.seq,
+                span: holder.span(),
+                kind: None,
+                context: 0,
+                first,
+            });
         };
         let (span, kind, context) = (block.what.span, Some(block.what.kind), block.what.context);
         Some(Given { id: block.id, span, kind, context, first })
@@ -272,7 +311,8 @@ impl<H: Host> Tracker<H> {
     fn follow(&mut self, call: &Call, stream: Stream, given: &Given, launch: &Rc<Launch>) -> Place {
         let Self { log, memory, transfers, streams, checks, .. } = self;
         let buffer = Buffer { direct: !given.first.is_among_many, ..kernel_buffer(given.span) };
-        let from_argument = Buffer { span: Span { start: given.first.address, ..given.span }, ..buffer.clone() };
+        let from_argument =
+            Buffer { span: Span { start: given.first.address, ..given.span }, ..buffer.clone() };
         let site = log.site(call);
         let key = Key::new(site, &from_argument, given.id);
         let record = transfers.repeat(log, &key).unwrap_or_else(|| {
@@ -285,7 +325,13 @@ impl<H: Host> Tracker<H> {
         }
         let ticket = transfers.in_flight.add(log, buffer, record);
         checks.kernels.add(ticket, launch);
-        checks.begun(log, (&mut memory.blocks, streams), &mut transfers.in_flight, ticket, Some(stream));
+        checks.begun(
+            log,
+            (&mut memory.blocks, streams),
+            &mut transfers.in_flight,
+            ticket,
+            Some(stream),
+        );
         // Each launch with checksums has evidence of its own.
         let replaces_repeat = !log.options.verifies();
         let place = streams.enqueue(log, transfers, (stream, ticket), replaces_repeat);

@@ -477,7 +477,12 @@ impl<H: Host> Tracker<H> {
 
     /// The memory that a persistent request uses.
     pub fn spans_of_request(&self, handle: u64) -> Vec<Span> {
-        self.requests.persistent(handle).iter().flat_map(|(_, buffers)| buffers).map(|it| it.span).collect()
+        self.requests
+            .persistent(handle)
+            .iter()
+            .flat_map(|(_, buffers)| buffers)
+            .map(|it| it.span)
+            .collect()
     }
 
     pub fn is_persistent(&self, handle: u64) -> bool {
@@ -543,9 +548,9 @@ impl<H: Host> Tracker<H> {
 
         let key = |meeting: &Meeting| Key::new(site, buffer, (meeting.digest, meeting.home, block));
         let may_repeat = !meeting.has_stale_registration && invalid.is_none();
-        let homeless = buffer
-            .in_place()
-            .filter(|&it| meeting.home.is_none() && !is_on_device && memory.has_room_for_buffer(log, it));
+        let homeless = buffer.in_place().filter(|&it| {
+            meeting.home.is_none() && !is_on_device && memory.has_room_for_buffer(log, it)
+        });
         let repeated = (may_repeat && homeless.is_none())
             .then(|| transfers.repeat(log, &key(&meeting)))
             .flatten();

@@ -9,7 +9,7 @@ use super::Tracker;
 use crate::checks::conflicts;
 use crate::host::{Call, Host};
 use crate::log::{Id, Log};
-use crate::streams::{Question, Residence, Side, Step, StreamEvent, Wait, Work};
+use crate::streams::{Question, Residence, Step, StreamEvent, Wait, Work};
 use crate::transfers::{Buffer, Certainty, Ending, Flying, Outcome, Stream, Ticket};
 
 /// The host may be polling what is written to it in up to this many bytes.
@@ -76,8 +76,15 @@ impl<H: Host> Tracker<H> {
     }
 
     /// Before a call whose work `signals` the host, or `waits` for it, or both.
-    pub fn meets_host(&mut self, call: &Call, stream: Stream, signals: bool, waits: bool) -> Markers {
-        let (is_wanted, Self { log, streams, transfers, .. }) = (self.wants_markers(call, stream), self);
+    pub fn meets_host(
+        &mut self,
+        call: &Call,
+        stream: Stream,
+        signals: bool,
+        waits: bool,
+    ) -> Markers {
+        let (is_wanted, Self { log, streams, transfers, .. }) =
+            (self.wants_markers(call, stream), self);
         if streams.graphs.capture(log, stream, || None) {
             return Markers::default();
         }
@@ -88,7 +95,11 @@ impl<H: Host> Tracker<H> {
     }
 
     /// What to ask the driver before a use of `spans` begins, in `stream` if it has one.
-    pub fn questions(&self, stream: Option<Stream>, spans: impl Iterator<Item = Span>) -> Vec<Question> {
+    pub fn questions(
+        &self,
+        stream: Option<Stream>,
+        spans: impl Iterator<Item = Span>,
+    ) -> Vec<Question> {
         self.streams.questions(&self.transfers.in_flight, stream, spans)
     }
 
@@ -111,7 +122,8 @@ impl<H: Host> Tracker<H> {
 
     /// Markers cost time, and tell nothing where no other work can meet the stream's.
     pub(super) fn wants_markers(&self, call: &Call, stream: Stream) -> bool {
-        call.library_call.is_none() && (self.communicates || self.streams.order.has_other_streams(stream))
+        call.library_call.is_none()
+            && (self.communicates || self.streams.order.has_other_streams(stream))
     }
 }
 
@@ -165,10 +177,18 @@ impl<H: Host> Tracker<H> {
         let Self { log, streams, memory, transfers, .. } = self;
         streams.order.advance(stream);
         let is_unordered = streams.unordered_with(stream);
-        let standing = |log: &Log<H>, _, it: &Flying| is_unordered(it).then(|| streams.standing(log, it));
+        let standing =
+            |log: &Log<H>, _, it: &Flying| is_unordered(it).then(|| streams.standing(log, it));
         if call.library_call.is_none() {
             let (blocks, in_flight) = (&mut memory.blocks, &mut transfers.in_flight);
-            conflicts::memory_ended(log, blocks, in_flight, call, (Intrusion::Free, span), standing);
+            conflicts::memory_ended(
+                log,
+                blocks,
+                in_flight,
+                call,
+                (Intrusion::Free, span),
+                standing,
+            );
         }
         streams.forget_answers(log);
         self.end_work_on(call, span);
@@ -183,7 +203,9 @@ impl<H: Host> Tracker<H> {
 
     pub(super) fn begin_sides(&mut self, call: &Call, work: &Work, begun: &mut Begun) {
         let &Work { stream, sides, waits } = work;
-        let Some(bytes) = sides.iter().map(|it| it.extent.size()).max().filter(|&it| it > 0) else { return };
+        let Some(bytes) = sides.iter().map(|it| it.extent.size()).max().filter(|&it| it > 0) else {
+            return;
+        };
         self.note_gpu_copy();
         let residences: ArrayVec<_, 2> =
             sides.iter().map(|it| Residence::of(&self.log.host, &self.memory, it.span())).collect();

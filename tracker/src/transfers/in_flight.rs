@@ -141,7 +141,8 @@ impl InFlight {
     #[inline]
     fn insert(&mut self, ticket: Ticket, buffer: Buffer, record: Kept) {
         let (place, is_summary, is_lost, has_conflict, wants_size) = Default::default();
-        let flying = Flying { buffer, record, place, is_summary, is_lost, has_conflict, wants_size };
+        let flying =
+            Flying { buffer, record, place, is_summary, is_lost, has_conflict, wants_size };
         self.tables[ticket.table()].insert(ticket.0, flying.buffer.span, flying);
     }
 

@@ -4,8 +4,13 @@
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum Stream {
     /// The stream that takes turns with all blocking ones of its context.
-    Legacy { context: u64 },
-    PerThread { context: u64, thread: u32 },
+    Legacy {
+        context: u64,
+    },
+    PerThread {
+        context: u64,
+        thread: u32,
+    },
     Created(u64),
 }
 

@@ -30,7 +30,9 @@ impl DeviceReuse {
             Outcome::Corrupt => "CORRUPT",
             Outcome::Crashed => "CRASHES",
             Outcome::Hung => "HANGS",
-            Outcome::Untested => return format!("not tested: {}", self.reason.as_deref().unwrap_or_default()),
+            Outcome::Untested => {
+                return format!("not tested: {}", self.reason.as_deref().unwrap_or_default());
+            }
         };
         format!("{result} when it is sent after cudaFree and cudaMalloc")
     }
@@ -46,9 +48,12 @@ impl DeviceReuse {
             Outcome::Crashed => "crashes",
             Outcome::Hung => "hangs",
         };
-        let message = format!("a send from a device buffer that was freed and allocated again {harm}");
+        let message =
+            format!("a send from a device buffer that was freed and allocated again {harm}");
         let setting = self.cure.as_ref().map(|(setting, outcome)| match outcome {
-            Outcome::Ok => format!("set {setting} for the job: doctor tried that, and it gave right data"),
+            Outcome::Ok => {
+                format!("set {setting} for the job: doctor tried that, and it gave right data")
+            }
             _ => format!("{setting} should cure it, but doctor tried that, and it did not"),
         });
         let keep = "allocate the device buffers that MPI sends once, and keep them";
@@ -61,7 +66,9 @@ fn run_once(launcher: &[OsString], plan: &Plan) -> Result<(Outcome, Option<Strin
     let mut launch = launching::launch(launcher, plan)?;
     Ok(match (launch.answers.pop(), launch.failure, launch.stage) {
         (Some(Answer::Transferred { outcome, .. }), ..) => (outcome, None),
-        (Some(Answer::Impossible(reason)), ..) | (_, Some(reason), _) => (Outcome::Untested, Some(reason)),
+        (Some(Answer::Impossible(reason)), ..) | (_, Some(reason), _) => {
+            (Outcome::Untested, Some(reason))
+        }
         (.., Stage::Released) if launch.timed_out => (Outcome::Hung, None),
         (.., Stage::Released) => (Outcome::Crashed, None),
         _ => (Outcome::Untested, Some("the job ended before its first message had arrived".into())),

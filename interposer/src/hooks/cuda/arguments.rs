@@ -60,12 +60,17 @@ impl Invocation {
                 found.clear();
                 let add = |start: *const u8, size: usize| {
                     // SAFETY: `each` names the bytes of one argument.
-                    let words = (0..size / 8).map(|at| unsafe { start.cast::<u64>().add(at).read_unaligned() });
+                    let words = (0..size / 8)
+                        .map(|at| unsafe { start.cast::<u64>().add(at).read_unaligned() });
                     let addresses = words.filter(|&word| tracker.is_gpu_address(word));
-                    found.extend(addresses.map(|address| Argument { address, is_among_many: size > PLAIN_BYTES }));
+                    found.extend(
+                        addresses
+                            .map(|address| Argument { address, is_among_many: size > PLAIN_BYTES }),
+                    );
                 };
                 // SAFETY: passed on to the caller.
-                let are_known = unsafe { self.each(kernels.get(&self.kernel)?.as_deref(), add) }.is_some();
+                let are_known =
+                    unsafe { self.each(kernels.get(&self.kernel)?.as_deref(), add) }.is_some();
                 Argument::sort(found);
                 Some(step(tracker, are_known.then_some(found)))
             })
@@ -78,7 +83,11 @@ impl Invocation {
     /// # Safety
     /// As for [`Self::with_arguments`], and the `parameters` must be the kernel's.
     #[inline]
-    unsafe fn each(self, parameters: Option<&[[usize; 2]]>, mut visit: impl FnMut(*const u8, usize)) -> Option<()> {
+    unsafe fn each(
+        self,
+        parameters: Option<&[[usize; 2]]>,
+        mut visit: impl FnMut(*const u8, usize),
+    ) -> Option<()> {
         if parameters.is_some_and(<[_]>::is_empty) {
             return Some(());
         }

@@ -11,9 +11,9 @@ use rustc_hash::FxHashMap;
 use super::{Queue, beside_captures, contexts};
 use crate::dispatch::Import;
 use crate::os::arch::PRIVATE_ADDRESSES;
+use crate::os::options;
 use crate::os::sys::{self, address_of, address_of_mut};
 use crate::os::thread::Thread;
-use crate::os::options;
 use crate::session::{self, Locked};
 
 const PTX: &str = concat!(include_str!("checksums.ptx"), "\0");
@@ -77,7 +77,9 @@ pub fn prepare() {
 
 #[cold]
 fn loaded_in(context: u64) -> Option<Loaded> {
-    let claim = |all: &mut FxHashMap<_, _>| all.get(&context).copied().or_else(|| all.insert(context, None));
+    let claim = |all: &mut FxHashMap<_, _>| {
+        all.get(&context).copied().or_else(|| all.insert(context, None))
+    };
     LOADED.with(|all, _| (context != 0).then(|| claim(all)))??.unwrap_or_else(|| {
         // On the program's stack, since the driver's compiler may need more than a side stack has.
         let loaded = beside_captures(load);
@@ -88,14 +90,20 @@ fn loaded_in(context: u64) -> Option<Loaded> {
 
 fn load() -> Option<Loaded> {
     const DEVICE_MAP: usize = 2;
-    let (mut module, mut kernel, mut on_device, bytes) = (0usize, 0usize, 0usize, size_of::<[Slot; SLOTS]>());
-    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+    let (mut module, mut kernel, mut on_device, bytes) =
+        (0usize, 0usize, 0usize, size_of::<[Slot; SLOTS]>());
+    let (access, flags) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
     let start = sys::map(PRIVATE_ADDRESSES + (3 << 31), bytes, access, flags, -1).ok()?;
     // SAFETY: each call gets pointers to its answers, and texts that end in a NUL. The mapping is
     // zeroed, holds only atomics, and is never removed.
     unsafe {
         let is_ready = LOAD.succeeds([address_of_mut(&mut module), address_of(PTX)])
-            && FIND.succeeds([address_of_mut(&mut kernel), module, address_of(c"pinwatch_checksum")])
+            && FIND.succeeds([
+                address_of_mut(&mut kernel),
+                module,
+                address_of(c"pinwatch_checksum"),
+            ])
             && REGISTER.succeeds([start, bytes, DEVICE_MAP])
             && DEVICE_POINTER.succeeds([address_of_mut(&mut on_device), start, 0]);
         is_ready.then(|| Loaded { kernel, slots: &*(start as *const _), on_device })
@@ -112,7 +120,10 @@ fn is_reachable(address: u64) -> bool {
     const ACCESS_FLAGS: usize = 16;
     let mut flags = 0u64;
     // SAFETY: the function takes a pointer to the answer, an attribute and any address.
-    unsafe { ATTRIBUTE.succeeds([address_of_mut(&mut flags), ACCESS_FLAGS, address as usize]) && flags != 0 }
+    unsafe {
+        ATTRIBUTE.succeeds([address_of_mut(&mut flags), ACCESS_FLAGS, address as usize])
+            && flags != 0
+    }
 }
 
 impl Pending {
@@ -137,10 +148,12 @@ impl Pending {
     pub fn queue_next(mut self, queue: Queue) -> Option<Self> {
         let Loaded { kernel, slots, on_device } = self.loaded;
         let for_gpu = |address: usize| address - address_of(slots) + on_device;
-        let [pieces, results] = [address_of(&self.slot.pieces), address_of(&self.slot.results[self.queued])];
+        let [pieces, results] =
+            [address_of(&self.slot.pieces), address_of(&self.slot.results[self.queued])];
         let values = [for_gpu(pieces), for_gpu(results), self.queued];
         let pointers = values.each_ref().map(address_of);
-        let arguments = [kernel, self.count, 1, 1, THREADS, 1, 1, 0, queue.handle, address_of(&pointers), 0];
+        let arguments =
+            [kernel, self.count, 1, 1, THREADS, 1, 1, 0, queue.handle, address_of(&pointers), 0];
         // SAFETY: the kernel takes these three words. It reads only blocks that the program's own
         // kernel is given, and writes only the slot.
         sys::preserving_errno(|| unsafe { LAUNCH.succeeds(arguments) }).then_some(())?;
@@ -164,7 +177,9 @@ impl Checksums for Pending {
             Checksum { sum, first_word, time }
         };
         let [before, after] = &self.slot.results;
-        self.has_all(after).then(|| before.iter().zip(after).take(self.count).map(|(a, b)| [read(a), read(b)]).collect())
+        self.has_all(after).then(|| {
+            before.iter().zip(after).take(self.count).map(|(a, b)| [read(a), read(b)]).collect()
+        })
     }
 }
 

@@ -5,7 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use pinwatch_trace::Chance;
 use pinwatch_tracker::Wait;
 
-use super::{Finished, arguments, checksums, driver_hooks, lifetime_call, lookup, made, markers, on_success, readback};
+use super::{
+    Finished, arguments, checksums, driver_hooks, lifetime_call, lookup, made, markers, on_success,
+    readback,
+};
 use crate::dispatch::{Call, Import};
 use crate::host::monitor::Obstacle;
 use crate::os::sys;
@@ -17,7 +20,8 @@ static GET_CURRENT: Import = Import::new("cuCtxGetCurrent");
 static PRIMARY_STATE: Import = Import::new("cuDevicePrimaryCtxGetState");
 static DEVICE_COUNT: Import = Import::new("cuDeviceGetCount");
 static DEVICE_ATTRIBUTE: Import = Import::new("cuDeviceGetAttribute");
-pub static IMPORTS: &[&Import] = &[&VERSION, &GET_CURRENT, &PRIMARY_STATE, &DEVICE_COUNT, &DEVICE_ATTRIBUTE];
+pub static IMPORTS: &[&Import] =
+    &[&VERSION, &GET_CURRENT, &PRIMARY_STATE, &DEVICE_COUNT, &DEVICE_ATTRIBUTE];
 
 const PAGEABLE_MEMORY_ACCESS: usize = 88;
 const SYNC_MEMOPS: u32 = 0x80;
@@ -83,7 +87,9 @@ pub fn wait_of(is_on: bool) -> Wait {
 }
 
 fn note_flags(context: u64, flags: u32) {
-    session::record(|it| it.set_context_wait(of_streams(context), wait_of(flags & SYNC_MEMOPS != 0)));
+    session::record(|it| {
+        it.set_context_wait(of_streams(context), wait_of(flags & SYNC_MEMOPS != 0))
+    });
 }
 
 fn set_flags(call: &Call, context: u64, flags: usize) -> usize {
@@ -106,7 +112,9 @@ fn create(call: &Call, flags: usize) -> usize {
 fn began(context: u64, flags: u32) {
     let mut version = 0;
     // SAFETY: the function takes a pointer to an integer.
-    if unsafe { VERSION.succeeds([sys::address_of_mut::<i32>(&mut version)]) } && version > lookup::KNOWN_VERSION {
+    if unsafe { VERSION.succeeds([sys::address_of_mut::<i32>(&mut version)]) }
+        && version > lookup::KNOWN_VERSION
+    {
         session::record(|tracker| tracker.report(&lookup::NEWER_DRIVER));
     }
     note_flags(context, flags);
@@ -139,7 +147,9 @@ fn ended(finished: &Finished, context: u64) {
             tracker.gpu_context_ended(seen, context, finished.cutoff)
         });
         if finished.error == 0 {
-            [checksums::context_ended, markers::context_ended, readback::context_ended].map(|forget| forget(context));
+            checksums::context_ended(context);
+            markers::context_ended(context);
+            readback::context_ended(context);
         }
     }
 }
@@ -158,7 +168,9 @@ fn retain_primary(call: &mut Call) -> usize {
 /// Only the last release ends the context, and libraries retain it by routes that are not seen.
 fn release_primary(call: &mut Call) -> usize {
     tearing_down(call, |finished| {
-        if finished.error == 0 && primary_state(call.arguments[0]).is_some_and(|(_, is_active)| !is_active) {
+        if finished.error == 0
+            && primary_state(call.arguments[0]).is_some_and(|(_, is_active)| !is_active)
+        {
             ended(finished, primary(call));
         }
     })

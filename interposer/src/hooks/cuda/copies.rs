@@ -97,7 +97,9 @@ fn begin(call: &Call, queue: Queue, work: &Work) -> Option<Begun> {
 #[inline]
 fn end(call: &Call, queue: Queue, begun: &Begun, result: usize) {
     if result as i32 != 0 || !begun.is_over() {
-        session::observe(call.name(), |tracker, seen| tracker.end_work(seen, queue.stream, begun, result as i32));
+        session::observe(call.name(), |tracker, seen| {
+            tracker.end_work(seen, queue.stream, begun, result as i32)
+        });
     }
 }
 
@@ -158,7 +160,11 @@ impl Attributes {
 fn copy_with_attributes(call: &mut Call) -> usize {
     // SAFETY: the fourth argument points to the attributes.
     let attributes = unsafe { call.pointee::<Attributes>(3) };
-    run(call, Some(4), &attributes.map(|it| it.sides([0, 1, 2].map(|at| call.word(at)))).unwrap_or_default())
+    run(
+        call,
+        Some(4),
+        &attributes.map(|it| it.sides([0, 1, 2].map(|at| call.word(at)))).unwrap_or_default(),
+    )
 }
 
 fn copy_batch(call: &Call, stream: usize) -> usize {
@@ -175,8 +181,11 @@ fn copy_batch(call: &Call, stream: usize) -> usize {
         let copy = [targets, sources, sizes].map(|array| *(array as *const u64).add(index));
         Some((*(attributes as *const Attributes).add(kind)).sides(copy))
     };
-    let begin = |sides: Sides| begin(call, queue, &Work { stream: queue.stream, sides: &sides, waits: asynchronous_wait });
-    let begun = session::shielded(|| (0..count).filter_map(sides).filter_map(begin).collect::<Vec<_>>());
+    let begin = |sides: Sides| {
+        begin(call, queue, &Work { stream: queue.stream, sides: &sides, waits: asynchronous_wait })
+    };
+    let begun =
+        session::shielded(|| (0..count).filter_map(sides).filter_map(begin).collect::<Vec<_>>());
     let result = call.forward();
     begun.iter().flatten().for_each(|begun| end(call, queue, begun, result));
     result

@@ -88,7 +88,8 @@ impl Node {
                     let KernelNode { function, pointers, extra, .. } = *node;
                     let kernel = if function != 0 { function } else { *node.add(1).cast() };
                     let invocation = Invocation { kernel, pointers, extra };
-                    invocation.with_arguments(|_, arguments| Some(Step::Kernel(arguments?.to_vec())))?
+                    invocation
+                        .with_arguments(|_, arguments| Some(Step::Kernel(arguments?.to_vec())))?
                 }
                 Self::Copy => Some(Step::Work((*(at as *const Copy3d)).sides())),
                 Self::Memset => Some(Step::Work((*(at as *const Memset)).sides())),
@@ -132,11 +133,17 @@ fn end_capture(call: &Call, graph: Option<usize>) -> usize {
 }
 
 fn copy(call: &Call, is_executable: bool) -> usize {
-    on_success(call, |it, _| it.graph(GraphEvent::Copied { copy: made(call), graph: call.word(1), is_executable }))
+    on_success(call, |it, _| {
+        it.graph(GraphEvent::Copied { copy: made(call), graph: call.word(1), is_executable })
+    })
 }
 
 fn update(call: &mut Call) -> usize {
-    after(call, || GraphEvent::Copied { copy: call.word(0), graph: call.word(1), is_executable: true })
+    after(call, || GraphEvent::Copied {
+        copy: call.word(0),
+        graph: call.word(1),
+        is_executable: true,
+    })
 }
 
 /// Recorded first, since another thread may get the handle as soon as the call has ended it.
@@ -148,7 +155,12 @@ fn destroy(call: &mut Call) -> usize {
 fn add(call: &Call, kind: Node, parameters: usize) -> usize {
     // SAFETY: that argument describes the node, and the call has succeeded.
     let step = || unsafe { kind.step(call.arguments[parameters]) };
-    after(call, || GraphEvent::NodeSet { handle: call.word(1), node: made(call), step: step(), is_new: true })
+    after(call, || GraphEvent::NodeSet {
+        handle: call.word(1),
+        node: made(call),
+        step: step(),
+        is_new: true,
+    })
 }
 
 fn add_child(call: &mut Call) -> usize {
@@ -157,11 +169,19 @@ fn add_child(call: &mut Call) -> usize {
 
 fn change(call: &Call, kind: Node) -> usize {
     // SAFETY: the second argument describes the node, and the call has succeeded.
-    after(call, || GraphEvent::NodeChanged { node: call.word(0), step: unsafe { kind.step(call.arguments[1]) } })
+    after(call, || GraphEvent::NodeChanged {
+        node: call.word(0),
+        step: unsafe { kind.step(call.arguments[1]) },
+    })
 }
 
 fn change_executable(call: &Call, kind: Node) -> usize {
     // SAFETY: the third argument describes the node, and the call has succeeded.
     let step = || unsafe { kind.step(call.arguments[2]) };
-    after(call, || GraphEvent::NodeSet { handle: call.word(0), node: call.word(1), step: step(), is_new: false })
+    after(call, || GraphEvent::NodeSet {
+        handle: call.word(0),
+        node: call.word(1),
+        step: step(),
+        is_new: false,
+    })
 }

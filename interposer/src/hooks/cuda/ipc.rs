@@ -33,7 +33,10 @@ fn get_handle(call: &mut Call) -> usize {
     if session::begin() {
         session::observe(call.name(), |tracker, seen| match result as i32 {
             // SAFETY: the call has just written the handle there.
-            0 => _ = unsafe { call.pointee::<Handle>(0) }.map(|it| tracker.exported(seen, call.word(1), token(&it))),
+            0 => {
+                _ = unsafe { call.pointee::<Handle>(0) }
+                    .map(|it| tracker.exported(seen, call.word(1), token(&it)))
+            }
             error => tracker.export_refused(seen, call.word(1), error),
         });
     }

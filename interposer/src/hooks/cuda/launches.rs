@@ -58,16 +58,23 @@ fn launch(call: &Call, stream: u64, [kernel, pointers]: [usize; 2], extra: usize
         return call.forward();
     }
     let queue = Queue::of(call, stream);
-    let invocation =
-        Invocation { kernel: call.word(kernel), pointers: call.arguments[pointers] as _, extra: extra as _ };
+    let invocation = Invocation {
+        kernel: call.word(kernel),
+        pointers: call.arguments[pointers] as _,
+        extra: extra as _,
+    };
     // SAFETY: these are the fields of the launch that is being made.
     let blocks = || unsafe {
-        invocation.with_arguments(|tracker, arguments| tracker.blocks_of(arguments.unwrap_or_default()).collect())
+        invocation.with_arguments(|tracker, arguments| {
+            tracker.blocks_of(arguments.unwrap_or_default()).collect()
+        })
     };
     before_use(call, queue, blocks);
     // SAFETY: as above.
     let launched = unsafe {
-        invocation.with_arguments(|it, arguments| it.begin_launch(&session::call(call.name()), queue.stream, arguments))
+        invocation.with_arguments(|it, arguments| {
+            it.begin_launch(&session::call(call.name()), queue.stream, arguments)
+        })
     };
     forward(call, queue, launched)
 }
@@ -78,7 +85,9 @@ fn launch_graph(call: &mut Call) -> usize {
     }
     let (executable, queue) = (call.word(0), Queue::of(call, call.word(1)));
     before_use(call, queue, || session::record(|tracker| tracker.spans_of_graph(executable)));
-    let begin = |tracker: &mut Tracker, seen: &_| tracker.begin_graph_launch(seen, queue.stream, executable);
+    let begin = |tracker: &mut Tracker, seen: &_| {
+        tracker.begin_graph_launch(seen, queue.stream, executable)
+    };
     forward(call, queue, session::observe(call.name(), begin))
 }
 
@@ -87,7 +96,11 @@ fn launch_unknown(call: &Call, stream: Option<usize>) -> usize {
         return call.forward();
     }
     let queue = Queue::of(call, stream.map_or(0, |index| call.word(index)));
-    forward(call, queue, session::observe(call.name(), |it, seen| it.begin_launch(seen, queue.stream, None)))
+    forward(
+        call,
+        queue,
+        session::observe(call.name(), |it, seen| it.begin_launch(seen, queue.stream, None)),
+    )
 }
 
 #[inline]
@@ -123,7 +136,9 @@ fn given_freed(call: &Call, address: u64, block: Span) {
     const MEMORY_TYPE: usize = 2;
     let mut kind = 0u64;
     // SAFETY: the function takes a pointer to the answer, an attribute and any address.
-    let is_live = unsafe { ATTRIBUTE.succeeds([sys::address_of_mut(&mut kind), MEMORY_TYPE, address as usize]) };
+    let is_live = unsafe {
+        ATTRIBUTE.succeeds([sys::address_of_mut(&mut kind), MEMORY_TYPE, address as usize])
+    };
     session::observe(call.name(), |tracker, seen| match is_live {
         true if block.is_empty() => tracker.gpu_addresses_reused(Span::new(address, 1)),
         true => tracker.gpu_addresses_reused(block),

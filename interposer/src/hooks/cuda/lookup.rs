@@ -56,9 +56,11 @@ fn get_proc_address(call: &mut Call) -> usize {
         (CStr::from_ptr(call.arguments[0] as _), &mut *(call.arguments[1] as *mut usize))
     };
     let variants = super::bindings().map(|binding| binding.hook());
-    let variants = variants.filter(|it| it.name.as_bytes() == name.to_bytes() && since(it) <= call.int(2));
+    let variants =
+        variants.filter(|it| it.name.as_bytes() == name.to_bytes() && since(it) <= call.int(2));
     let wants_per_thread = call.word(3) & PER_THREAD_DEFAULT_STREAM != 0;
-    let hook = variants.max_by_key(|hook| (super::is_per_thread(hook) == wants_per_thread, since(hook)));
+    let hook =
+        variants.max_by_key(|hook| (super::is_per_thread(hook) == wants_per_thread, since(hook)));
     if let Some(hook) = hook.filter(|_| *function != 0 && is_known(call, *function)) {
         *function = crate::hooks::wrap(hook, *function);
     }
@@ -69,6 +71,11 @@ fn get_proc_address(call: &mut Call) -> usize {
 fn is_known(call: &Call, function: usize) -> bool {
     let (mut known, [name, _, _, flags, ..]) = (0usize, call.arguments);
     let mut again = Call { arguments: Default::default(), ..*call };
-    again.arguments[..4].copy_from_slice(&[name, sys::address_of_mut(&mut known), KNOWN_VERSION as usize, flags]);
+    again.arguments[..4].copy_from_slice(&[
+        name,
+        sys::address_of_mut(&mut known),
+        KNOWN_VERSION as usize,
+        flags,
+    ]);
     call.int(2) <= KNOWN_VERSION || again.forward() as i32 == 0 && known == function
 }

@@ -69,22 +69,30 @@ pub(super) fn context_ended(context: u64) {
 /// Before a use of the `spans` begins, in `stream` if it has one: tells the tracker which of the
 /// markers that matter to it have been reached.
 #[inline]
-pub fn ask<I: IntoIterator<Item = Span>>(stream: Option<Stream>, spans: impl FnOnce(&Tracker) -> I) {
+pub fn ask<I: IntoIterator<Item = Span>>(
+    stream: Option<Stream>,
+    spans: impl FnOnce(&Tracker) -> I,
+) {
     if HINTS.has_markers() && Thread::current().may_call_driver.get() {
         session::shielded(|| {
             let questions = PLACED.with(|placed, tracker| {
-                let event = |it: Question| Some((it, placed.iter().rfind(|p| p.marker == it.marker)?.event));
+                let event = |it: Question| {
+                    Some((it, placed.iter().rfind(|p| p.marker == it.marker)?.event))
+                };
                 let questions = tracker.questions(stream, spans(tracker).into_iter());
                 questions.into_iter().filter_map(event).collect::<Vec<_>>()
             });
-            questions.filter(|it| !it.is_empty()).map(|it| beside_captures(|| answer(&it, stream.is_none())))
+            questions
+                .filter(|it| !it.is_empty())
+                .map(|it| beside_captures(|| answer(&it, stream.is_none())))
         });
     }
 }
 
 #[cold]
 fn answer(questions: &[(Question, usize)], may_wait: bool) {
-    let mut deadline = sys::now() + if may_wait && PATIENCE.load(Relaxed) > 0 { GATE_NANOSECONDS } else { 0 };
+    let mut deadline =
+        sys::now() + if may_wait && PATIENCE.load(Relaxed) > 0 { GATE_NANOSECONDS } else { 0 };
     for &(question, event) in questions {
         let mut answer = is_reached(event);
         while question.is_gate && answer == Some(false) && sys::now() < deadline {

@@ -5,8 +5,8 @@ use pinwatch_tracker::{NewBlock, Registered, Stream, StreamEvent};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Queue, checksums, contexts, driver_hooks, guard, lifetime_call, lifetime_call_by, made, markers, note, on_success,
-    stream,
+    Queue, checksums, contexts, driver_hooks, guard, lifetime_call, lifetime_call_by, made,
+    markers, note, on_success, stream,
 };
 use crate::dispatch::{Call, Import};
 use crate::host::HINTS;
@@ -89,7 +89,9 @@ fn is_capturing(stream: Stream) -> bool {
 fn allocate_in_stream(call: &Call, kind: MemoryKind, argument: usize) -> usize {
     let stream = stream(call, argument);
     if is_capturing(stream) {
-        return on_success(call, |it, _| it.gpu_addresses_reused(Span::new(made(call), call.word(1))));
+        return on_success(call, |it, _| {
+            it.gpu_addresses_reused(Span::new(made(call), call.word(1)))
+        });
     }
     note(call, StreamEvent::Advanced { stream });
     allocate(call, kind, || 0)
@@ -122,7 +124,9 @@ fn free_after(call: &Call, stream: Stream, block: Option<NewBlock>) -> usize {
     match block {
         Some(block) if block.is_pooled() => {
             markers::ask(Some(stream), |_| [block.span]);
-            session::observe(call.name(), |it, seen| it.freeing_in_stream(seen, stream, block.span));
+            session::observe(call.name(), |it, seen| {
+                it.freeing_in_stream(seen, stream, block.span)
+            });
         }
         // It is not promised what the driver waits for with any other block.
         Some(_) => note(call, StreamEvent::UnknownWait),
@@ -168,7 +172,10 @@ fn set_attribute(call: &mut Call) -> usize {
     on_success(call, |tracker, _| {
         if call.int(1) == SYNC_MEMOPS {
             // SAFETY: the value of that attribute is a boolean, and the call has just read it.
-            tracker.set_block_wait(call.word(2), contexts::wait_of(unsafe { call.pointee::<u8>(0) } != Some(0)));
+            tracker.set_block_wait(
+                call.word(2),
+                contexts::wait_of(unsafe { call.pointee::<u8>(0) } != Some(0)),
+            );
         }
     })
 }
@@ -249,7 +256,9 @@ fn unmap(call: &mut Call) -> usize {
 
 fn create_pool(call: &mut Call) -> usize {
     // SAFETY: these are the first fields of `CUmemPoolProps`.
-    note_pool(call, || unsafe { call.pointee(1) }.map(|[kind, _, location]: [u32; 3]| (kind, location)))
+    note_pool(call, || {
+        unsafe { call.pointee(1) }.map(|[kind, _, location]: [u32; 3]| (kind, location))
+    })
 }
 
 fn find_pool(call: &mut Call) -> usize {

@@ -18,8 +18,8 @@ mod streams;
 use pinwatch_tracker::{Call as Seen, Stream, StreamEvent};
 
 use crate::dispatch::{Binding, Call, Hook, Import};
-use crate::os::{options, sys};
 use crate::os::thread::{Scoped, Thread};
+use crate::os::{options, sys};
 use crate::session;
 use crate::session::measure;
 use crate::session::{Tracker, cutoff};
@@ -115,7 +115,9 @@ impl Queue {
         let context = || contexts::of_streams(contexts::current());
         let stream = match handle {
             Self::LEGACY => Stream::Legacy { context: context() },
-            Self::PER_THREAD => Stream::PerThread { context: context(), thread: Thread::current().id() },
+            Self::PER_THREAD => {
+                Stream::PerThread { context: context(), thread: Thread::current().id() }
+            }
             _ => Stream::Created(handle as u64),
         };
         Self { stream, handle }
@@ -133,7 +135,8 @@ fn beside_captures<R>(work: impl FnOnce() -> R) -> R {
     const RELAXED: u32 = 2;
     let mut mode = RELAXED;
     // SAFETY: the function takes a pointer to a mode.
-    let mut exchange = || unsafe { EXCHANGE_CAPTURE_MODE.succeeds([sys::address_of_mut(&mut mode)]) };
+    let mut exchange =
+        || unsafe { EXCHANGE_CAPTURE_MODE.succeeds([sys::address_of_mut(&mut mode)]) };
     sys::preserving_errno(|| {
         let has_changed = exchange();
         let result = work();

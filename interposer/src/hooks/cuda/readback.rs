@@ -34,7 +34,8 @@ fn own_stream() -> Option<usize> {
     let (context, mut stream) = (contexts::current(), 0usize);
     STREAMS.with(|streams, _| streams.get(&context).copied())?.or_else(|| {
         // SAFETY: the function takes a pointer to a stream, and flags.
-        unsafe { CREATE_STREAM.succeeds([sys::address_of_mut(&mut stream), STREAM_NON_BLOCKING]) }.then_some(())?;
+        unsafe { CREATE_STREAM.succeeds([sys::address_of_mut(&mut stream), STREAM_NON_BLOCKING]) }
+            .then_some(())?;
         STREAMS.with(|streams, _| streams.insert(context, stream));
         Some(stream)
     })
@@ -51,7 +52,9 @@ pub fn serve(cutoff: u64) {
     while let Some(readback) = session::record(|tracker| tracker.next_readback(cutoff)).flatten() {
         session::shielded(|| {
             let copy = readback.span.and_then(copy_of);
-            session::record(|tracker| tracker.read_back(readback, copy.as_ref().map(|it| it.start() as u64)))
+            session::record(|tracker| {
+                tracker.read_back(readback, copy.as_ref().map(|it| it.start() as u64))
+            })
         });
     }
 }

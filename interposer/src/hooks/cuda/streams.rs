@@ -2,7 +2,10 @@
 
 use pinwatch_tracker::StreamEvent::*;
 
-use super::{Queue, STREAM_NON_BLOCKING, after, before, contexts, driver_hooks, made, markers, on_success, stream};
+use super::{
+    Queue, STREAM_NON_BLOCKING, after, before, contexts, driver_hooks, made, markers, on_success,
+    stream,
+};
 use crate::dispatch::Call;
 use crate::session;
 
@@ -84,11 +87,7 @@ fn create_event(call: &mut Call) -> usize {
 }
 
 fn record_event(call: &Call, is_external: bool) -> usize {
-    after(call, || EventRecorded {
-        event: call.word(0),
-        stream: stream(call, 1),
-        is_external,
-    })
+    after(call, || EventRecorded { event: call.word(0), stream: stream(call, 1), is_external })
 }
 
 fn follow_event(call: &mut Call) -> usize {
@@ -123,7 +122,8 @@ fn advance(call: &Call, argument: usize) -> usize {
 fn meet_host(call: &Call, argument: usize, meeting: Meeting) -> usize {
     let queue = Queue::of(call, call.word(argument));
     let (signals, waits) = (meeting != Meeting::Waits, meeting != Meeting::Signals);
-    let markers = session::observe(call.name(), |it, seen| it.meets_host(seen, queue.stream, signals, waits));
+    let markers =
+        session::observe(call.name(), |it, seen| it.meets_host(seen, queue.stream, signals, waits));
     markers::place(markers.and_then(|it| it.before), queue);
     let result = call.forward();
     markers::place(markers.and_then(|it| it.after), queue);

@@ -303,7 +303,9 @@ fn start(call: &mut Call, abi: &Abi, requests: Requests) -> usize {
                 before.iter().for_each(|&handle| verify::starting(call, abi, handle))
             });
         }
-        markers::ask(None, |it| before.iter().flat_map(|&handle| it.spans_of_request(handle as u64)).collect::<Vec<_>>());
+        markers::ask(None, |it| {
+            before.iter().flat_map(|&handle| it.spans_of_request(handle as u64)).collect::<Vec<_>>()
+        });
         session::observe(call.name(), |tracker, seen| {
             before.iter().for_each(|&handle| tracker.persistent_started(seen, handle as u64))
         });

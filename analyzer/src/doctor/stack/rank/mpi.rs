@@ -99,7 +99,10 @@ impl Mpi {
 
     pub fn is_cuda_aware(&self) -> bool {
         // SAFETY: that is its type in Open MPI and in MPICH.
-        unsafe { symbol::<unsafe extern "C" fn() -> c_int>("MPIX_Query_cuda_support").is_ok_and(|ask| ask() == 1) }
+        unsafe {
+            symbol::<unsafe extern "C" fn() -> c_int>("MPIX_Query_cuda_support")
+                .is_ok_and(|ask| ask() == 1)
+        }
     }
 
     pub fn send(&self, bytes: &[u8], to: usize) -> Result<()> {
@@ -116,7 +119,9 @@ impl Mpi {
     /// The library must be able to read `bytes`, which may be device memory.
     pub unsafe fn send_from(&self, bytes: *const [u8], to: usize) -> Result<()> {
         // SAFETY: it is done with the bytes when it returns.
-        check("MPI_Send", unsafe { (self.send)(bytes.cast(), bytes.len() as c_int, self.byte, to as c_int, 0, self.world) })
+        check("MPI_Send", unsafe {
+            (self.send)(bytes.cast(), bytes.len() as c_int, self.byte, to as c_int, 0, self.world)
+        })
     }
 
     /// # Safety
@@ -124,7 +129,9 @@ impl Mpi {
     pub unsafe fn recv_into(&self, bytes: *mut [u8], from: usize) -> Result<()> {
         let (count, status) = (bytes.len() as c_int, &mut Status::default());
         // SAFETY: it writes at most the bytes and the status, and is done with them when it returns.
-        check("MPI_Recv", unsafe { (self.recv)(bytes.cast(), count, self.byte, from as c_int, 0, self.world, status) })
+        check("MPI_Recv", unsafe {
+            (self.recv)(bytes.cast(), count, self.byte, from as c_int, 0, self.world, status)
+        })
     }
 
     pub fn allgather<const N: usize>(&self, own: &[u8; N]) -> Result<Vec<[u8; N]>> {

@@ -65,7 +65,8 @@ impl Content {
         } else {
             let (mut own, length) = (0usize, count as i32);
             let offset = (call.arguments[index] as u64).wrapping_sub(span.start);
-            let is_packable = size <= i32::MAX as u64 && (is_on_gpu || checksum::can_read(buffer.bytes()));
+            let is_packable =
+                size <= i32::MAX as u64 && (is_on_gpu || checksum::can_read(buffer.bytes()));
             // SAFETY: these take one block of a valid datatype, and pointers to a handle.
             let is_made = is_packable
                 && unsafe {
@@ -104,7 +105,9 @@ impl Content {
             _ => self.span,
         };
         let sum = match self.is_on_gpu {
-            true => session::shielded(|| of_bytes_at(readback::copy_of(used)?.start() as u64)).flatten(),
+            true => {
+                session::shielded(|| of_bytes_at(readback::copy_of(used)?.start() as u64)).flatten()
+            }
             false => of_bytes_at(self.span.start),
         };
         let checksum = sum.map_or(0, |sum| FxBuildHasher.hash_one((sum, tag)));
