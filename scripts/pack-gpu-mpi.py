@@ -26,7 +26,12 @@ class Library:
     """Commands of our own, since the packaged ones name the prefix where they were installed."""
 
 
-_COMMON = ["lib/ucx/libuc[mt]_cuda.so*", "lib/ucx/libuct_cma.so*", "include/mpi*.h", "lib/libmpi.so*"]
+_COMMON = [
+    "lib/ucx/libuc[mt]_cuda.so*",
+    "lib/ucx/libuct_cma.so*",
+    "include/mpi*.h",
+    "lib/libmpi.so*",
+]
 _MPICC = {
     "mpicc": 'gcc "$@" -I"$prefix/include" -L"$prefix/lib" -Wl,--allow-shlib-undefined -lmpi',
 }
@@ -38,7 +43,10 @@ LIBRARIES = [
         "13.0",
         ["openmpi=5.0.11", "ucx=1.22", "cuda-cudart"],
         [
-            *(f"bin/{it}" for it in ("mpirun", "prterun", "prted", "prte", "ompi_info", "ucx_info")),
+            *(
+                f"bin/{it}"
+                for it in ("mpirun", "prterun", "prted", "prte", "ompi_info", "ucx_info")
+            ),
             *("lib/openmpi/mca_*.so", "lib/pmix/*.so", "include/openmpi/mpiext/*.h"),
             *("share/openmpi/*.txt", "share/prte/**/*", "share/pmix/*.txt", "etc/*.conf"),
         ],
@@ -49,7 +57,10 @@ LIBRARIES = [
         "12.9",
         ["mvapich=4.1=shs_cuda*"],
         ["bin/mpiexec.hydra", "bin/hydra_pmi_proxy"],
-        {**_MPICC, "mpirun": '"$prefix/bin/mpiexec.hydra" -launcher fork -localhost 127.0.0.1 "$@"'},
+        {
+            **_MPICC,
+            "mpirun": '"$prefix/bin/mpiexec.hydra" -launcher fork -localhost 127.0.0.1 "$@"',
+        },
     ),
 ]
 

@@ -234,7 +234,12 @@ STALE_KERNEL_ARGUMENT = Program(
     "stale-cuda-registration",
     [
         faulty(
-            "old-registration", WRONG, "likely", registration="register", release="unmap", use="fill"
+            "old-registration",
+            WRONG,
+            "likely",
+            registration="register",
+            release="unmap",
+            use="fill",
         ),
         *correct("new-registration"),
     ],
@@ -300,3 +305,6 @@ PINNED_GROWTH = Program(
 )
 
 PROGRAMS = [value for value in list(globals().values()) if isinstance(value, Program)]
+
+DEVICE_MESSAGES = Program("device_messages", "stale-ipc-handle", [])
+"""Not among the PROGRAMS, since its outcomes depend on the MPI library."""

@@ -12,7 +12,7 @@ from itertools import cycle, product
 
 MEMORIES = ("device", "pinned", "managed")
 
-# In a pattern, WRITE and READ launch a kernel on the buffer, and WAIT stands for the wait under test.
+# In a pattern, WRITE and READ launch a kernel on the buffer, and WAIT is the wait under test.
 _SEND, _RECEIVE = "MPI_Send(MESSAGE(buffer, PART));", "MPI_Recv(MESSAGE(buffer, PART), IGNORE);"
 _ISEND = "MPI_Isend(MESSAGE(buffer, PART), &request);"
 _IRECV = "MPI_Irecv(MESSAGE(buffer, PART), &request);"
@@ -49,7 +49,7 @@ _LAUNCHES = {
 }
 _BLOCKING_COPY = "check(device_holds(device, SMALL, OLD));"
 _RECORD = "check(cudaEventRecord(event, queue));"
-# A wait is its lines before the launch and after it, and the streams for which it is right or wrong.
+# The lines before the launch and after it, and the streams for which they are right, or wrong.
 _Wait = tuple[list[str], list[str], list[str]]
 _ANY = list(_STREAMS)
 _RIGHT_WAITS: dict[str, _Wait] = {
@@ -95,7 +95,9 @@ def _races(per_thread: bool) -> Iterator[Race]:
     # Lengths with no common factor, so that the choices meet in ever new ways.
     streams, launches = cycle([*_ANY, *_ANY[:2]]), cycle([*_LAUNCHES, "stack"])
 
-    def race(name: str, steps: list[str], wait: _Wait, memory: str, cover: str, is_racy: bool) -> Race:
+    def race(
+        name: str, steps: list[str], wait: _Wait, memory: str, cover: str, is_racy: bool
+    ) -> Race:
         before, after, fitting = wait
         stream, launch = next(it for it in streams if it in fitting), next(launches)
         name = "_".join(["racy" if is_racy else "correct", name, memory, cover, stream, launch])

@@ -41,11 +41,13 @@ def test_it_links_neither_mpi_nor_cuda_nor_verbs(pinwatch):
     assert [library for library in needed if not re.fullmatch(base_system, library)] == []
 
 
-QUEUES_OR_WAITS = re.compile(r"cuMem(cpy|set)|cuLaunch|cuGraph[A-Z].*(Add|Set|Update)|.*Synchronize")
+QUEUES_OR_WAITS = re.compile(
+    r"cuMem(cpy|set)|cuLaunch|cuGraph[A-Z].*(Add|Set|Update)|.*Synchronize"
+)
 NEEDS_NO_HOOK = re.compile(
     r"""
     cuStream(Get|Is|SetAttribute|CopyAttributes)            # No work, and no wait.
-    | cuGraphAdd(Dependencies|EmptyNode) | cuStreamUpdateCaptureDependencies  # A graph is one piece.
+    | cuGraphAdd(Dependencies|EmptyNode) | cuStreamUpdateCaptureDependencies  # A graph is one step.
     | cuGraphKernelNodeSetAttribute
     | cuGraph(Exec)?(BatchMemOp|Event|External|Host)\w*Set  # Its graph is not looked into.
     """,

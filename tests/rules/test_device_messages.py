@@ -7,13 +7,13 @@ import pytest
 
 from harness import cuda_tables
 from harness.cuda import Cuda
-from harness.cuda_cases import Program, gpu_aware_library
+from harness.cuda_cases import gpu_aware_library
 from harness.gpu_mpi import STACKS, GpuMpi, gpu_mpi
 from harness.mpi import Mpi, system_mpi
 from harness.process import Command, run
 from harness.stack_doctor import Checkup
 
-PROGRAM = Program("device_messages", "stale-ipc-handle", [])
+PROGRAM = cuda_tables.DEVICE_MESSAGES
 CACHE_OFF = {"MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE": "disabled"}
 USE_IPC, TRUST_OLD_MAPPING = 1, 2
 """See gpu_aware.h."""
@@ -98,7 +98,7 @@ def test_doctor_finds_the_stale_cache_and_tries_its_cure(pinwatch, faulty, tmp_p
     checkup = doctor(pinwatch, faulty, tmp_path)
     assert (checkup["stack"]["device_reuse"]["outcome"], checkup.status) == ("corrupt", 1)
     fix = checkup.diagnoses["stale-ipc-handle"]["fixes"][0]
-    assert "HANDLE_CACHE=disabled" in fix and "right data" in fix
+    assert "HANDLE_CACHE=disabled for the job: doctor tried that, and it gave right data" in fix
 
 
 def test_doctor_passes_a_sound_cache(pinwatch, sound, tmp_path):

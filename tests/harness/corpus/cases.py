@@ -136,6 +136,11 @@ def mpi_hazard(
     return recipe
 
 
+def refused_export(tools: Tools) -> Command:
+    job = tables.DEVICE_MESSAGES.job(tools.standin, system_mpi("openmpi"))
+    return job.with_arguments("pool-block").with_env({"GPU_AWARE_MODE": "1"})
+
+
 def cuda_hazard(program: cuda_cases.Program, *names: str) -> Recipe:
     """With no names, runs every case that does not crash."""
 
@@ -256,6 +261,12 @@ OTHER_RULES = [
         "confirmed",
         cuda_hazard(tables.UNSYNCHRONIZED_GPU_WORK, "download"),
     ),
+    Case(
+        "overlapping-buffers/two-streams",
+        "confirmed",
+        cuda_hazard(tables.STREAM_OVERLAP, "kernel-over-download"),
+    ),
+    Case("ipc-export-refused/pool-block", "likely", refused_export),
     Case(
         "wrong-release/pinned-by-cuda-free",
         "confirmed",
