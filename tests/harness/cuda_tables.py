@@ -211,11 +211,14 @@ STREAM_OVERLAP = Program(
     "overlapping-buffers",
     [
         faulty("memset-over-download", WRONG, transfer="download", use="memset"),
-        faulty("memset-over-kernel", WRONG, "likely", transfer="pack", use="memset"),
+        verified(faulty("memset-over-kernel", WRONG, "likely", transfer="pack", use="memset")),
         verified(faulty("kernel-over-download", WRONG, transfer="download", use="fill")),
         verified(faulty("kernel-over-kernel", WRONG, "likely", transfer="pack", use="fill")),
+        verified(
+            faulty("piece-of-a-pool", WRONG, "likely", transfer="read-piece", use="fill-piece")
+        ),
         *correct("memset-after-download", "memset-after-kernel", "kernel-after-download"),
-        *correct("kernel-after-kernel", "both-read", "halves-of-a-block"),
+        *correct("kernel-after-kernel", "piece-in-order", "both-read", "halves-of-a-block"),
     ],
 )
 
@@ -224,7 +227,7 @@ STREAM_FREE = Program(
     "freed-in-flight",
     [
         faulty("under-download", WRONG, allocation="allocate", transfer="download", release="free"),
-        faulty("under-kernel", WRONG, "likely", transfer="pack", release="free"),
+        verified(faulty("under-kernel", WRONG, "likely", transfer="pack", release="free")),
         *correct("after-download", "after-kernel"),
     ],
 )
@@ -262,8 +265,8 @@ MODIFIED_IN_FLIGHT = Program(
     "modified_in_flight",
     "modified-in-flight",
     [
-        verified(faulty("refilled", WRONG, transfer="upload", completion="wait")),
-        verified(faulty("pool-reuses-early", WRONG, transfer="upload", completion="wait")),
+        verified(faulty("refilled", WRONG, transfer="upload", completion="upload")),
+        verified(faulty("pool-reuses-early", WRONG, transfer="upload", completion="upload")),
         *correct("refilled-after-wait", "pool-tracks-use", "pageable-refilled"),
         *correct("overwritten-in-stream"),
     ],

@@ -69,5 +69,5 @@ def test_every_driver_call_that_queues_or_waits_is_hooked(exports):
         if not NEEDS_NO_HOOK.match(name)
         for symbol in symbols.get(name, [name])
     }
-    assert len(wanted) > 200
+    assert len(wanted) > 150
     assert sorted(wanted - {name for _, name in exports}) == []

@@ -14,7 +14,8 @@ from harness.process import Command, run
 from harness.stack_doctor import Checkup
 
 PROGRAM = cuda_tables.DEVICE_MESSAGES
-CACHE_OFF = {"MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE": "disabled"}
+IPC_CACHE = "MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE"
+OFF = {"MPICH 4.0.2": "0", "MVAPICH 4.1": "disabled"}
 USE_IPC, TRUST_OLD_MAPPING = 1, 2
 """See gpu_aware.h."""
 
@@ -72,7 +73,7 @@ def test_each_wrong_message_is_counted_and_the_setting_cures_them(pinwatch, faul
     (finding,) = recording.report().findings
     assert (finding["rule"], finding["level"]) == ("stale-ipc-handle", "confirmed")
     assert finding["count"] == wrong_messages(recording.job)
-    assert finding.settings == CACHE_OFF
+    assert finding.settings == {IPC_CACHE: OFF[faulty.mpi.title]}
     cured = pinwatch.record(job.with_env(finding.settings))
     assert wrong_messages(cured.job) == 0
     cured.report().assert_silent()
@@ -82,7 +83,7 @@ def test_the_guard_lists_a_stale_mapping_as_not_repaired(pinwatch, faulty, tmp_p
     command = pinwatch.wrap(faulty.job("fresh-blocks"), "record", "--guard", "-o", tmp_path / "t")
     assert wrong_messages(run(command)) > 1
     analysis = pinwatch.trace(tmp_path / "t").analyze().expect(1)
-    assert "not repaired" in analysis.stdout
+    assert "--guard could NOT repair" in analysis.stdout
 
 
 def test_a_block_that_cannot_be_exported_is_named(pinwatch, faulty):
@@ -98,7 +99,7 @@ def test_doctor_finds_the_stale_cache_and_tries_its_cure(pinwatch, faulty, tmp_p
     checkup = doctor(pinwatch, faulty, tmp_path)
     assert (checkup["stack"]["device_reuse"]["outcome"], checkup.status) == ("corrupt", 1)
     fix = checkup.diagnoses["stale-ipc-handle"]["fixes"][0]
-    assert "HANDLE_CACHE=disabled for the job: doctor tried that, and it gave right data" in fix
+    assert fix.startswith(f"set {IPC_CACHE}={OFF[faulty.mpi.title]} for the job")
 
 
 def test_doctor_passes_a_sound_cache(pinwatch, sound, tmp_path):

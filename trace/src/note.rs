@@ -113,7 +113,7 @@ stored_enums! {
         ChangedAtArgument = 5,
         /// The same elsewhere in its block.
         Changed = 6,
-        /// The other side wrote from one of its arguments on, about as much as it wrote from another.
+        /// The other side wrote from one of its arguments on, what looks like a whole array.
         InputOverwritten = 7,
         /// It changed a byte that the other side, a kernel too, changed at another time.
         BothWrote = 8,

@@ -66,10 +66,19 @@ pub fn off_settings(cache: &Cache) -> &'static [&'static str] {
 /// The setting that stops an MPI library from keeping the IPC mappings of device memory. Open MPI
 /// and UCX check that a block is still the same, and need none.
 pub fn ipc_cache_off(mpi_title: &str) -> Option<&'static str> {
-    ["MPICH ", "MVAPICH "]
-        .iter()
-        .any(|name| mpi_title.starts_with(name))
-        .then_some("MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE=disabled")
+    // Before MPICH 4.2 the setting is a number, and a word makes `MPI_Init` fail.
+    let (name, version) = mpi_title.split_once(' ')?;
+    let first_with_words = match name {
+        "MPICH" => [4, 2],
+        "MVAPICH" => [4, 0],
+        _ => return None,
+    };
+    let version =
+        version.split(|it: char| !it.is_ascii_digit()).map_while(|it| it.parse::<u32>().ok());
+    Some(match version.ge(first_with_words) {
+        true => "MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE=disabled",
+        false => "MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE=0",
+    })
 }
 
 /// `None` if the run was under the guard already.

@@ -1,7 +1,7 @@
 //! A block that the MPI library could not share with a peer, in a job that then ended.
 
 use pinwatch_trace::tallies::REPEATS;
-use pinwatch_trace::{Note, Transfer, facts};
+use pinwatch_trace::{Event, MemoryKind, Note, Transfer, facts};
 
 use super::{Check, Context, Rule, story};
 use crate::report::{Address, Finding, Level, Role};
@@ -55,6 +55,8 @@ fn judge(context: &Context) -> Option<Finding> {
         _ => None,
     })?;
     let block = context.history.record(refusal.block.get()?)?;
+    // Host memory has no handle either, but a library asks for one only if it mistakes the kind.
+    matches!(block.event, Event::Allocation(it) if it.kind == MemoryKind::Device).then_some(())?;
     let (record, transfer) = context.history.transfer(refusal.transfer.get()?)?;
     (record.get(Transfer::FINISHED) < record.get(REPEATS).max(1)).then_some(())?;
     let mut export = context.step_at(Role::Export, note.site, note.span);

@@ -66,7 +66,11 @@ fn check(context: &Context) -> Vec<Finding> {
         };
         Finding {
             level: Level::Confirmed,
-            message: format!("the {buffer} of {began} was changed before {ended} completed it"),
+            message: match began == ended {
+                // The repeat of a queued copy takes over from it, and so makes the comparison.
+                true => format!("the {buffer} of {began} was changed while that was still queued"),
+                false => format!("the {buffer} of {began} was changed before {ended} completed it"),
+            },
             evidence: evidence.into(),
             cause: cause.into(),
             fault: "the program's: something wrote to the buffer between these two calls".into(),

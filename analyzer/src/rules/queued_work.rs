@@ -64,7 +64,7 @@ fn of_kernel(conflict: &Conflict) -> Option<(Level, String, Option<&'static str>
         KernelUse::InputOverwritten => (
             Level::Likely,
             format!(
-                "{kernel} was given the {bytes} that the other side writes, and wrote about as much elsewhere"
+                "{kernel} was given the {bytes} that the other side writes, from their first byte"
             ),
             Some("the kernel's loads, so it may not have read that argument"),
         ),

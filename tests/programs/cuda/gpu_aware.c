@@ -51,11 +51,11 @@ void gpu_aware_mode(unsigned chosen)
     mode = chosen;
 }
 
-/* For programs that know nothing of this library. It honours MPICH's setting for the IPC cache. */
+/* For programs that know nothing of this library. It honours MPICH 4.0's setting for its cache. */
 __attribute__((constructor)) static void read_mode(void)
 {
     mode = atoi(getenv("GPU_AWARE_MODE") ?: "0");
-    if (!strcmp(getenv("MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE") ?: "", "disabled"))
+    if (!strcmp(getenv("MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE") ?: "", "0"))
         mode &= ~TRUST_OLD_MAPPING;
 }
 
@@ -166,6 +166,8 @@ int MPI_Recv(void *buffer, int count, MPI_Datatype type, int peer, int tag, MPI_
         PMPI_Recv(&offer, sizeof offer, MPI_BYTE, peer, tag, comm, status);
     if (offer.address) {
         copy((CUdeviceptr)buffer, mapping_for(&offer), count);
+        if (status != MPI_STATUS_IGNORE)
+            PMPI_Status_set_elements(status, type, count);
         return PMPI_Send(NULL, 0, MPI_BYTE, peer, tag, comm);
     }
     if (!on_device(buffer))

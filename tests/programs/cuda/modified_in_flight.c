@@ -13,7 +13,7 @@ static int upload_twice(void *(*next_source)(void), void (*after_upload)(void))
         if (after_upload)
             after_upload();
     }
-    check(cudaStreamSynchronize(stream)); /* mark: wait */
+    check(cudaStreamSynchronize(stream));
     return device_holds(halves[0], LENGTH, NEW) | device_holds(halves[1], LENGTH, OTHER);
 }
 

@@ -2,6 +2,7 @@
 #ifndef RACES_H
 #define RACES_H
 
+#define _GNU_SOURCE
 #include <mpi.h>
 
 #include "cases.h"

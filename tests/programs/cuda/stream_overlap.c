@@ -41,6 +41,19 @@ WITH_TWIN(kernel_over_kernel)
     return late_work_saw(OLD);
 }
 
+/* The reader's output holds the wrong bytes already, so that it is seen to change nothing. */
+WITH_TWIN(piece_of_a_pool)
+{
+    enum { PIECE = LARGE / 8 };
+    CUdeviceptr output = ADDRESS(device), piece = output + 3 * PIECE;
+    set_device(device, OTHER, PIECE);
+    keep_busy(stream);
+    check(LAUNCH(kernels.pack, stream, output, piece, PIECE, 1));           /* mark: read-piece */
+    check(LAUNCH(kernels.fill, second_stream(order), piece, PIECE, OTHER)); /* mark: fill-piece */
+    late_work_saw(OLD);
+    return device_holds(device, PIECE, OLD);
+}
+
 static int both_read(void)
 {
     download_late(device);
@@ -63,11 +76,13 @@ CASES(
     {"memset-over-kernel", memset_over_kernel},
     {"kernel-over-download", kernel_over_download},
     {"kernel-over-kernel", kernel_over_kernel},
+    {"piece-of-a-pool", piece_of_a_pool},
     /* Correct. */
     {"memset-after-download", memset_over_download_ordered},
     {"memset-after-kernel", memset_over_kernel_ordered},
     {"kernel-after-download", kernel_over_download_ordered},
     {"kernel-after-kernel", kernel_over_kernel_ordered},
+    {"piece-in-order", piece_of_a_pool_ordered},
     {"both-read", both_read},
     {"halves-of-a-block", halves_of_a_block},
 )

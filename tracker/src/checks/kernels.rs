@@ -37,6 +37,8 @@ const MET_KERNELS: Cap = Cap::lossy(1024, &UNDECIDED);
 const KNOWN_SPANS: Cap = Cap::lossless(32, "transferred-spans");
 /// Less than this is as likely a halo as a whole array.
 const ARRAY_BYTES: u64 = 1024;
+/// Of the pieces in the pools of PyTorch and CuPy. A header before an array, as in Kokkos, is smaller.
+const POOL_ALIGNMENT: u64 = 512;
 
 /// What is left of a transfer once it has ended.
 struct Party {
@@ -359,18 +361,24 @@ fn write_conflict(
 
 /// Whether a kernel that was given the start of `overwritten` is seen to work on arrays of that
 /// size from their start, as a framework's kernels do. One that takes an offset is not.
-fn is_input(launch: &Launch, overwritten: Span, writer: &Party) -> bool {
+fn is_input(launch: &Launch, block: Span, overwritten: Span, writer: &Party) -> bool {
     let written = launch.written(|it| writer.is(it));
     let is_writers = |address| match &writer.launch {
         Some(writer) => !writer.arguments_in(Span::new(address, 1)).is_empty(),
         None => writer.buffer.span.range().contains(&address),
     };
     let outputs = launch.arguments.iter().filter(|it| !is_writers(it.address));
-    let mut sizes = outputs.map(|it| launch.run_from(&written, it.address));
+    let sizes: Vec<u64> = outputs.map(|it| launch.run_from(&written, it.address)).collect();
     let bytes = overwritten.len();
+    // An output that already held the result shows no size. Then the pointer must be a pool's
+    // piece, since a kernel that is given a block's start often adds an offset of its own.
+    let is_reused_piece = sizes.iter().max() == Some(&0)
+        && writer.buffer.channel == Channel::Gpu
+        && overwritten.start >= block.start + POOL_ALIGNMENT;
     launch.is_given(overwritten.start)
         && bytes >= ARRAY_BYTES
-        && sizes.any(|size| (bytes / 4..=bytes.saturating_mul(4)).contains(&size))
+        && (is_reused_piece
+            || sizes.iter().any(|size| (bytes / 4..=bytes.saturating_mul(4)).contains(size)))
 }
 
 impl Meeting {
@@ -421,7 +429,7 @@ impl Meeting {
         let overwrites = |met: &&Met| {
             other.buffer.access.writes()
                 && other.has_all_of(span)
-                && is_input(&met.launch, span, other)
+                && is_input(&met.launch, met.kernel.buffer.span, span, other)
         };
         if let Some((met, written)) = writers.min_by_key(|(met, _)| changed_bytes(met)) {
             let used = match () {
@@ -473,6 +481,6 @@ fn judge_kernels([reader, writer]: [&Party; 2], is_whole: bool) -> Option<(Kerne
         .map(|it| Span::new(it.address, wrote.run_from(&by_either, it.address)));
     overwritten
         .into_iter()
-        .find(|&span| is_input(read, span, writer))
+        .find(|&span| is_input(read, block, span, writer))
         .map(|span| (KernelUse::InputOverwritten, span))
 }
