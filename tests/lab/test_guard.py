@@ -4,6 +4,7 @@ import pytest
 
 from harness import particles, routes
 from harness.cuda import RAW_OVERLAY
+from harness.denials import NO_MONITOR
 from harness.guard import GUARD, remedies
 from harness.lab import CACHING_STACKS, Job, mpi_of
 from harness.paths import MPI_PROGRAMS
@@ -36,6 +37,8 @@ def runs(request, lab, builder, standin):
         if job == "displaced":
             preload = f"LD_PRELOAD={builder.library(MPI_PROGRAMS / 'displacer.c')}"
             return routes.program(builder, mpi, *routes.both_ways(["munmap"])).under("env", preload)
+        if job == "many-sampled":
+            return program("many", mpi).with_env(NO_MONITOR)
         return routes.program(builder, mpi, *ALL_CELLS)
 
     jobs = {}
@@ -111,6 +114,12 @@ def test_many_small_buffers_corrupt_without_it(runs, case):
 
 
 @on_stacks("many", quick=(), stacks=("openib",))
+def test_many_small_buffers_are_all_guarded(runs, case):
+    assert corrupt_among(cells_of(runs[case])) == set()
+    assert runs[case].report()["processes"][0]["guard"]["limits"] == []
+
+
+@on_stacks("many-sampled", quick=(), stacks=("openib",))
 def test_buffers_without_a_witness_are_registered_anew_once_a_raw_release_was_seen(runs, case):
     assert corrupt_among(cells_of(runs[case])) == set()
     assert "page witnesses" in " ".join(runs[case].report()["processes"][0]["guard"]["limits"])
