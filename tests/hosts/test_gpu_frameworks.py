@@ -86,10 +86,10 @@ def test_kernels_are_unchanged_and_pass_the_gate(pinwatch, framework, mode):
             ]
 
 
-@pytest.mark.parametrize(("work", "settings"), [("copy", {}), ("kernel", VERIFY)])
-def test_a_missing_record_stream_is_found(pinwatch, work, settings):
+@pytest.mark.parametrize(("mover", "settings"), [("copy", {}), ("kernel", VERIFY)])
+def test_a_missing_record_stream_is_found(pinwatch, mover, settings):
     program = python_program("side_stream", "torch")
-    job = program.with_arguments(work).with_env(settings)
+    job = program.with_arguments(mover).with_env(settings)
     assert run(job).expect(0).stdout == "wrong\n"
     (finding,) = pinwatch.record(job).report().alarms
     assert finding["rule"] == "overlapping-buffers"
