@@ -16,7 +16,8 @@ impl DeviceReuse {
     pub(super) fn measure(launcher: &[OsString], plan: &Plan, job: &Job) -> Result<Self> {
         let run = |setting: Option<&str>| {
             let settings = setting.into_iter().map(String::from).collect();
-            run_once(launcher, &Plan { steps: vec![Step::DeviceReuse], settings, ..plan.clone() })
+            let steps = vec![Step::DeviceReuse];
+            run_once(launcher, &Plan { starts_cuda: true, steps, settings, ..plan.clone() })
         };
         let (outcome, reason) = run(None)?;
         let setting = cures::ipc_cache_off(&job.mpi).filter(|_| outcome.is_harm());

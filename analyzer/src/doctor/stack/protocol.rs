@@ -19,6 +19,8 @@ pub struct Plan {
     pub is_loaded: bool,
     /// Each as `NAME=VALUE`.
     pub settings: Vec<String>,
+    /// Whether each rank makes a GPU context before it starts MPI.
+    pub starts_cuda: bool,
     pub steps: Vec<Step>,
     pub transfer_seconds: u32,
     pub start_seconds: u32,

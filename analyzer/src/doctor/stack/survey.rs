@@ -33,7 +33,7 @@ impl Stack {
             ..Plan::default()
         };
         progress("trying each release route");
-        let first = launching::launch(launcher, &plan)?;
+        let first = start(launcher, &mut plan)?;
         let job = job_of(&first, options)?;
         plan.library = Some(job.library.clone().into());
         let mut stack = Self {
@@ -82,6 +82,17 @@ impl Stack {
             }
         }
     }
+}
+
+/// Open MPI's smcuda does not start without a GPU context, so a job that fails gets a second try.
+fn start(launcher: &[OsString], plan: &mut Plan) -> Result<Launch> {
+    let plain = launching::launch(launcher, plan)?;
+    if plain.job.is_some() || plain.loaded.is_empty() || plain.timed_out {
+        return Ok(plain);
+    }
+    plan.starts_cuda = true;
+    let with_cuda = launching::launch(launcher, plan)?;
+    Ok(if with_cuda.job.is_some() { with_cuda } else { plain })
 }
 
 /// A wrapper such as `env` or `timeout` may come first.

@@ -28,7 +28,7 @@ pub fn run(plan: &Plan, library: &Path, traces: Option<&Path>) -> Result<Mpi> {
     let memlock_bytes = limited(memlock_limit()).filter(|_| !adapters().is_empty());
     Message::Loaded(Loaded { library: library.into(), memlock_bytes }).say()?;
     die_after(longest);
-    if plan.steps.contains(&Step::DeviceReuse) {
+    if plan.starts_cuda {
         cuda::start()?;
     }
     let mpi = Mpi::init(library)?;
