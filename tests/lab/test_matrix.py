@@ -198,12 +198,13 @@ def test_a_raw_release_is_placed_between_two_calls(row, traced):
     (finding,) = findings_for(traced, traced.report(), "send:raw-madvise")
     release = finding.event("release")
     before, after = release["between"]
-    if row.mode == "sampled":
-        assert release["call"] == "unknown"
-    else:
-        assert (release["call"], release.line.file) == ("syscall instruction", "pages.h")
     assert before["call"] in ("MPI_Send", "MPI_Barrier")
-    assert after["call"] == "MPI_Send"
+    if row.mode == "sampled":
+        assert (release["call"], after["call"]) == ("unknown", "MPI_Send")
+    else:
+        # All raw routes share one line, so the finding shows the first: a munmap, then an mmap.
+        assert (release["call"], release.line.file) == ("syscall instruction", "pages.h")
+        assert after["call"] == "mmap"
 
 
 @for_rows(("openib-pinned0", "ucx-norcache"))

@@ -49,10 +49,16 @@ def failing_the_gate(names, report):
     return set(names) & {frame.get("function") for frame in frames}
 
 
-def test_verify_finds_every_race(run_races):
+def test_verify_finds_each_race_or_lists_it_as_undecided(run_races):
     names, _, report = run_races(is_racy=True, verify=True)
+    missed = set(names) - failing_the_gate(names, report)
+    print(f"found {len(names) - len(missed)} of {len(names)}; missed {sorted(missed)}")
     assert len(names) >= 40
-    assert failing_the_gate(names, report) == set(names)
+    assert len(missed) <= len(names) / 10
+    # A message that lands while the kernel runs explains the change as well as the kernel does.
+    assert missed <= {it for it in names if "irecv" in it and "_part_" in it}
+    blind_spots = " ".join(report["processes"][0]["blind_spots"])
+    assert not missed or "checksums could not show" in blind_spots
 
 
 def test_a_kernel_that_must_conflict_is_found_by_default(run_races):

@@ -35,6 +35,8 @@ def with_jax():
 
 
 def with_numba():
+    # Numba's CUDA compiler still uses this old name, which NumPy has dropped.
+    np.row_stack = np.vstack
     from numba import cuda
 
     @cuda.jit
