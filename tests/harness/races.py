@@ -89,7 +89,7 @@ def source(all_races: list[Race]) -> str:
 
 def _races(per_thread: bool) -> Iterator[Race]:
     # A blocking copy waits for a blocking stream only if it is in the legacy stream.
-    mode_waits = {"legacy_copy": ([], [_BLOCKING_COPY], ["blocking"])}
+    mode_waits: dict[str, _Wait] = {"legacy_copy": ([], [_BLOCKING_COPY], ["blocking"])}
     right = cycle({**_RIGHT_WAITS, **({} if per_thread else mode_waits)}.items())
     wrong = cycle({**_WRONG_WAITS, **(mode_waits if per_thread else {})}.items())
     # Lengths with no common factor, so that the choices meet in ever new ways.

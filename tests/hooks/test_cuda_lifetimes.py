@@ -72,9 +72,12 @@ def test_the_copies_through_each_block_are_recorded(recording):
         (event["call"], event["access"], event.address, event["length"])
         for event in driver_events(recording, "transfer")
     }
-    assert recorded == {
+    blocks = printed(recording, "made")
+    device_sides = {it for it in recorded if it[:2] == ("cuMemcpyDtoHAsync", "read")}
+    assert {length for *_, length in device_sides} == {length for *_, length in blocks}
+    assert recorded - device_sides == {
         (call, access, address, length)
-        for _, address, length in printed(recording, "made")
+        for _, address, length in blocks
         for call, access in (("cuMemcpyHtoD", "read"), ("cuMemcpyDtoHAsync", "write"))
     }
 

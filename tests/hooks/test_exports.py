@@ -58,7 +58,7 @@ NEEDS_NO_HOOK = re.compile(
 def test_every_driver_call_that_queues_or_waits_is_hooked(exports):
     extras.install("cuda-headers")
     header = next((ROOT / "target/cuda-headers").rglob("cuda.h")).read_text()
-    known = re.search(r"KNOWN_VERSION: i32 = (\d+)", (ROOT / LOOKUP).read_text())[1]
+    (known,) = re.findall(r"KNOWN_VERSION: i32 = (\d+)", (ROOT / LOOKUP).read_text())
     assert f"#define CUDA_VERSION {known}\n" in header
     renamed = re.findall(r"#define (cu\w+)\s+(?:__CUDA_API_(PT..)\()?(cu\w+)", header)
     symbols = {name: {to, f"{to}_{mode.lower()}".rstrip("_")} for name, mode, to in renamed}

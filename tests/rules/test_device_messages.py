@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from harness import cuda_tables
-from harness.cuda import Cuda
+from harness.cuda import Cuda, StandIn
 from harness.cuda_cases import gpu_aware_library
 from harness.gpu_mpi import STACKS, GpuMpi, gpu_mpi
 from harness.mpi import Mpi, system_mpi
@@ -32,6 +32,7 @@ class Stack:
     def launcher(self):
         if isinstance(self.mpi, GpuMpi):
             return self.mpi.launch(Command([]))
+        assert isinstance(self.cuda, StandIn)
         library = gpu_aware_library(self.cuda, self.mpi)
         preload = Command(["env", f"LD_PRELOAD={library}"])
         return self.mpi.launch(preload).with_env({"LD_LIBRARY_PATH": str(self.cuda.directory)})
@@ -59,7 +60,7 @@ def sound(request):
 
 
 def wrong_messages(result):
-    return int(re.search(r"(\d+) wrong messages", result.stdout)[1])
+    return int(re.findall(r"(\d+) wrong messages", result.stdout)[0])
 
 
 def doctor(pinwatch, stack, cwd):

@@ -168,9 +168,9 @@ fn add_child(call: &mut Call) -> usize {
 }
 
 fn change(call: &Call, kind: Node) -> usize {
-    // SAFETY: the second argument describes the node, and the call has succeeded.
     after(call, || GraphEvent::NodeChanged {
         node: call.word(0),
+        // SAFETY: the second argument describes the node, and the call has succeeded.
         step: unsafe { kind.step(call.arguments[1]) },
     })
 }

@@ -32,10 +32,11 @@ fn get_handle(call: &mut Call) -> usize {
     let result = call.forward();
     if session::begin() {
         session::observe(call.name(), |tracker, seen| match result as i32 {
-            // SAFETY: the call has just written the handle there.
             0 => {
-                _ = unsafe { call.pointee::<Handle>(0) }
-                    .map(|it| tracker.exported(seen, call.word(1), token(&it)))
+                // SAFETY: the call has just written the handle there.
+                if let Some(handle) = unsafe { call.pointee::<Handle>(0) } {
+                    tracker.exported(seen, call.word(1), token(&handle));
+                }
             }
             error => tracker.export_refused(seen, call.word(1), error),
         });

@@ -255,8 +255,8 @@ fn unmap(call: &mut Call) -> usize {
 }
 
 fn create_pool(call: &mut Call) -> usize {
-    // SAFETY: these are the first fields of `CUmemPoolProps`.
     note_pool(call, || {
+        // SAFETY: these are the first fields of `CUmemPoolProps`.
         unsafe { call.pointee(1) }.map(|[kind, _, location]: [u32; 3]| (kind, location))
     })
 }
