@@ -1,4 +1,4 @@
-"""Near misses over RDMA, with a cache on, that must give right data and no finding."""
+"""Near misses over RDMA, with a cache on, that must give right data and no alarm."""
 
 import pytest
 
@@ -52,7 +52,14 @@ def test_the_data_is_right(runs, setup):
 
 
 @pytest.mark.parametrize("setup", SETUPS)
-def test_there_is_no_finding(runs, setup):
+def test_there_is_no_alarm(runs, setup):
     report = runs[setup].report()
-    report.assert_silent()
+    if setup[1] == "visible":
+        report.assert_silent()
+    else:
+        # Only a work request could show that the small message was copied past the stale key.
+        (finding,) = report.findings
+        assert (finding["rule"], finding["level"]) == ("stale-registration", "latent")
+        assert "copies a message of 64 bytes" in finding["missing_link"]
+        assert (report["incomplete"], report.status) == ([], 0)
     assert report["processes"][0]["cache"] == "on"
