@@ -197,6 +197,14 @@ static void fork_a_child(void)
     NEED(waitpid(child, NULL, 0) == child);
 }
 
+/* libfabric crashes in MPI_Finalize if a message of its own, such as a credit, is still queued. */
+static void drain_the_network(void)
+{
+    int found;
+    for (double end = MPI_Wtime() + 0.3; MPI_Wtime() < end; usleep(1000))
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -235,6 +243,7 @@ int main(int argc, char **argv)
             transfer(it, any_call());
     }
     printf("corrupt %d\n", corrupt);
+    drain_the_network();
     MPI_Finalize();
     return 0;
 }
