@@ -197,7 +197,7 @@ static void fork_a_child(void)
     NEED(waitpid(child, NULL, 0) == child);
 }
 
-/* libfabric crashes in MPI_Finalize if a message of its own, such as a credit, is still queued. */
+/* libfabric can crash in MPI_Finalize, probably on a message of its own that is still queued. */
 static void drain_the_network(void)
 {
     int found;
