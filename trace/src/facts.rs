@@ -60,6 +60,11 @@ pub const LISTENING_TO_UCX: &str = "listening.ucx";
 
 /// Present if the process was recorded with `--verify`.
 pub const VERIFIED: &str = "verified";
+/// Present if the process was recorded with `--watch-access`.
+pub const ACCESSES_WATCHED: &str = "accesses-watched";
+/// Present if host memory was in flight after a call had returned, so that the program could have
+/// touched it.
+pub const HAD_PENDING_BUFFERS: &str = "pending-buffers";
 /// Present under `--guard`: the most bytes that it keeps out of use.
 pub const GUARDED: &str = "guarded";
 /// Present if a guarded registration went without a page witness.

@@ -128,6 +128,39 @@ stored_enums! {
         /// An upload from pageable memory was too large to be put aside.
         LargeUpload = 2,
     }
+
+    /// What the host did to a buffer in flight.
+    #[non_exhaustive]
+    Operation {
+        Load = 0,
+        Store = 1,
+        /// A watchpoint does not tell which, and the transfer may have changed the value too.
+        LoadOrStore = 2,
+    }
+
+    /// What showed an access of the host's.
+    #[non_exhaustive]
+    Sensor {
+        /// A fault on a protected page.
+        Page = 0,
+        Watchpoint = 1,
+        /// The buffer was given to a function such as `read`.
+        Argument = 2,
+        /// The bytes differed from a snapshot. The site is the call that compared them.
+        Comparison = 3,
+        /// A watchpoint, on a word of managed memory that the GPU changed afterwards.
+        LaterChange = 4,
+    }
+
+    /// Which accesses to a pending buffer `--watch-access` could see.
+    #[non_exhaustive]
+    Coverage {
+        LoadsAndStores = 0,
+        /// Loads only from some of its bytes.
+        SomeLoads = 1,
+        Stores = 2,
+        Nothing = 3,
+    }
 }
 
 payloads! {
@@ -197,5 +230,22 @@ payloads! {
         /// The transfer in flight on that block.
         transfer: Reference,
         error: i32,
+    }
+
+    /// Under `--watch-access`: the host touched a buffer in flight, at the start of the span.
+    HostAccess = 71 {
+        transfer: Reference,
+        /// The allocation that the buffer lies in.
+        block: Reference,
+        operation: Operation,
+        sensor: Sensor,
+        accessor: u32,
+    }
+
+    /// Under `--watch-access`: counts the pending buffers that were watched in this way.
+    AccessesWatched = 72 {
+        coverage: Coverage,
+        /// The library was given a private copy, and so never registered the buffer itself.
+        is_copied: bool,
     }
 }

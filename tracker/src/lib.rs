@@ -17,6 +17,7 @@ mod transfers;
 mod upgrade;
 
 pub use accounting::{Space, SpaceEvent};
+pub use checks::accesses::{Seen, WatchOrder, WatchPlan, Watching};
 pub use checks::{Posted, Readback};
 pub use host::*;
 pub use memory::{NewBlock, Registered};

@@ -203,6 +203,7 @@ impl Run {
             guard_bound: None,
             measures: false,
             witnesses: PAGES,
+            watches_accesses: false,
             pinned_unit: 2 << 20,
         };
         let slots = if limits == Limits::Tiny { 384 } else { 1 << 14 };

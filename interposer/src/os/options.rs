@@ -9,8 +9,10 @@ use crate::os::warning;
 
 const DEFAULT_VERIFY_MIB: usize = 16;
 const DEFAULT_GUARD_MIB: usize = 1024;
+const DEFAULT_WATCH_MIB: usize = 1024;
 const GUARD: u8 = 1;
 const MEMORY: u8 = 2;
+const WATCH_ACCESS: u8 = 4;
 
 /// How many messages are kept one by one. Zero without `--verify`.
 static VERIFIED_MESSAGES: AtomicUsize = AtomicUsize::new(0);
@@ -34,8 +36,12 @@ pub fn is_turned_off(name: &CStr) -> bool {
 
 /// Runs when the library is loaded, since reservations precede the first MPI or CUDA call.
 pub fn read_extras() {
-    let flag = |name, flag| if is_set(name) { flag } else { 0 };
-    EXTRAS.store(flag(c"PINWATCH_GUARD", GUARD) | flag(c"PINWATCH_MEMORY", MEMORY), Relaxed);
+    let extras = [
+        (c"PINWATCH_GUARD", GUARD),
+        (c"PINWATCH_MEMORY", MEMORY),
+        (c"PINWATCH_WATCH_ACCESS", WATCH_ACCESS),
+    ];
+    EXTRAS.store(extras.iter().filter(|it| is_set(it.0)).map(|it| it.1).sum(), Relaxed);
 }
 
 /// Runs when the trace starts.
@@ -53,6 +59,11 @@ pub fn guard_bound() -> u64 {
     mebibytes("PINWATCH_GUARD_MIB", 0, DEFAULT_GUARD_MIB).saturating_mul(1 << 20) as u64
 }
 
+/// The most bytes that `--watch-access` takes for its copies.
+pub fn watch_bound() -> usize {
+    mebibytes("PINWATCH_WATCH_MIB", 0, DEFAULT_WATCH_MIB).saturating_mul(1 << 20)
+}
+
 fn mebibytes(name: &str, least: usize, default: usize) -> usize {
     let setting = std::env::var_os(name).unwrap_or_default();
     let text = setting.to_string_lossy();
@@ -68,7 +79,7 @@ fn mebibytes(name: &str, least: usize, default: usize) -> usize {
     }
 }
 
-/// Whether either of the next two holds.
+/// Whether any of the next three holds.
 #[inline(always)]
 pub fn has_extras() -> bool {
     EXTRAS.load(Relaxed) != 0
@@ -82,6 +93,11 @@ pub fn guards() -> bool {
 #[inline]
 pub fn measures() -> bool {
     EXTRAS.load(Relaxed) & MEMORY != 0
+}
+
+#[inline]
+pub fn watches_accesses() -> bool {
+    EXTRAS.load(Relaxed) & WATCH_ACCESS != 0
 }
 
 #[inline]

@@ -74,6 +74,7 @@ fn open_trace() -> Option<Box<Tracker>> {
         verified_messages: options::verified_messages(),
         guard_bound: options::guards().then(options::guard_bound),
         measures: options::measures(),
+        watches_accesses: options::watches_accesses(),
         witnesses: witness::budget(),
         pinned_unit: PINNED_UNIT,
     };

@@ -1,5 +1,6 @@
 //! The checks. Each has one file, and writes the records from which a rule of the analyzer judges.
 
+pub mod accesses;
 mod bounds;
 pub mod conflicts;
 mod fork;
@@ -25,6 +26,7 @@ use crate::streams::Streams;
 use crate::transfers::{Flying, InFlight, Outcome, Stream, Ticket};
 
 pub struct Checks {
+    pub accesses: accesses::Accesses,
     pub bounds: bounds::Bounds,
     pub conflicts: conflicts::Conflicts,
     pub denials: memlock::Denials,
@@ -42,6 +44,7 @@ pub struct Checks {
 impl Checks {
     pub fn new(verified_messages: usize) -> Self {
         Self {
+            accesses: Default::default(),
             bounds: Default::default(),
             conflicts: Default::default(),
             denials: Default::default(),
@@ -81,6 +84,7 @@ impl Checks {
         if !is_kernel(in_flight, ticket) {
             self.conflicts.begun(log, blocks, in_flight, ticket, &rivals);
         }
+        self.accesses.begun(log, blocks, in_flight, ticket, stream);
         if log.options.verifies() {
             self.begun_verified(log, blocks, in_flight, ticket, streams.has_unknown_work());
         }
@@ -157,6 +161,7 @@ impl Checks {
             let site = |log: &mut Log<_>| is_judged.then(|| log.site(call));
             self.modifications.landed_on_gpu(log, &mut self.readbacks, ticket, site);
         }
+        self.accesses.landed(ticket, outcome.is_some() && !flying.is_lost);
         self.kernels.landed(log, &mut self.readbacks, ticket, outcome.is_some());
         self.conflicts.landed(log, transfer, outcome);
         let outcome = outcome.unwrap_or_default();

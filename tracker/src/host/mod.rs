@@ -59,6 +59,8 @@ pub struct Options {
     pub guard_bound: Option<u64>,
     /// `--memory`.
     pub measures: bool,
+    /// `--watch-access`.
+    pub watches_accesses: bool,
     /// How many page witnesses the process can afford.
     pub witnesses: usize,
     /// A GPU driver's small pinned blocks share the pages of one unit of this size.

@@ -127,6 +127,24 @@ impl Doubts {
             || self.signals.iter().any(|signal| signal.covers(place) && !is_unreached(signal))
     }
 
+    /// Whether nothing but a wait could tell the host that the work has run, and it cannot be waiting
+    /// for the host. `own_signal` is the tick of one that does not count.
+    pub fn is_beyond_doubt(&self, order: &Order, place: Place, own_signal: Option<u64>) -> bool {
+        let tells = |signal: &Signal| Some(signal.tick) != own_signal && signal.covers(place);
+        !self.doubted.covers(place)
+            && !self.signals.iter().any(tells)
+            && !self.chances.iter().any(|(_, clock)| clock.covers(place))
+            && !self.is_held(order, place)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let Self { signals, gates, doubted, chances } = self;
+        signals.is_empty()
+            && gates.is_empty()
+            && doubted.is_empty()
+            && chances.iter().all(|(_, clock)| clock.is_empty())
+    }
+
     /// Whether work at that place may be waiting for the host.
     pub fn is_held(&self, order: &Order, place: Place) -> bool {
         self.gates_before(order, place).next().is_some()

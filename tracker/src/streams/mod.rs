@@ -334,6 +334,16 @@ impl Streams {
         })
     }
 
+    pub fn has_doubts(&self) -> bool {
+        !self.doubts.is_empty()
+    }
+
+    /// Whether the host must keep off the bytes of the work at `place` until it has waited. The
+    /// download of a flag is a signal itself, which follows it at once.
+    pub fn is_beyond_doubt(&self, place: Place, is_flag: bool) -> bool {
+        self.doubts.is_beyond_doubt(&self.order, place, is_flag.then_some(place.tick + 1))
+    }
+
     /// Tells whether a transfer is queued, and not before the next work of `stream`.
     pub fn unordered_with(&self, stream: Stream) -> impl Fn(&Flying) -> bool + use<> {
         let mut clock = Clock::default();

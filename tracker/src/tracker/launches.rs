@@ -66,6 +66,11 @@ impl Given {
         }
     }
 
+    /// Whether the host can touch it too.
+    fn is_hosts(&self) -> bool {
+        self.kind != Some(MemoryKind::Device)
+    }
+
     fn is_pinned(&self) -> bool {
         self.kind.is_none_or(|kind| kind == MemoryKind::Pinned)
     }
@@ -190,7 +195,10 @@ impl<H: Host> Tracker<H> {
         let (is_programs, wants_markers) =
             (call.library_call.is_none(), self.wants_markers(call, stream));
         // Each launch that is followed costs a stack.
-        let is_followed = wants_markers && (self.communicates || self.log.options.verifies());
+        let is_followed = wants_markers && (self.communicates || self.log.options.verifies())
+            || is_programs
+                && self.log.options.watches_accesses
+                && given.iter().any(Given::is_hosts);
         if wants_markers && !is_followed && !given.is_empty() {
             self.log.report(&UNVERIFIED);
         }

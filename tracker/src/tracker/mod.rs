@@ -1,5 +1,6 @@
 //! One method for each thing that hooks observe. It only tells the parts, in the right order.
 
+mod accesses;
 mod guard;
 mod ipc;
 mod launches;
@@ -47,6 +48,9 @@ impl<H: Host> Tracker<H> {
         log.fact(facts::PAGE_SIZE, &options.page.to_string());
         if options.verifies() {
             log.fact(facts::VERIFIED, "");
+        }
+        if options.watches_accesses {
+            log.fact(facts::ACCESSES_WATCHED, "");
         }
         let (transfers, requests, streams) = Default::default();
         let (memory, checks) =
