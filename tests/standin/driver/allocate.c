@@ -50,7 +50,7 @@ static char *give_storage(const struct span *span)
     bool mapped = map_pages(span->start, span->length, file);
     if (from_file)
         close(file);
-    return mapped ? span->start : NULL;
+    return mapped ? alias_storage(span->start, span->length) : NULL;
 }
 
 static void discard_span(struct span *span)
@@ -121,9 +121,8 @@ void free_allocation(struct block *block)
     while (*link != span)
         link = &(*link)->next;
     *link = span->next;
-    if (span->kind == DEVICE)
-        unmap_storage(span->storage, span->length);
-    else
+    unmap_storage(span->storage, span->length);
+    if (span->kind != DEVICE)
         drop_pages(span->start, span->length);
     discard_span(span);
 }

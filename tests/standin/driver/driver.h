@@ -78,6 +78,7 @@ int new_page_file(size_t length);
 bool map_pages(char *start, size_t length, int file);
 void drop_pages(char *start, size_t length);
 char *map_storage(size_t length, int file, size_t offset);
+char *alias_storage(char *start, size_t length);
 int share_storage(char *storage, size_t length);
 void unmap_storage(char *storage, size_t length);
 

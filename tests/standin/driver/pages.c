@@ -75,6 +75,14 @@ char *map_storage(size_t length, int file, size_t offset)
     return start < 0 ? NULL : (char *)start;
 }
 
+/* A second view of shared pages. Like DMA, it is blind to the first one's protection and
+ * watchpoints. */
+char *alias_storage(char *start, size_t length)
+{
+    long alias = raw_syscall(SYS_mremap, start, 0, length, MREMAP_MAYMOVE, 0, 0);
+    return alias < 0 ? NULL : (char *)alias;
+}
+
 /* Moves storage, in place and with its bytes, into a file that another process can map. */
 int share_storage(char *storage, size_t length)
 {
