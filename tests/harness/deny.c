@@ -12,12 +12,14 @@
 int main(int argc, char **argv)
 {
     if (argc < 3) {
-        fputs("usage: deny vmsplice|userfaultfd|process_vm_readv COMMAND...\n", stderr);
+        fputs("usage: deny vmsplice|userfaultfd|perf_event_open|process_vm_readv COMMAND...\n",
+              stderr);
         return 2;
     }
-    unsigned call = !strcmp(argv[1], "vmsplice")      ? SYS_vmsplice
-                    : !strcmp(argv[1], "userfaultfd") ? SYS_userfaultfd
-                                                      : SYS_process_vm_readv;
+    unsigned call = !strcmp(argv[1], "vmsplice")          ? SYS_vmsplice
+                    : !strcmp(argv[1], "userfaultfd")     ? SYS_userfaultfd
+                    : !strcmp(argv[1], "perf_event_open") ? SYS_perf_event_open
+                                                          : SYS_process_vm_readv;
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),

@@ -26,7 +26,7 @@ def assert_undisturbed(pinwatch, tmp_path):
         command = command.with_env({"OMPI_MCA_mpi_yield_when_idle": "1"})
         return run(command, cwd=cwd, timeout=SECONDS).expect(0), cwd
 
-    def check(job, results, modes=((), ("--verify",))):
+    def check(job, results, modes=((), ("--verify",), ("--watch-access",))):
         untraced = results(*run_in_new_directory(job))
         for options in modes:
             result, cwd = run_in_new_directory(pinwatch.wrap(job, "record", *options))
@@ -84,4 +84,4 @@ def test_mpi4py(assert_undisturbed, mpi, tmp_path):
     suite = suite.under("sh", "-c", 'exec "$@" 2>"rank-$OMPI_COMM_WORLD_RANK$PMI_RANK.log"', "sh")
     # MPICH never yields while it waits, so two ranks crawl wherever they lack a core each.
     job = mpi.launch(suite, ranks=1 if mpi.family == "mpich" else 2)
-    assert_undisturbed(job, mpi4py_results, modes=[()])
+    assert_undisturbed(job, mpi4py_results, modes=[(), ("--watch-access",)])

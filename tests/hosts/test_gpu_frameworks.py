@@ -9,6 +9,7 @@ from harness.frameworks import ELEMENTS, FRAMEWORKS, assert_pinned_lifetime_on_e
 from harness.paths import PYTHON_PROGRAMS
 from harness.process import Command, run
 from harness.source import marked
+from harness.watching import WATCH, assert_found
 
 pytestmark = pytest.mark.gpu
 
@@ -42,10 +43,30 @@ def test_the_user_sees_their_own_lines(pinwatch, openmpi, framework):
         assert (kind, marked(program.words[1], mark)) in seen
 
 
-def test_training_with_a_forking_data_loader_is_unchanged_and_silent(pinwatch, openmpi):
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_watched_copies_are_unchanged_and_silent(pinwatch, openmpi, framework):
+    job = openmpi.launch(python_program(framework, framework), ranks=1)
+    recording = pinwatch.record(job.with_env(WATCH))
+    assert f"{framework} checksum {2 * sum(range(ELEMENTS))}" in recording.job.stdout
+    recording.report().assert_silent()
+
+
+def test_an_early_read_of_a_download_gives_its_python_line(pinwatch):
+    job = python_program("early_access", "torch")
+    assert run(job).expect(0).stdout == "wrong\n"
+    (finding,) = pinwatch.record(job.with_env(WATCH)).report().findings
+    download, read = (marked(job.words[1], mark) for mark in ("download", "read"))
+    assert_found(finding, download, read, is_store=False)
+    mended = pinwatch.record(job.with_arguments("mended").with_env(WATCH))
+    assert mended.job.stdout == "right\n"
+    mended.report().assert_silent()
+
+
+@pytest.mark.parametrize("settings", [{}, WATCH], ids=["plain", "watched"])
+def test_training_with_a_forking_data_loader_is_unchanged_and_silent(pinwatch, openmpi, settings):
     job = openmpi.launch(python_program("dataloader", "torch"))
     untraced = run(job).expect(0)
-    recording = pinwatch.record(job)
+    recording = pinwatch.record(job.with_env(settings))
     assert "dataloader loss" in untraced.stdout
     assert sorted(recording.job.stdout.split()) == sorted(untraced.stdout.split())
     recording.report().assert_silent()
@@ -74,11 +95,12 @@ def test_kernels_are_unchanged_and_pass_the_gate(pinwatch, framework, mode):
     job = workload(framework, mode)
     untraced = run(job).expect(0).stdout
     assert "result" in untraced
-    for settings in ({}, VERIFY):
+    for settings in ({}, VERIFY, WATCH):
         recording = pinwatch.record(job.with_env(settings))
         assert recording.job.stdout == untraced
         report = recording.report()
         assert (report.alarms, report.status) == ([], 0), recording.analyze().stdout
+        assert "access-in-flight" not in {it["rule"] for it in report.findings}
         if mode == "ddp":
             ranks = [it for it in report["processes"] if it["rank"] is not None]
             assert sorted((it["job"], it["rank"]) for it in ranks) == [
