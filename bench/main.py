@@ -22,6 +22,7 @@ BENCHMARKS = {
     "allocations": tracer.allocations,
     "footprint": tracer.footprint,
     "lammps": tracer.lammps,
+    "watch-access": tracer.watch_access,
     "analysis": analyzer.speed,
     "scale": analyzer.scale,
     "large": analyzer.large,

@@ -10,7 +10,7 @@ from harness import applications, extras
 from harness.denials import NO_MONITOR
 from harness.paths import ROOT
 from harness.process import Command, run
-from rig import PROGRAMS, Rig, Row, eztrace, heaptrack, untraced
+from rig import PROGRAMS, Rig, Row, Tool, eztrace, heaptrack, untraced
 
 MIB = 1 << 20
 ITERATIONS = 400_000
@@ -116,7 +116,8 @@ def footprint(rig: Rig) -> Iterator[Row]:
     yield Row("Start-up added", figures, more, 20, " ms")
 
 
-def lammps(rig: Rig) -> Iterator[Row]:
+def lammps_pairs(rig: Rig, tool: Tool, count: int) -> list[tuple[float, float]]:
+    """The seconds in LAMMPS's main loop, untraced and under the tool."""
     job = rig.mpi.launch(applications.lammps(rig.work, cells=20, steps=40))
 
     def seconds(command: Command) -> float:
@@ -126,7 +127,11 @@ def lammps(rig: Rig) -> Iterator[Row]:
         return float(loop[1])
 
     # Many short runs, since a shared machine's speed drifts within seconds.
-    pairs = [(seconds(job), seconds(rig.pinwatch()(job))) for _ in range(41)]
+    return [(seconds(job), seconds(tool(job))) for _ in range(count)]
+
+
+def lammps(rig: Rig) -> Iterator[Row]:
+    pairs = lammps_pairs(rig, rig.pinwatch(), 41)
     percents = sorted(100 * (ours / alone - 1) for alone, ours in pairs)
     median = statistics.median(percents)
     figures = (
@@ -134,3 +139,14 @@ def lammps(rig: Rig) -> Iterator[Row]:
         f"(median of 41 pairs; quartiles {percents[10]:+.1f}% and {percents[30]:+.1f}%)"
     )
     yield Row("LAMMPS wall time added, 2 ranks", figures, median, 2, "%")
+
+
+def watch_access(rig: Rig) -> Iterator[Row]:
+    pairs = lammps_pairs(rig, rig.pinwatch("--watch-access"), 13)
+    ratios = [ours / alone for alone, ours in pairs]
+    lower, median, upper = statistics.quantiles(ratios)
+    figures = (
+        f"{median:.2f} times {min(pairs)[0]:.2f} s "
+        f"(median of {len(pairs)} pairs; quartiles {lower:.2f} and {upper:.2f})"
+    )
+    yield Row("LAMMPS wall time with `--watch-access`, against untraced", figures, median, 2)
