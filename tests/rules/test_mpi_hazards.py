@@ -9,6 +9,7 @@ from harness.hazards import HAZARDS, VERIFY, Fault, Program, lines_of, outcomes
 from harness.process import run
 
 WRONG, HARMLESS, LATENT = Fault(), Fault("ok"), Fault("ok", "latent")
+NO_ALLOCATION = {"allocation": None}
 POSTED = Fault(marks={"send": "post"})
 
 
@@ -40,6 +41,27 @@ FREED = freed(
     window_memory=LATENT,
 )
 TEMPORARY = freed("freed_temporary.f90", section=Fault(marks={"release": "section transfer"}))
+FRAMES = Hazard(
+    "freed-in-flight",
+    ("transfer",),
+    Program(HAZARDS / "frames.c"),
+    {
+        **dict.fromkeys(("array", "scalar", "same_depth", "variable_length"), WRONG),
+        "origin": HARMLESS,
+    },
+)
+FORTRAN_FRAMES = Hazard(
+    "freed-in-flight",
+    ("transfer",),
+    Program(HAZARDS / "frames.f90"),
+    {"local": WRONG, "expression": HARMLESS},
+)
+LENT = Hazard(
+    "freed-in-flight",
+    ("transfer",),
+    Program(HAZARDS / "lent.c"),
+    {"freed_request": WRONG, **dict.fromkeys(("counts", "datatypes", "displacements"), HARMLESS)},
+)
 MODIFIED = Hazard(
     "modified-in-flight",
     ("transfer", "completion"),
@@ -78,13 +100,49 @@ ALL = [
         "unfinished-request",
         ("transfer",),
         Program(HAZARDS / "unfinished.c"),
-        {"overwritten": WRONG, **dict.fromkeys(("miscount", "small_send", "collective"), HARMLESS)},
+        {
+            "overwritten": WRONG,
+            **dict.fromkeys(("miscount", "small_send", "collective"), HARMLESS),
+            **dict.fromkeys(("barrier", "empty_message", "duplicate"), HARMLESS),
+        },
+    ),
+    FRAMES,
+    FORTRAN_FRAMES,
+    LENT,
+    Hazard(
+        "freed-in-flight",
+        ("transfer", "release", "use"),
+        Program(HAZARDS / "freed_window.c"),
+        {
+            **dict.fromkeys(("fenced", "locked"), WRONG),
+            **dict.fromkeys(("afterwards", "other_part"), Fault("ok", "latent", {"use": None})),
+        },
+    ),
+    Hazard(
+        "use-after-release",
+        ("transfer", "release", "use"),
+        Program(HAZARDS / "persistent.cpp"),
+        {
+            "moved": Fault(marks={"use": "start"}),
+            "taken_over": Fault(level="likely", marks={"use": "start"}),
+        },
+    ),
+    Hazard(
+        "out-of-bounds",
+        ("allocation", "use"),
+        Program(HAZARDS / "overrun.c"),
+        {
+            **dict.fromkeys(("tiny", "from_inside", "before_init"), Fault(marks=NO_ALLOCATION)),
+            "large": WRONG,
+            "column": Fault("ok", marks=NO_ALLOCATION),
+            "short_message": Fault("ok", "latent", NO_ALLOCATION),
+        },
     ),
     MODIFIED,
     CORRUPTED,
 ]
 
-each_hazard = pytest.mark.parametrize("hazard", ALL, ids=lambda it: it.program.source.stem)
+each_hazard = pytest.mark.parametrize("hazard", ALL, ids=lambda it: it.program.source.name)
 with_and_without_verify = pytest.mark.parametrize("settings", [{}, VERIFY], ids=["plain", "verify"])
 
 
@@ -135,7 +193,7 @@ def test_the_corrected_twins_are_silent(pinwatch, builder, mpi, hazard, settings
     recording.report().assert_silent()
 
 
-@pytest.mark.parametrize("patterns", ["requests", "arguments", "memory"])
+@pytest.mark.parametrize("patterns", ["requests", "arguments", "memory", "stacks", "heap"])
 @with_and_without_verify
 def test_correct_patterns_are_silent(pinwatch, builder, mpi, patterns, settings):
     program = Program(HAZARDS / f"correct_{patterns}.c")
@@ -154,6 +212,22 @@ def test_a_freed_block_of_every_size_is_counted(faulty):
 def test_a_fortran_temporary_gets_its_own_advice(faulty):
     finding = finding_of(faulty(TEMPORARY)[1], TEMPORARY, "section")
     assert "array section" in " ".join(finding["fixes"])
+
+
+def test_a_dead_frame_is_told_from_a_free(faulty):
+    assert all("on the stack" in it["message"] for it in faulty(FRAMES)[1].findings)
+    assert all("SAVE" in it["fixes"][-1] for it in faulty(FORTRAN_FRAMES)[1].findings)
+
+
+@pytest.mark.parametrize("case", ["counts", "datatypes", "displacements"])
+def test_the_array_of_a_collective_is_named(faulty, case):
+    assert f"array of {case}" in finding_of(faulty(LENT)[1], LENT, case)["message"]
+
+
+def test_a_freed_request_is_a_step_of_the_story(faulty):
+    finding = finding_of(faulty(LENT)[1], LENT, "freed_request")
+    assert finding.roles == ["allocation", "transfer", "abandonment", "release"]
+    assert finding.event("release").line == LENT.program.line("freed_request release")
 
 
 def test_only_the_damaged_messages_are_counted(faulty):

@@ -2,8 +2,8 @@
 
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
-use crate::Route;
 use crate::payload::{payloads, stored_enums};
+use crate::{Access, Route, Site};
 
 /// The sequence number of another record, or none. It has the 48 bits that a tally has.
 #[derive(Clone, Copy, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -117,6 +117,15 @@ stored_enums! {
         InputOverwritten = 7,
         /// It changed a byte that the other side, a kernel too, changed at another time.
         BothWrote = 8,
+    }
+
+    /// Which of a call's arguments some memory is.
+    #[non_exhaustive]
+    Lent {
+        Buffer = 0,
+        Counts = 1,
+        Displacements = 2,
+        Datatypes = 3,
     }
 
     /// Why a call waited for a stream although the program could not count on that.
@@ -247,5 +256,52 @@ payloads! {
         coverage: Coverage,
         /// The library was given a private copy, and so never registered the buffer itself.
         is_copied: bool,
+    }
+
+    /// Says more of an interference by a free than that a buffer in flight was freed. The span is
+    /// the memory that the transfer needed.
+    Loan = 73 {
+        subject: Reference,
+        what: Lent,
+        /// Nothing was freed: the memory lay in the frame of a function that has returned. The
+        /// subject's site is that of the first call after the return.
+        has_returned: bool,
+        /// Where the transfer's request had been freed, if it was.
+        request_free: Site,
+    }
+
+    /// The requests from one stack that have no buffer.
+    BareRequest = 74 {}
+
+    /// A persistent request was started after its memory, the span, had gone back to the heap.
+    DeadStart = 75 {
+        made: Site,
+        free: Site,
+        block: Reference,
+        freed_start: u64,
+        freed_bytes: u64,
+        what: Lent,
+        access: Access,
+        /// A new block has the same address, and is large enough.
+        is_replaced: bool,
+    }
+
+    /// The one-sided operations from one stack on one target's part of a window.
+    WindowAccess = 76 {
+        /// The same in every process of the window.
+        window: u64,
+        /// A rank within the window.
+        target: i32,
+    }
+
+    /// The memory that an interference took, the span, was a window's.
+    WindowLoss = 77 {
+        subject: Reference,
+        /// As in [`WindowAccess`], with this process as the target.
+        window: u64,
+        rank: i32,
+        /// A displacement `d` names the address `base + d * unit`.
+        base: u64,
+        unit: u32,
     }
 }

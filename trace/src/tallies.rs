@@ -12,8 +12,9 @@
 
 use crate::Tally::{self, Finished, Last, Received, Started, Weight};
 use crate::{
-    Account, Allocation, Export, Growth, Holdings, Import, ImportUse, Interference, Level, Record,
-    Registration, Stray, Tallies, Traffic, Transfer, Waits, WorkRequest,
+    Account, Allocation, BareRequest, Export, Growth, Holdings, Import, ImportUse, Interference,
+    Level, Record, Registration, Stray, Tallies, Traffic, Transfer, Waits, WindowAccess,
+    WindowLoss, WorkRequest,
 };
 
 /// One tally of one kind of record, with the type of its value.
@@ -98,6 +99,27 @@ impl Transfer {
     /// The most bytes that a receive really got. In version 1, a [`crate::Hold::Kernel`] has it if
     /// another transfer met its bytes and they changed.
     pub const RECEIVED: Field<Option<u64>> = optional(Received);
+}
+
+impl BareRequest {
+    pub const STARTED: Field<u64> = Transfer::STARTED;
+    pub const FINISHED: Field<u64> = Transfer::FINISHED;
+}
+
+impl WindowAccess {
+    pub const LATEST: Field<Option<Elapsed>> = time(Last);
+    /// The number of the latest fence that completed one of them, counted from one.
+    pub const FENCE: Field<u64> = number(Finished);
+    /// Of their displacements.
+    pub const LOWEST: Field<u64> = number(Received);
+    pub const HIGHEST: Field<u64> = number(Weight);
+}
+
+impl WindowLoss {
+    /// How many of the window's fences came before.
+    pub const FENCES: Field<u64> = number(Finished);
+    /// When the window was freed, or the memory detached.
+    pub const WITHDRAWN: Field<Option<Elapsed>> = time(Last);
 }
 
 impl WorkRequest {

@@ -18,7 +18,7 @@ mod upgrade;
 
 pub use accounting::{Space, SpaceEvent};
 pub use checks::accesses::{Seen, WatchOrder, WatchPlan, Watching};
-pub use checks::{Posted, Readback};
+pub use checks::{NewWindow, Posted, Readback};
 pub use host::*;
 pub use memory::{NewBlock, Registered};
 pub use repair::{Delivery, Notice, Outlived, Placeholder};
@@ -27,6 +27,7 @@ pub use streams::{
 };
 pub use tracker::{Begun, Launched, Markers, Plan, Tracker};
 pub use transfers::{
-    Buffer, Buffers, Certainty, Layout, Outcome, RequestEvent, Shape, Stream, Ticket, Tickets,
+    Arrays, Buffer, Buffers, Certainty, Layout, Outcome, RequestEvent, Shape, Stream, Ticket,
+    Tickets,
 };
 pub use upgrade::add_links;

@@ -2,7 +2,8 @@
 
 use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{
-    Chance, Event, Hold, Interference, Intrusion, KernelUse, Record, Trace, Transfer,
+    Chance, Event, Hold, Interference, Intrusion, KernelUse, Loan, Note, Record, Span, Trace,
+    Transfer,
 };
 
 use super::History;
@@ -22,6 +23,8 @@ pub struct Conflict<'t> {
     pub is_kernel_intruder: bool,
     /// What happened to wait for the work in flight.
     pub chance: Chance,
+    /// Unless a buffer in flight was plainly freed: what else happened, and to which memory.
+    pub loan: Option<(Loan, Span)>,
 }
 
 impl<'t> Conflict<'t> {
@@ -43,6 +46,10 @@ impl<'t> Conflict<'t> {
             kernel: evidence.map_or(KernelUse::None, |it| it.kernel),
             is_kernel_intruder: evidence.is_some_and(|it| it.is_of_intruder),
             chance: evidence.map_or(Chance::None, |it| it.chance),
+            loan: history.loans.get(&record.seq).and_then(|note| match note.event {
+                Note::Loan(loan) => Some((loan, note.span)),
+                _ => None,
+            }),
         })
     }
 

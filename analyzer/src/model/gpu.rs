@@ -1,4 +1,4 @@
-//! Accesses that overran a GPU driver's block, or came after its free.
+//! Accesses that overran a block, or came after the free of a GPU driver's.
 
 use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{
@@ -88,6 +88,11 @@ impl InvalidAccess<'_> {
             && trace.catalog.fact(facts::FINALIZED).is_none()
     }
 
+    /// A heap block has no stack if it is small, or older than the trace.
+    pub fn has_known_origin(&self) -> bool {
+        self.kind != MemoryKind::Heap || self.block.site.stack != 0
+    }
+
     pub fn memory(&self) -> &'static str {
         memory_name(self.kind)
     }
@@ -97,6 +102,7 @@ pub fn memory_name(kind: MemoryKind) -> &'static str {
     match kind {
         MemoryKind::Device => "device",
         MemoryKind::Managed => "managed",
+        MemoryKind::Heap => "heap",
         _ => "pinned",
     }
 }

@@ -24,6 +24,10 @@ impl<'t> History<'t> {
             Note::Evidence(evidence) => Some((evidence.subject.get()?, evidence)),
             _ => None,
         }));
+        self.loans.extend(trace.notes.iter().filter_map(|note| match note.event {
+            Note::Loan(loan) => Some((loan.subject.get()?, note)),
+            _ => None,
+        }));
         let mut subjects: BTreeMap<Option<u64>, Subject> = BTreeMap::new();
         let find = |reference: Reference| self.record(reference.get()?);
         // A record that another stands for may have lost its evidence.

@@ -12,7 +12,7 @@ mod links;
 mod repair;
 mod usage;
 
-use pinwatch_trace::{Event, Evidence, Record, Trace, Transfer};
+use pinwatch_trace::{Event, Evidence, Note, Record, Trace, Transfer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::cache::{cache_state, network_cache};
@@ -41,6 +41,8 @@ pub struct History<'t> {
     records: &'t [Record],
     /// By the sequence number of the record that each is about.
     evidence: FxHashMap<u64, Evidence>,
+    /// The same for the notes on loans.
+    loans: FxHashMap<u64, &'t Record<Note>>,
     /// A position among the repairs, by the sequence number of a release and of a registration.
     repair_positions: FxHashMap<u64, usize>,
 }

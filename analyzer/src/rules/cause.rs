@@ -1,11 +1,16 @@
 //! Picks a finding's steps by the roles that its rule declares.
 
 use super::Rule;
-use crate::report::{Finding, Step};
+use crate::report::{Finding, Role, Step};
 
 /// The steps at which the fault lies. The others may differ between occurrences of one cause.
 pub fn cause_steps(finding: &Finding) -> impl Iterator<Item = &Step> {
-    let roles = Rule::named(&finding.rule).map(|rule| rule.cause);
+    let has_any = |roles: &[Role]| finding.events.iter().any(|step| roles.contains(&step.role));
+    // Where a small heap block was allocated is not known, and its use must stand in.
+    let roles = Rule::named(&finding.rule).map(|rule| match has_any(rule.cause) {
+        true => rule.cause,
+        false => std::slice::from_ref(&rule.shown_at),
+    });
     finding.events.iter().filter(move |step| roles.is_none_or(|it| it.contains(&step.role)))
 }
 

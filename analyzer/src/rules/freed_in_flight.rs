@@ -1,14 +1,15 @@
-//! Memory that was freed or released while a transfer still had it.
+//! Memory that was freed or released, or whose function returned, while a transfer still had it.
 
-use pinwatch_trace::{Hold, Intrusion};
+use pinwatch_trace::{Hold, Intrusion, Lent, Loan, Span};
 
+use super::story::name_of_lent;
 use super::{Check, Context, Rule, queued_work};
 use crate::model::Conflict;
-use crate::report::{Finding, Level, Role};
+use crate::report::{Address, Finding, Level, Role, Step, words};
 
 pub static RULE: Rule = Rule {
     name: "freed-in-flight",
-    summary: "A buffer was freed before its transfer had completed.",
+    summary: "A buffer was freed, or its function returned, before its transfer had completed.",
     cause: &[Role::Transfer, Role::Release],
     shown_at: Role::Release,
     check: Check::Process(check),
@@ -27,6 +28,11 @@ are usually copied at once, which hides the bug until the messages grow.
 In Fortran, an array section that is not contiguous is passed as a temporary copy, which dies when
 MPI_Irecv returns. On a GPU, cudaFreeAsync comes after the work of its own stream, but of no other.
 
+A local variable dies when its function returns, and so does the temporary that Fortran makes for an
+expression. The arrays of counts, displacements and datatypes of a nonblocking collective must live
+as long as its buffers. MPI_Request_free does not complete a transfer: the buffer stays in use until
+a reply, a barrier or the like shows that the message has arrived.
+
 ## Cure
 
 Keep the buffer until MPI_Wait or MPI_Test has completed the request. In Fortran, pass a contiguous
@@ -34,15 +40,21 @@ array, or describe the section with a derived datatype.
 
 ## Levels
 
-- confirmed: free, realloc, delete, munmap or a CUDA call took bytes that were in flight.
-- likely: the same for a block that a queued kernel was given.
-- latent: the memory of a window, or an attached buffer, was freed before it was withdrawn.
+- confirmed: free, realloc, delete, munmap, a CUDA call or a function's return took bytes that were
+  in flight; or a rank accessed a window after its memory was freed.
+- likely: the same for a block that a queued kernel was given; or the traces leave open which part
+  of the window was accessed, or when.
+- latent: the memory of a window, or an attached buffer, was freed before it was withdrawn, and no
+  rank was seen to access it.
 
 ## Blind spots
 
-A buffer on the stack whose function has returned is not noticed, and a small Fortran temporary may
-lie there. Nor is a block that goes back to the program's own pool. After MPI_Request_free, a
-transfer is taken to be over.
+A block that goes back to the program's own pool is not noticed. A function's return is noticed at
+the next MPI call on the same stack, and not if the function was inlined, or was entered again from
+the same place. Nor is the end of a block within a function, or of a Fortran temporary of fixed
+size before its function returns. After MPI_Request_free, any call that waits, tests, probes or is
+collective is taken to show completion. A rank with nothing to send or receive in a collective has
+its arrays unchecked.
 ",
 };
 
@@ -54,8 +66,72 @@ fn check(context: &Context) -> Vec<Finding> {
         .conflicts
         .iter()
         .filter(is_free)
-        .map(|conflict| queued_work::graded(judge(context, conflict), conflict))
+        .map(|conflict| finding(context, conflict))
         .collect()
+}
+
+pub(super) fn finding(context: &Context, conflict: &Conflict) -> Finding {
+    let plain = judge(context, conflict);
+    let finding = match conflict.loan {
+        Some((loan, span)) => of_loan(context, conflict, (loan, span), plain),
+        None => queued_work::graded(plain, conflict),
+    };
+    Finding { rule: RULE.name.into(), ..finding }
+}
+
+/// Rewords the `finding` for memory other than a buffer in flight, or an end other than a free.
+fn of_loan(
+    context: &Context,
+    conflict: &Conflict,
+    (loan, span): (Loan, Span),
+    mut finding: Finding,
+) -> Finding {
+    let (began, what) = (finding.api(Role::Transfer).to_owned(), name_of_lent(loan.what));
+    let bytes = format!("{} at {:#x}", words::bytes(span.len()), span.start);
+    let is_array = loan.what != Lent::Buffer;
+    if is_array {
+        // The allocation is the buffer's.
+        finding.events.retain(|step| step.role != Role::Allocation);
+        let step = context.step_at(Role::Transfer, conflict.in_flight.0.site, span);
+        finding.events[0] =
+            Step { label: format!("{began} was given its {what}, {bytes}"), ..step };
+        finding.addresses = vec![Address(span.start)];
+        finding.message =
+            format!("the {what} of {began} was freed while the collective was pending");
+        finding.cause =
+            "the library may read the array at any time until the collective is complete".into();
+        finding.fault =
+            "the program's: a collective's arrays must live as long as its buffers".into();
+        finding.fixes =
+            vec![format!("keep the {what} until MPI_Wait or MPI_Test has completed the request")];
+    }
+    if loan.request_free.call != 0 {
+        let step = context.step_at(Role::Abandonment, loan.request_free, span);
+        let label = format!("{} gave up the request, but the transfer went on", step.api);
+        finding.events.insert(finding.events.len() - 1, Step { label, ..step });
+        finding.evidence = "its request was freed, and no call since its start could have shown that it was complete".into();
+        finding.fixes = vec!["complete the request with MPI_Wait instead of freeing it, or keep the buffer until a reply shows that the message has arrived".into()];
+    }
+    if loan.has_returned {
+        finding.events.retain(|step| step.role != Role::Allocation);
+        if let Some(step) = finding.events.last_mut() {
+            step.label =
+                format!("by this {}, the stack frame that held {bytes} was gone", step.api);
+        }
+        finding.message =
+            format!("the {what} of {began} lay on the stack, and its function returned too early");
+        finding.fixes.truncate(1);
+        finding.fixes.push(match is_in_fortran(&finding.events[0]) {
+            true => "give it the SAVE attribute or declare it in the caller; an expression or an array section is passed as a temporary copy, so pass a contiguous variable instead".into(),
+            false => "make it static, allocate it on the heap, or declare it in the function that completes the transfer".into(),
+        });
+    }
+    finding
+}
+
+fn is_in_fortran(step: &Step) -> bool {
+    let file = step.site.as_ref().and_then(|site| site.file.as_ref());
+    file.and_then(|file| file.rsplit('.').next()).is_some_and(|it| it.starts_with(['f', 'F']))
 }
 
 fn judge(context: &Context, conflict: &Conflict) -> Finding {
@@ -90,7 +166,7 @@ fn judge(context: &Context, conflict: &Conflict) -> Finding {
     if let [.., (file, line), (freed_in, freed_at)] = lines[..]
         && file == freed_in
         && line.abs_diff(freed_at) <= 1
-        && file.rsplit('.').next().is_some_and(|ending| ending.starts_with(['f', 'F']))
+        && story.events.last().is_some_and(is_in_fortran)
     {
         fixes.push("if this is the compiler's temporary copy of an array section, pass a contiguous array or a derived datatype".into());
     }

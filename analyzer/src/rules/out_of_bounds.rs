@@ -1,6 +1,6 @@
-//! A buffer that begins in a pinned, managed or device block and ends beyond it.
+//! A buffer that begins in a heap, pinned, managed or device block and ends beyond it.
 
-use pinwatch_trace::{Event, Straying, Transfer};
+use pinwatch_trace::{Event, Hold, MemoryKind, Straying, Transfer};
 
 use super::{Check, Context, Rule};
 use crate::model::InvalidAccess;
@@ -8,15 +8,15 @@ use crate::report::{Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
     name: "out-of-bounds",
-    summary: "An MPI call, a copy or a memset ran past the end of a CUDA block.",
+    summary: "An MPI call, a copy or a memset ran past the end of a heap or CUDA block.",
     // A library passes an oversized buffer on, so only the block identifies the cause.
     cause: &[Role::Allocation],
     shown_at: Role::Use,
     check: Check::Process(check),
     explanation: "\
-CUDA packs small blocks side by side, so an MPI call that runs past one reads or overwrites the
-next, and past a large one it crashes. CUDA refuses such a copy or memset with an error that is
-easily ignored.
+The heap and CUDA pack small blocks side by side, so an MPI call that runs past one reads or
+overwrites the next, and past a large one it crashes. CUDA refuses such a copy or memset with an
+error that is easily ignored.
 
 ## Example
 
@@ -30,13 +30,16 @@ Make the count, the datatype and the offset fit the block, or allocate more.
 ## Levels
 
 - confirmed: the buffer's last byte lies beyond the block, and for a copy or memset the call failed.
-- latent: a receive had room beyond the block, but its messages were shorter.
+- latent: a receive had room beyond the block, but its messages were shorter; or a window or an
+  attached buffer is larger than its block.
 
 ## Blind spots
 
-Heap blocks, registered memory, cuMemMap mappings and the blocks inside a program's own pool are not
-checked, nor are kernels. A buffer that begins before its block is missed, and so is a datatype
-whose parts could lie in several blocks.
+Arrays on the stack or in static memory, mappings, and the blocks inside a program's own pool are not
+checked, nor are kernels. Heap blocks are checked for MPI calls, and only with glibc's allocator. A
+buffer that begins before or after its block is missed, and so is a datatype whose parts could lie
+in several blocks. The finding names the allocation of a heap block only if that has at least 64 KiB
+and was made after the first MPI or CUDA call.
 ",
 };
 
@@ -60,10 +63,18 @@ fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
         let received = record.get(Transfer::RECEIVED).filter(|_| is_contiguous);
         received.is_some_and(|bytes| span.start.saturating_add(bytes) <= block.end)
     });
+    let is_exposure = invalid
+        .transfer
+        .is_some_and(|it| matches!(it.event, Event::Transfer(it) if it.hold == Hold::Exposure))
+        && invalid.kind == MemoryKind::Heap;
     let (story, excess) =
         (context.invalid_access_story(invalid), span.end.saturating_sub(block.end));
+    let (size, allocator) = match invalid.has_known_origin() {
+        true => (String::new(), story.api(Role::Allocation)),
+        false => (format!(" of {}", words::bytes(block.len())), "the allocator"),
+    };
     Some(Finding {
-        level: if is_harmless { Level::Latent } else { Level::Confirmed },
+        level: if is_harmless || is_exposure { Level::Latent } else { Level::Confirmed },
         message: format!(
             "{} was given {} more than its {} block has",
             story.api(Role::Use),
@@ -71,17 +82,16 @@ fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
             invalid.memory()
         ),
         evidence: format!(
-            "the block ends at {:#x} and the buffer at {:#x}{ending}",
+            "the block{size} ends at {:#x} and the buffer at {:#x}{ending}",
             block.end, span.end
         ),
-        missing_link: is_harmless.then(|| {
-            "the messages were too short to pass the end, so this run was unharmed".into()
-        }),
+        missing_link: is_harmless
+            .then(|| "the messages were too short to pass the end, so this run was unharmed".into())
+            .or(is_exposure.then(|| "any access by MPI or a peer beyond the block".into())),
         cause: "the size and the offset add up to more than was allocated".into(),
         fault: "the program's: a buffer must lie within its block".into(),
         fixes: vec![format!(
-            "correct the size or the offset, or ask {} for at least {} bytes",
-            story.api(Role::Allocation),
+            "correct the size or the offset, or ask {allocator} for at least {} bytes",
             span.end.saturating_sub(block.start)
         )],
         ..story

@@ -1,7 +1,7 @@
 //! Turns records into the steps of a finding.
 
 use pinwatch_trace::tallies::REPEATS;
-use pinwatch_trace::{Access, Event, Hold, Record, Route, Site, Span, Transfer, facts};
+use pinwatch_trace::{Access, Event, Hold, Lent, Record, Route, Site, Span, Transfer, facts};
 
 use super::Context;
 use crate::model::{Conflict, Holder, InvalidAccess, Use};
@@ -101,7 +101,9 @@ impl Context<'_> {
     /// The steps of an invalid access: the allocation, any free, and the use.
     pub(super) fn invalid_access_story(&self, invalid: &InvalidAccess) -> Finding {
         let steps = [
-            Some(self.step(Role::Allocation, "allocated", invalid.block)),
+            invalid
+                .has_known_origin()
+                .then(|| self.step(Role::Allocation, "allocated", invalid.block)),
             invalid.free.map(|free| self.step(Role::Release, "freed", free)),
             Some(match invalid.is_kernels {
                 true => self.argument_step(invalid.record),
@@ -184,6 +186,15 @@ pub(super) fn not_repaired(finding: Finding, why: &str) -> Finding {
     Finding {
         message: format!("{}. --guard could NOT repair this: {why}", finding.message),
         ..finding
+    }
+}
+
+pub(super) fn name_of_lent(what: Lent) -> &'static str {
+    match what {
+        Lent::Counts => "array of counts",
+        Lent::Displacements => "array of displacements",
+        Lent::Datatypes => "array of datatypes",
+        _ => "buffer",
     }
 }
 

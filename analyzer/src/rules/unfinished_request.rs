@@ -1,22 +1,23 @@
-//! A transfer that nothing had completed when MPI was finalized.
+//! A transfer or a request that nothing had completed when MPI was finalized.
 
-use pinwatch_trace::{Event, Gauge, Hold, Intrusion, Record, Transfer, facts};
+use pinwatch_trace::{BareRequest, Event, Gauge, Hold, Intrusion, Note, Record, Transfer, facts};
 
 use super::{Check, Context, Rule};
 use crate::model::Conflict;
 use crate::report::words::counted;
-use crate::report::{Address, Finding, Level, Role};
+use crate::report::{Address, Finding, Level, Role, Step};
 
 pub static RULE: Rule = Rule {
     name: "unfinished-request",
-    summary: "A nonblocking transfer was never completed.",
+    summary: "A nonblocking call was never completed.",
     cause: &[Role::Transfer],
     shown_at: Role::Transfer,
     check: Check::Process(check),
     explanation: "\
 Every request must be completed or freed before MPI_Finalize. Until then nothing says that a
 receive's data has arrived, or that a send's buffer may be used again. The usual cause is a request
-variable that is overwritten, or a count in MPI_Waitall that is too small.
+variable that is overwritten, or a count in MPI_Waitall that is too small. This holds for requests
+with no buffer too: MPI_Ibarrier's, MPI_Comm_idup's, and those of empty messages.
 
 ## Example
 
@@ -31,16 +32,18 @@ needs MPI_Cancel and then MPI_Wait.
 
 ## Levels
 
-- confirmed: the process finalized MPI and exited with the transfer still open.
+- confirmed: the process finalized MPI and exited with the request or transfer still open.
 - latent: the request of an active receive was freed, and no other transfer ended after that
   receive began, so no message can have told the program that the data had arrived.
 
 ## Blind spots
 
-Requests without a buffer, such as MPI_Ibarrier's, are not followed. Libraries give all sends that
-finish at once the same handle, so among those the oldest is named, which may not be the one.
+Generalized requests are not followed. Libraries give all calls that finish at once the same handle,
+so among those the oldest may be named, which need not be the one.
 ",
 };
+
+const LOST_REQUEST: &str = "its request was overwritten, left out of a wait, or never waited for";
 
 fn check(context: &Context) -> Vec<Finding> {
     let (trace, catalog) = (context.trace, &context.trace.catalog);
@@ -72,12 +75,8 @@ fn check(context: &Context) -> Vec<Finding> {
             level: Level::Confirmed,
             count: open,
             message: format!("{} was never completed", step.api),
-            evidence: format!(
-                "it was started {} and completed {} before MPI_Finalize",
-                counted(record.get(Transfer::STARTED), "time"),
-                counted(record.get(Transfer::FINISHED), "time")
-            ),
-            cause: "its request was overwritten, left out of a wait, or never waited for".into(),
+            evidence: tally(record.get(Transfer::STARTED), record.get(Transfer::FINISHED)),
+            cause: LOST_REQUEST.into(),
             fault:
                 "the program's: until a transfer is completed, its buffer is neither valid nor free"
                     .into(),
@@ -87,7 +86,33 @@ fn check(context: &Context) -> Vec<Finding> {
             ..Finding::default()
         })
     };
-    trace.records.iter().filter_map(judge).chain(abandoned_receive(context)).collect()
+    let bare = trace.notes.iter().filter_map(|note| bare_request(context, note));
+    trace.records.iter().filter_map(judge).chain(bare).chain(abandoned_receive(context)).collect()
+}
+
+fn bare_request(context: &Context, note: &Record<Note>) -> Option<Finding> {
+    let Note::BareRequest(_) = note.event else { return None };
+    let open = Some(note.unfinished()).filter(|&open| open > 0)?;
+    let step = context.step_at(Role::Transfer, note.site, note.span);
+    Some(Finding {
+        level: Level::Confirmed,
+        count: open,
+        message: format!("{} was never completed", step.api),
+        evidence: tally(note.get(BareRequest::STARTED), note.get(BareRequest::FINISHED)),
+        cause: LOST_REQUEST.into(),
+        fault: "the program's: every request must be completed, even one that moves no data".into(),
+        fixes: vec!["keep its request and complete it with MPI_Wait or MPI_Test".into()],
+        events: vec![Step {
+            label: format!("{} began a request with no buffer", step.api),
+            ..step
+        }],
+        ..Finding::default()
+    })
+}
+
+fn tally(started: u64, finished: u64) -> String {
+    let (started, finished) = (counted(started, "time"), counted(finished, "time"));
+    format!("it was started {started} and completed {finished} before MPI_Finalize")
 }
 
 /// Reported only for a process's last transfer. A later one could be a reply that proves arrival.

@@ -1,6 +1,7 @@
 //! The process as the tracker sees it.
 
 pub mod checksum;
+pub mod heap_blocks;
 pub mod modules;
 pub mod monitor;
 mod stacks;
@@ -11,7 +12,8 @@ use std::ffi::CString;
 
 use pinwatch_trace::{Bytes, Entry, Span};
 use pinwatch_tracker::{
-    Child, Hints, Host, Mapping, MappingOwner, NoWitness, Pages, Report, Totals, Witness,
+    Child, Frames, Gap, Hints, Host, Mapping, MappingOwner, NoWitness, Pages, Report, Totals,
+    Witness,
 };
 
 use self::monitor::Monitor;
@@ -74,6 +76,16 @@ impl Host for Process {
     #[inline]
     fn unwritten(&mut self, stack: u32) -> Option<Entry> {
         self.stacks.take_unwritten(stack)
+    }
+
+    #[inline]
+    fn frames(&mut self, address: u64) -> Option<Frames> {
+        self.stacks.frames(address)
+    }
+
+    #[inline]
+    fn heap_block(&self, span: Span) -> Result<Option<Span>, &'static Gap> {
+        heap_blocks::ending_in(span)
     }
 
     fn is_readable(&self, address: u64) -> bool {

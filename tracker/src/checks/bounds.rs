@@ -1,4 +1,4 @@
-//! Records the buffers that run past a GPU driver's block, lie in one that was freed, or have
+//! Records the buffers that run past a block, lie in a GPU driver's block that was freed, or have
 //! changed between host and device memory.
 
 use pinwatch_trace::{
@@ -8,6 +8,7 @@ use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
 use super::conflicts::add_evidence;
+use super::heap_bounds::overrun_block;
 use crate::host::{Cap, Gap, Host};
 use crate::log::{BoundedQueue, FEW, Id, Kept, Log, Occurrence, Table};
 use crate::memory::{Block, Blocks, GpuBlock};
@@ -73,6 +74,15 @@ impl Default for Bounds {
 fn lies_in_one_block(buffer: &Buffer) -> bool {
     let is_regular = buffer.bytes().runs.is_none_or(|runs| matches!(runs, [run] if run.count > 2));
     buffer.channel == Channel::Gpu || buffer.is_exact() && is_regular
+}
+
+impl Invalid {
+    /// For a buffer that lies in no block of a GPU driver's.
+    #[inline]
+    pub fn in_heap(log: &mut Log<impl Host>, blocks: &mut Blocks, buffer: &Buffer) -> Option<Self> {
+        let block = overrun_block(log, blocks, buffer)?;
+        Some(Self { how: Straying::PastEnd, block, free: None })
+    }
 }
 
 impl Bounds {

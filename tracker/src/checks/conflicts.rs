@@ -227,6 +227,7 @@ fn decide_if_last(log: &mut Log<impl Host>, conflict: Rc<RefCell<Undecided>>) {
 }
 
 /// The memory of `span` was freed or released. `standing` is `None` for what is ordered before that.
+/// Returns each interference that it wrote, with its transfer.
 pub fn memory_ended<H: Host>(
     log: &mut Log<H>,
     blocks: &mut Blocks,
@@ -234,8 +235,8 @@ pub fn memory_ended<H: Host>(
     call: &Call,
     (how, span): (Intrusion, Span),
     standing: impl Fn(&Log<H>, Ticket, &Flying) -> Option<Standing>,
-) {
-    let (mut met, mut lost) = (Vec::new(), Vec::new());
+) -> Vec<(Ticket, Kept)> {
+    let (mut met, mut lost, mut written) = (Vec::new(), Vec::new(), Vec::new());
     for (ticket, flying @ Flying { buffer, record, is_lost, .. }) in in_flight.over(span) {
         let is_judged = !is_lost && buffer.channel != Channel::Local;
         let Some(standing) = is_judged.then(|| standing(log, ticket, flying)).flatten() else {
@@ -266,6 +267,8 @@ pub fn memory_ended<H: Host>(
         };
         add_evidence(log, &mut occurrence, (kernel, false), chance);
         log.set(&occurrence.record, REPEATS, count);
+        written.push((ticket, occurrence.record.clone()));
         log.keep_example(occurrence, &FEW);
     }
+    written
 }

@@ -4,21 +4,30 @@ pub mod accesses;
 mod bounds;
 pub mod conflicts;
 mod fork;
+mod frames;
+mod heap_bounds;
 mod ipc;
 pub mod kernels;
+mod loans;
 mod memlock;
 mod messages;
 mod modified;
 mod overlap;
+mod persistent;
 mod readbacks;
 mod remote_accesses;
 pub mod stale_use;
+mod windows;
 mod wrong_release;
 
 use pinwatch_trace::{Channel, Hold, Intrusion, Site};
 
+pub use self::bounds::Invalid;
+pub use self::frames::Tenant;
+pub use self::loans::Loan;
 pub use self::readbacks::Readback;
 pub use self::remote_accesses::Posted;
+pub use self::windows::NewWindow;
 use crate::host::{Call, Host};
 use crate::log::{FEW, Kept, Log};
 use crate::memory::{Blocks, GpuBlock, Memory};
@@ -33,11 +42,14 @@ pub struct Checks {
     pub forks: fork::Forks,
     pub ipc: ipc::Ipc,
     pub kernels: kernels::Kernels,
+    pub loans: loans::Loans,
     pub messages: messages::Messages,
     pub modifications: modified::Modifications,
+    pub persistent: persistent::PersistentBuffers,
     pub readbacks: readbacks::Readbacks,
     pub remote_accesses: remote_accesses::RemoteAccesses,
     pub stale_uses: stale_use::StaleUseCheck,
+    pub windows: windows::Windows,
     pub wrong_releases: wrong_release::WrongReleases,
 }
 
@@ -51,6 +63,9 @@ impl Checks {
             forks: Default::default(),
             ipc: Default::default(),
             kernels: Default::default(),
+            loans: Default::default(),
+            persistent: Default::default(),
+            windows: Default::default(),
             readbacks: Default::default(),
             messages: messages::Messages::new(verified_messages),
             modifications: Default::default(),
@@ -164,6 +179,10 @@ impl Checks {
         self.accesses.landed(ticket, outcome.is_some() && !flying.is_lost);
         self.kernels.landed(log, &mut self.readbacks, ticket, outcome.is_some());
         self.conflicts.landed(log, transfer, outcome);
+        self.loans.landed(log, ticket, flying);
+        if flying.buffer.hold == Hold::Exposure {
+            self.windows.withdrawn(log, ticket);
+        }
         let outcome = outcome.unwrap_or_default();
         self.bounds.ended(log, ticket.since(), None, outcome.received);
         self.stale_uses.landed(log, memory, transfer, outcome);

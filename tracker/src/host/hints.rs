@@ -1,7 +1,8 @@
 //! What hooks may read without the tracker's lock, to learn that they have nothing to report.
 //!
-//! Only the tracker writes here, so plain loads and stores are enough. A hint may say "look" in
-//! vain, but never hides anything that the program has ordered before the call.
+//! Hooks only ever set one flag here, and the tracker writes the rest, so plain loads and stores are
+//! enough. A hint may say "look" in vain, but never hides anything that the program has ordered
+//! before the call.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
@@ -42,6 +43,8 @@ pub struct Hints {
     has_stale_keys: AtomicBool,
     is_one_sided: AtomicBool,
     has_markers: AtomicBool,
+    has_stack_buffers: AtomicBool,
+    has_news_of_peers: AtomicBool,
     is_repair_due: [AtomicBool; 2],
     /// How far the smallest buffer or GPU registration lies below [`ALWAYS_COPIED_BYTES`].
     small_holder: AtomicU64,
@@ -67,6 +70,8 @@ impl Hints {
             has_stale_keys: AtomicBool::new(false),
             is_one_sided: AtomicBool::new(false),
             has_markers: AtomicBool::new(false),
+            has_stack_buffers: AtomicBool::new(false),
+            has_news_of_peers: AtomicBool::new(false),
             is_repair_due: [const { AtomicBool::new(false) }; _],
             small_holder: AtomicU64::new(0),
             changed_kind: AtomicU64::new(0),
@@ -105,6 +110,36 @@ impl Hints {
     #[inline]
     pub fn has_markers(&self) -> bool {
         self.has_markers.load(Relaxed)
+    }
+
+    /// While this is false, [`crate::Tracker::check_frames`] has nothing to check.
+    #[inline]
+    pub fn has_stack_buffers(&self) -> bool {
+        self.has_stack_buffers.load(Relaxed)
+    }
+
+    /// A call may have told the program that the transfers so far have ended.
+    #[inline]
+    pub fn note_news_of_peers(&self) {
+        // Threads that poll should only read the cache line.
+        if !self.has_news_of_peers.load(Relaxed) {
+            self.has_news_of_peers.store(true, Relaxed);
+        }
+    }
+
+    /// News that comes between the two steps is as good as taken.
+    #[inline]
+    pub(crate) fn take_news_of_peers(&self) -> bool {
+        let has_news = self.has_news_of_peers.load(Relaxed);
+        if has_news {
+            self.has_news_of_peers.store(false, Relaxed);
+        }
+        has_news
+    }
+
+    #[inline]
+    pub(crate) fn set_has_stack_buffers(&self, has: bool) {
+        self.has_stack_buffers.store(has, Relaxed);
     }
 
     #[inline]

@@ -4,6 +4,7 @@ mod cap;
 mod hints;
 
 use std::cell::Cell;
+use std::rc::Rc;
 
 use pinwatch_trace::{Bytes, Entry, Memory, Route, Site, Span};
 
@@ -29,6 +30,16 @@ pub trait Host {
     fn stack(&mut self) -> u32;
     /// The next catalog entry that the trace lacks before a record may refer to `stack`.
     fn unwritten(&mut self, stack: u32) -> Option<Entry>;
+
+    /// The frames of the calling thread's stack, unless `address` lies below them all.
+    fn frames(&mut self, _address: u64) -> Option<Frames> {
+        None
+    }
+    /// The live heap block that `span` begins in. One that ends well beyond `span` need not be
+    /// found. The error says why one may have been missed.
+    fn heap_block(&self, _span: Span) -> Result<Option<Span>, &'static Gap> {
+        Ok(None)
+    }
 
     fn is_readable(&self, address: u64) -> bool;
     /// Returns false if the bytes cannot be read.
@@ -88,6 +99,21 @@ impl Call {
     pub fn at(self, site: Site) -> Self {
         Self { site: Cell::new(Some(site)), ..self }
     }
+}
+
+/// The return address that ends a frame, and where it lies.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Link {
+    pub place: u64,
+    pub address: u64,
+}
+
+#[derive(Clone)]
+pub struct Frames {
+    /// The innermost comes first.
+    pub links: Rc<[Link]>,
+    /// Whether they reach the start of the thread or the fiber.
+    pub is_whole: bool,
 }
 
 /// How many pages a witness holds.

@@ -62,6 +62,10 @@ impl<H: Host> Tracker<H> {
             self.end_work_on(call, span);
         }
         self.check_in_flight(call, Intrusion::Free, span, cutoff);
+        if !kind.is_gpu_drivers() && call.library_call.is_none() {
+            let blocks = &mut self.memory.blocks;
+            self.checks.persistent.heap_freed(&mut self.log, blocks, call, span, cutoff);
+        }
         let free = self.memory.free(&mut self.log, call, kind, span, cutoff);
         if kind.is_gpu_drivers() {
             if let Some(id) =
@@ -163,13 +167,19 @@ impl<H: Host> Tracker<H> {
         let (blocks, in_flight) = (&mut self.memory.blocks, &mut self.transfers.in_flight);
         // A library frees memory for a window or request that it is ending, through callbacks too.
         if call.library_call.is_none()
-            && in_flight.over(span).next().is_some()
+            && (in_flight.over(span).next().is_some() || self.checks.loans.has_any_in(span))
             && !self.log.has_fact(facts::FINALIZED)
         {
             let standing = |log: &Log<H>, ticket: Ticket, flying: &Flying| {
                 (ticket.since() <= cutoff).then(|| self.streams.standing(log, flying))
             };
-            conflicts::memory_ended(&mut self.log, blocks, in_flight, call, (how, span), standing);
+            let log = &mut self.log;
+            for (ticket, loss) in
+                conflicts::memory_ended(log, blocks, in_flight, call, (how, span), standing)
+            {
+                self.checks.windows.lost(log, ticket, &loss);
+            }
+            self.checks.loans.memory_ended(log, blocks, call, (how, span), cutoff);
         }
     }
 

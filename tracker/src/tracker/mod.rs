@@ -4,6 +4,7 @@ mod accesses;
 mod guard;
 mod ipc;
 mod launches;
+mod lifetimes;
 mod memory;
 mod registrations;
 mod transfers;

@@ -3,7 +3,7 @@
 use pinwatch_trace::{ALWAYS_COPIED_BYTES, Channel, Hold, MemoryKind, Message, Site, Span};
 
 use super::Tracker;
-use crate::checks::Readback;
+use crate::checks::{Invalid, Readback};
 use crate::host::{Call, Host};
 use crate::memory::{Meeting, Use};
 use crate::transfers::{
@@ -14,6 +14,7 @@ impl<H: Host> Tracker<H> {
     /// To be called before the real call, which may be the one that kills the job.
     #[inline]
     pub fn begin_transfers(&mut self, call: &Call, buffers: &[Buffer]) -> Tickets {
+        self.checks.loans.catch_up(&self.log);
         let tickets: Tickets = buffers.iter().map(|it| self.begin(call, it, None)).collect();
         self.latest_message = tickets.last().copied();
         self.streams.forget_answers(&self.log);
@@ -29,28 +30,56 @@ impl<H: Host> Tracker<H> {
 
     #[inline]
     pub fn request(&mut self, call: &Call, event: RequestEvent) {
-        if let RequestEvent::Freed { handle, .. } = event
-            && let Some(receive) = self.requests.active_receive(&self.transfers, handle)
-        {
-            let receive = &self.transfers.in_flight[receive].record;
-            self.checks.conflicts.abandoned(&mut self.log, &mut self.memory.blocks, call, receive);
+        let (mut is_freed, mut synchronized) = (false, None);
+        match event {
+            RequestEvent::Freed { handle, .. } => {
+                self.request_freed(call, handle);
+                is_freed = true;
+            }
+            RequestEvent::MadePersistent { handle, buffers, .. } => {
+                self.checks.persistent.made(&mut self.log, call, handle, buffers)
+            }
+            RequestEvent::Renamed { old, new } => self.checks.persistent.renamed(old, new),
+            RequestEvent::Owned { owner, ref tickets, .. }
+                if tickets.iter().any(|&it| self.is_exposure(it)) =>
+            {
+                self.checks.windows.exposed(owner, tickets)
+            }
+            RequestEvent::OwnerSynchronized { owner, .. } => synchronized = Some(owner),
+            _ => {}
         }
-        let synchronized = if let RequestEvent::OwnerSynchronized { owner, .. } = event {
-            Some(owner)
-        } else {
-            None
-        };
-        self.requests.apply(&mut self.log, &mut self.transfers, event);
+        self.requests.apply(&mut self.log, &mut self.transfers, call, event);
+        for &ending in self.transfers.endings.iter().filter(|_| is_freed) {
+            if let Ending::Completed(ticket, _) = ending {
+                let flying = &self.transfers.in_flight[ticket];
+                self.checks.loans.request_freed(&mut self.log, call, ticket, flying);
+            }
+        }
         self.end_transfers(call);
         if let Some(owner) = synchronized {
             self.checks.stale_uses.epoch_ended(&self.log, self.requests.exposed(owner));
         }
     }
 
+    fn request_freed(&mut self, call: &Call, handle: u64) {
+        self.checks.loans.catch_up(&self.log);
+        self.checks.persistent.forget(&self.log, handle);
+        if let Some(receive) = self.requests.active_receive(&self.transfers, handle) {
+            let receive = &self.transfers.in_flight[receive].record;
+            self.checks.conflicts.abandoned(&mut self.log, &mut self.memory.blocks, call, receive);
+        }
+    }
+
+    fn is_exposure(&self, ticket: Ticket) -> bool {
+        self.transfers.in_flight[ticket].buffer.hold == Hold::Exposure
+    }
+
     pub fn persistent_started(&mut self, call: &Call, handle: u64) {
         if let Some((name, buffers)) = self.requests.persistent(handle) {
+            self.checks.persistent.started(&mut self.log, call, handle);
             let site = Site { call: self.log.call_id(name), ..self.log.site(call) };
-            let tickets = self.begin_transfers(&Call { name, ..call.clone() }.at(site), &buffers);
+            let call = &Call { name, ..call.clone() }.at(site);
+            let tickets = self.begin_transfers(call, &buffers);
             self.request(call, RequestEvent::Started { handle, place: 0, tickets });
         }
     }
@@ -114,6 +143,12 @@ impl<H: Host> Tracker<H> {
         // No cache of host memory keeps a GPU's own, unless it is seen to register it.
         let is_on_device = block.is_some_and(|block| block.what.kind == MemoryKind::Device);
         let block = block.map(|block| block.id);
+        let invalid = match invalid {
+            None if is_librarys && block.is_none() => {
+                Invalid::in_heap(log, &mut memory.blocks, buffer)
+            }
+            invalid => invalid,
+        };
         // A driver's block cannot go stale for that driver.
         let may_be_pinned = buffer.may_be_pinned() || log.hints().has_stale_keys();
         let pinner =
@@ -166,6 +201,9 @@ impl<H: Host> Tracker<H> {
             checks.bounds.record(log, ticket.since(), site, buffer, invalid, Some(&record));
         }
         checks.begun(log, (&mut memory.blocks, streams), &mut transfers.in_flight, ticket, stream);
+        if is_librarys && buffer.hold != Hold::Call && !buffer.is_stream_ordered() {
+            checks.loans.begun(log, ticket, &transfers.in_flight[ticket]);
+        }
         if checks.forks.has_children()
             && span.len() > ALWAYS_COPIED_BYTES
             && buffer.channel == Channel::Network

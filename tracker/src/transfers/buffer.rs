@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use pinwatch_trace::{Access, Bytes, Channel, Hold, Span, UNFOLLOWED_BYTES};
+use pinwatch_trace::{Access, Bytes, Channel, Hold, Lent, Span, UNFOLLOWED_BYTES};
 
 use super::layout::Layout;
 use crate::host::Gap;
@@ -27,7 +27,11 @@ pub struct Buffer {
     pub certainty: Certainty,
     /// A point-to-point receive, which may get less than it has room for.
     pub has_status: bool,
+    /// The arrays that describe a nonblocking collective, on its first buffer. They are no transfers.
+    pub arrays: Option<Arc<Arrays>>,
 }
+
+pub type Arrays = ArrayVec<(Lent, Span), 6>;
 
 /// How well the span and the layout say which bytes are in use.
 #[derive(Clone, Copy)]
@@ -70,6 +74,7 @@ impl Buffer {
             layout: None,
             certainty: Certainty::Exact,
             has_status: false,
+            arrays: None,
         }
     }
 
@@ -81,6 +86,11 @@ impl Buffer {
     #[inline]
     pub fn is_exact(&self) -> bool {
         matches!(self.certainty, Certainty::Exact)
+    }
+
+    /// Of a buffer whose parts are not known, only the first byte is sure.
+    pub(crate) fn surely_touches(&self, span: Span) -> bool {
+        span.range().contains(&self.span.start) || self.is_exact() && self.bytes().touches(span)
     }
 
     /// Whether a stream decides when it is used. A stream orders its work against other streams'.

@@ -15,6 +15,9 @@ pub struct Ticket(u64);
 pub type Tickets = ArrayVec<Ticket, 3>;
 
 impl Ticket {
+    /// Sorts before all that are given out.
+    pub(crate) const FIRST: Self = Self(0);
+
     #[inline]
     fn new(since: u64, buffer: &Buffer) -> Self {
         Self(since * TABLES as u64 + table_of(buffer) as u64)
@@ -81,7 +84,7 @@ pub struct InFlight {
 /// Where the parts of a buffer start that may lie in heap blocks of their own. The parts of one
 /// run lie at a fixed stride, and so in one block, unless there are just two.
 #[inline]
-fn count_starts(log: &Log<impl Host>, buffer: &Buffer, change: i8) {
+pub fn count_starts(log: &Log<impl Host>, buffer: &Buffer, change: i8) {
     log.hints().count_start(buffer.span.start, change);
     for run in buffer.layout.iter().flat_map(|layout| layout.runs()) {
         for offset in [run.offset, run.offset.wrapping_add(run.stride)] {

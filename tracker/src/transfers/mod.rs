@@ -10,8 +10,8 @@ mod shared_handles;
 use pinwatch_trace::{Access, Affects, Entry, Event, Hold, Site, Span, Transfer};
 use rustc_hash::FxHashMap;
 
-pub use self::buffer::{Buffer, Buffers, Certainty, Outcome};
-pub use self::in_flight::{Among, Flying, InFlight, Ticket, Tickets};
+pub use self::buffer::{Arrays, Buffer, Buffers, Certainty, Outcome};
+pub use self::in_flight::{Among, Flying, InFlight, Ticket, Tickets, count_starts};
 pub use self::layout::{Layout, Shape, TOO_SCATTERED};
 pub use self::place::{Place, Stream};
 pub use self::requests::{RequestEvent, Requests};

@@ -4,12 +4,12 @@
 use std::collections::hash_map::Entry;
 
 use arrayvec::ArrayVec;
-use pinwatch_trace::{Access, Affects, Hold};
+use pinwatch_trace::{Access, Affects, BareRequest, Hold, Note, Site, Span};
 use rustc_hash::FxHashMap;
 
 use super::shared_handles::SharedHandle;
 use super::{Buffer, Buffers, Ending, Flying, Outcome, Ticket, Tickets, Transfers, count_finished};
-use crate::host::{Cap, Gap, Host};
+use crate::host::{Call, Cap, Gap, Host};
 use crate::log::{BoundedQueue, Kept, Log};
 
 /// A program that leaks requests must not fill the ring with them.
@@ -98,6 +98,8 @@ struct Pending {
     place: u64,
     state: State,
     is_cancelled: bool,
+    /// If it has no buffer: the record that counts its completion.
+    bare: Option<Kept>,
 }
 
 enum State {
@@ -124,6 +126,8 @@ pub struct Requests {
     owners: FxHashMap<u64, Owner>,
     /// The requests of one-sided operations, each with when it began.
     in_epoch: FxHashMap<u64, u64>,
+    /// The records of the requests that have no buffer. There are no more sites than stacks.
+    bare: FxHashMap<Site, Kept>,
 }
 
 impl Pending {
@@ -146,6 +150,7 @@ impl Pending {
         transfers: &mut Transfers,
         how: impl Fn(Ticket) -> Ending,
     ) {
+        self.bare.inspect(|record| log.add(record, BareRequest::FINISHED, 1));
         match self.state {
             State::Flying(tickets) => transfers.endings.extend(tickets.into_iter().map(how)),
             State::Landed(records) => records.iter().for_each(|record| count_finished(log, record)),
@@ -159,14 +164,17 @@ impl Requests {
         &mut self,
         log: &mut Log<impl Host>,
         transfers: &mut Transfers,
+        call: &Call,
         event: RequestEvent,
     ) {
         match event {
             RequestEvent::Started { handle, place, tickets } => {
-                _ = self.start(log, transfers, (handle, place), tickets)
+                let bare = tickets.is_empty().then(|| self.count_bare(log, call));
+                self.start(log, transfers, (handle, place), tickets, bare);
             }
             RequestEvent::StartedInEpoch { handle, tickets } => {
-                let since = self.start(log, transfers, (handle, 0), tickets);
+                let bare = tickets.is_empty().then(|| self.count_bare(log, call));
+                let since = self.start(log, transfers, (handle, 0), tickets, bare);
                 self.in_epoch.insert(handle, since);
             }
             RequestEvent::Completed { handle, place, cutoff, outcome } => {
@@ -182,10 +190,10 @@ impl Requests {
             }
             RequestEvent::Renamed { old, new } => {
                 self.persistent.remove(&old).map(|buffers| self.persistent.insert(new, buffers));
-                if let Some(Pending { state: State::Flying(tickets), .. }) =
+                if let Some(Pending { state: State::Flying(tickets), bare, .. }) =
                     self.take(log, transfers, (old, 0), u64::MAX)
                 {
-                    self.start(log, transfers, (new, 0), tickets);
+                    self.start(log, transfers, (new, 0), tickets, bare);
                 }
             }
             RequestEvent::MadePersistent { handle, name, buffers } => {
@@ -224,6 +232,14 @@ impl Requests {
         pending.tickets().last().copied().filter(|&it| transfers.in_flight[it].buffer.has_status)
     }
 
+    fn count_bare(&mut self, log: &mut Log<impl Host>, call: &Call) -> Kept {
+        let site = log.site(call);
+        let known = self.bare.entry(site).and_modify(|it| log.add(it, BareRequest::STARTED, 1));
+        known
+            .or_insert_with(|| log.write(site, Span::default(), Note::BareRequest(BareRequest {})))
+            .clone()
+    }
+
     #[inline]
     fn start(
         &mut self,
@@ -231,9 +247,11 @@ impl Requests {
         transfers: &mut Transfers,
         (handle, place): (u64, u64),
         tickets: Tickets,
+        bare: Option<Kept>,
     ) -> u64 {
         let since = log.next_seq();
-        let pending = Pending { since, place, state: State::Flying(tickets), is_cancelled: false };
+        let pending =
+            Pending { since, place, state: State::Flying(tickets), is_cancelled: false, bare };
         if !log.has_room(&PENDING, self.count) {
             pending.end(log, transfers, Ending::Unseen);
             return since;

@@ -5,6 +5,7 @@
 pub(super) mod ipc;
 pub(super) mod messages;
 pub(super) mod remote_access;
+mod windows;
 
 use pinwatch_trace::Event;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use self::ipc::IpcRecords;
 use self::messages::{Matching, Messages};
 pub use self::remote_access::{FetchAccesses, RemoteAccesses};
+use self::windows::WindowRecords;
 use super::{Candidate, Context, RULES};
 use crate::input::jobs::Member;
 use crate::report::{Finding, RepairGroup};
@@ -30,6 +32,7 @@ pub struct Participant {
     pub candidates: Vec<Candidate>,
     pub(super) messages: Messages,
     pub(super) ipc: IpcRecords,
+    windows: WindowRecords,
     has_work_requests: bool,
     /// Whether the network registered any buffer that was being transferred.
     has_registered_buffers: bool,
@@ -63,6 +66,7 @@ impl Participant {
             candidates: RULES.iter().flat_map(|rule| rule.apply(context)).collect(),
             messages: Messages::of(context),
             ipc: IpcRecords::of(context),
+            windows: WindowRecords::of(context),
             has_work_requests: records.iter().any(|it| matches!(it.event, Event::WorkRequest(_))),
             has_registered_buffers: !context.history.buffer_registrations.is_empty(),
         }
@@ -110,7 +114,10 @@ impl<'a> JobContext<'a> {
             all.extend(sources.zip(&owner.candidates).map(|(source, it)| (source, (owner, it))));
         }
         let (sources, candidates): (Vec<_>, Vec<_>) = all.into_iter().unzip();
-        let resolved = remote_access::resolve(self, candidates, lacks_ranks, fetch);
+        let owners: Vec<_> = candidates.iter().map(|&(owner, _)| owner).collect();
+        let resolved = remote_access::resolve(self, candidates, lacks_ranks, fetch)
+            .zip(owners)
+            .map(|(finding, owner)| Some(windows::with_access(self, owner, finding?)));
         let of_processes =
             sources.into_iter().zip(resolved).filter_map(|(source, it)| Some((source, it?)));
         let of_job = RULES.iter().flat_map(|rule| rule.apply_to_job(self));

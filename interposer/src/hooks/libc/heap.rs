@@ -10,7 +10,7 @@ use pinwatch_tracker::{NewBlock, Space, SpaceEvent};
 
 use super::mapping::releasing;
 use crate::dispatch::{Import, invoke};
-use crate::host::{HINTS, monitor};
+use crate::host::{HINTS, heap_blocks, monitor};
 use crate::os::thread::Thread;
 use crate::os::{elf, options, sys};
 use crate::session::{cutoff, early, measure};
@@ -32,12 +32,42 @@ macro_rules! next {
 
 #[inline]
 fn allocate(name: &'static str, size: usize, real: impl FnOnce() -> Pointer) -> Pointer {
-    if size < LARGE { real() } else { note_allocated(name, real(), size) }
+    note_allocated(name, real(), size)
+}
+
+/// Has [`heap_blocks`] take the first `size` bytes of a live block as its bounds.
+#[inline(always)]
+fn set_bounds(block: Pointer, size: usize) {
+    if !block.is_null() && sizer() == GLIBC {
+        // SAFETY: the block is live, and glibc's.
+        heap_blocks::add(unsafe { Chunk::of_glibc(block) }.span, size as u64);
+    }
+}
+
+/// Returns how much of the block was usable.
+///
+/// # Safety
+/// `block` must be null or live.
+#[inline(always)]
+unsafe fn forget_bounds(block: Pointer) -> usize {
+    if block.is_null() || SIZER.load(Relaxed) != GLIBC {
+        return 0;
+    }
+    // SAFETY: passed on to the caller.
+    let span = unsafe { Chunk::of_glibc(block) }.span;
+    heap_blocks::remove(span);
+    span.len() as usize
+}
+
+#[inline(always)]
+fn note_allocated(name: &'static str, block: Pointer, size: usize) -> Pointer {
+    set_bounds(block, size);
+    if size < LARGE { block } else { note_large(name, block, size) }
 }
 
 #[inline(never)]
-fn note_allocated(name: &'static str, block: Pointer, size: usize) -> Pointer {
-    if block.is_null() || size < LARGE || !is_followed() {
+fn note_large(name: &'static str, block: Pointer, size: usize) -> Pointer {
+    if block.is_null() || !is_followed() {
         return block;
     }
     let (span, is_programs) =
@@ -62,25 +92,9 @@ fn is_followed() -> bool {
     session::is_active() || early::is_listing()
 }
 
-static NEXT_MALLOC: AtomicUsize = AtomicUsize::new(0);
-
-/// Kept to a load and a jump for a small block.
 #[unsafe(no_mangle)]
 extern "C" fn malloc(size: usize) -> Pointer {
-    match NEXT_MALLOC.load(Relaxed) {
-        // SAFETY: this is the next `malloc`.
-        real @ 1.. if size < LARGE => unsafe {
-            transmute::<usize, extern "C" fn(usize) -> Pointer>(real)(size)
-        },
-        _ => malloc_slowly(size),
-    }
-}
-
-#[inline(never)]
-extern "C" fn malloc_slowly(size: usize) -> Pointer {
-    let real = next!(malloc(usize) -> Pointer);
-    NEXT_MALLOC.store(real as usize, Relaxed);
-    note_allocated("malloc", real(size), size)
+    allocate("malloc", size, || next!(malloc(usize) -> Pointer)(size))
 }
 
 #[unsafe(no_mangle)]
@@ -115,7 +129,7 @@ unsafe extern "C" fn posix_memalign(block: *mut Pointer, alignment: usize, size:
 /// The next `free`, once it is known to be glibc's.
 static GLIBC_FREE: AtomicUsize = AtomicUsize::new(0);
 
-/// Kept to a few loads and a jump for a small block that nothing depends on.
+/// Kept to a few loads, a store and a jump for a small block that nothing depends on.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: Pointer) {
     let real = GLIBC_FREE.load(Relaxed);
@@ -124,8 +138,10 @@ unsafe extern "C" fn free(block: Pointer) {
         if real != 0
             && !block.is_null()
             && !HINTS.may_be_gpu_block(block as u64)
-            && !Chunk::of_glibc(block).may_matter()
+            && let chunk = Chunk::of_glibc(block)
+            && !chunk.may_matter()
         {
+            heap_blocks::remove(chunk.span);
             transmute::<usize, extern "C" fn(Pointer)>(real)(block)
         } else {
             free_slowly(block)
@@ -143,6 +159,8 @@ unsafe extern "C" fn free_slowly(block: Pointer) {
         GLIBC_FREE.store(real as usize, Relaxed);
     }
     // SAFETY: passed on to the caller.
+    unsafe { forget_bounds(block) };
+    // SAFETY: as above.
     match unsafe { Chunk::if_tracked(block) } {
         None => real(block),
         Some(chunk) => free_tracked(chunk, || real(block)),
@@ -163,7 +181,15 @@ fn free_tracked(chunk: Chunk, real: impl FnOnce()) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
-    let real = || next!(realloc(Pointer, usize) -> Pointer)(block, size);
+    let real = || {
+        // SAFETY: the program promises null or a live block.
+        let usable = unsafe { forget_bounds(block) };
+        let new = next!(realloc(Pointer, usize) -> Pointer)(block, size);
+        if new.is_null() && size != 0 {
+            set_bounds(block, usable);
+        }
+        new
+    };
     check_for_gpu_block("realloc", block);
     // SAFETY: the program promises a live block.
     let Some(old) = (unsafe { Chunk::if_tracked(block) }) else {
@@ -183,6 +209,14 @@ unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
     drop(announced);
     guard::after_release();
     note_allocated("realloc", new, size)
+}
+
+/// A program that asks may use all of the block from then on.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn malloc_usable_size(block: Pointer) -> usize {
+    let size = next!(malloc_usable_size(Pointer) -> usize)(block);
+    set_bounds(block, size);
+    size
 }
 
 #[unsafe(no_mangle)]
@@ -226,6 +260,7 @@ const GLIBC: usize = 1;
 /// The next `free` belongs to another tool, and who serves that is not known.
 const OPAQUE: usize = 2;
 
+#[inline(always)]
 fn sizer() -> usize {
     Some(SIZER.load(Relaxed)).filter(|&sizer| sizer != UNDECIDED).unwrap_or_else(choose_sizer)
 }
@@ -237,6 +272,9 @@ fn choose_sizer() -> usize {
         let glibc = object.symbol("gnu_get_libc_version").map(|_| GLIBC);
         glibc.or_else(|| object.symbol("malloc_usable_size")).or(Some(OPAQUE))
     });
+    if sizer.is_some_and(|sizer| sizer != GLIBC) {
+        heap_blocks::note_other_allocator();
+    }
     *sizer.inspect(|&sizer| SIZER.store(sizer, Relaxed)).get_or_insert(OPAQUE)
 }
 
@@ -273,15 +311,9 @@ impl Chunk {
     /// `block` must be live, and glibc's.
     #[inline(always)]
     unsafe fn of_glibc(block: Pointer) -> Self {
-        const IS_MMAPPED: u64 = 2;
-        // SAFETY: glibc keeps a chunk's size and flags in the word before the block.
-        let header = unsafe { block.cast::<u64>().sub(1).read_unaligned() };
-        // A chunk in the heap may also use the first word of the next one.
-        let (start, overhead) = (block as u64, 8 + 4 * (header & IS_MMAPPED));
-        Self {
-            span: Span { start, end: start.wrapping_add(header & !7).wrapping_sub(overhead) },
-            has_own_pages: header & IS_MMAPPED != 0,
-        }
+        // SAFETY: passed on to the caller.
+        let (span, has_own_pages) = unsafe { heap_blocks::usable(block as u64) };
+        Self { span, has_own_pages }
     }
 
     /// # Safety

@@ -1,7 +1,9 @@
 //! Turns a call's buffer, count and datatype arguments into the bytes that they name.
 
-use pinwatch_trace::{Access, Channel, Span};
-use pinwatch_tracker::{Buffer, Buffers, Shape};
+use std::sync::Arc;
+
+use pinwatch_trace::{Access, Channel, Lent, Span};
+use pinwatch_tracker::{Arrays, Buffer, Buffers, Shape};
 
 use super::abi::Abi;
 use super::datatypes::Datatype;
@@ -11,6 +13,9 @@ pub struct Arguments<'a> {
     pub call: &'a Call,
     pub abi: &'a Abi,
     pub buffers: Buffers,
+    /// Whether the operation goes on after the call has returned.
+    pub outlasts_call: bool,
+    pub arrays: Option<Arc<Arrays>>,
 }
 
 /// One peer's share of a collective's buffer.
@@ -24,7 +29,7 @@ pub struct Part {
 impl<'a> Arguments<'a> {
     #[inline]
     pub fn new(call: &'a Call, abi: &'a Abi) -> Self {
-        Self { call, abi, buffers: Buffers::new() }
+        Self { call, abi, buffers: Buffers::new(), outlasts_call: false, arrays: None }
     }
 
     /// Whether counts are `MPI_Count` and displacements `MPI_Aint`.
@@ -56,6 +61,17 @@ impl<'a> Arguments<'a> {
                 (*(array as *const i32).add(item)).into()
             }
         })
+    }
+
+    /// Notes that the library may read `bytes` at argument `index` until the operation is complete.
+    pub fn array(&mut self, what: Lent, index: usize, bytes: usize) {
+        let array = (what, Span::new(self.call.word(index), bytes as u64));
+        if self.outlasts_call && array.1.start != 0 && bytes != 0 {
+            let arrays = Arc::make_mut(self.arrays.get_or_insert_default());
+            if !arrays.contains(&array) {
+                let _ = arrays.try_push(array);
+            }
+        }
     }
 
     pub fn is_in_place(&self, index: usize) -> bool {

@@ -3,13 +3,17 @@
 //! An argument that counts only at the root may be garbage elsewhere, so it is not looked at.
 
 use pinwatch_trace::Access::{self, Read, ReadWrite, Write};
+use pinwatch_trace::Lent;
 
 use super::arguments::{Arguments, Part};
 use super::datatypes::Datatype;
 use super::extensions::extension_hooks;
-use super::mpi_hooks;
 use super::queries::Communicator;
 use super::transfer::{blocking, nonblocking, persistent};
+use super::{is_profiled, mpi_hooks};
+use crate::dispatch::Call;
+use crate::host::Code;
+use crate::session;
 
 /// The three forms share their first `$count` arguments. A request follows; or an info, then a request.
 macro_rules! collectives {
@@ -72,6 +76,13 @@ enum Blocks<'a> {
 }
 
 impl Blocks<'_> {
+    fn count(self) -> usize {
+        match self {
+            Self::All(count) => count,
+            Self::Present(present) => present.len(),
+        }
+    }
+
     fn indices(self) -> impl Iterator<Item = usize> {
         let (count, present) = match self {
             Self::All(count) => (count, &[][..]),
@@ -88,6 +99,7 @@ fn divided(
     blocks: Blocks,
 ) -> Option<()> {
     blocks.indices().next()?;
+    note_arrays(arguments, division, blocks.count());
     let (Single(at) | Equal(at) | Varying(at) | Typed(at, _)) = division;
     match (division, blocks) {
         (Single(_), _) => arguments.triple(access, at).map(drop),
@@ -104,6 +116,27 @@ fn divided(
             arguments.parts(access, at, parts).map(drop)
         }
     }
+}
+
+fn count_bytes(is_wide: bool) -> usize {
+    if is_wide { 8 } else { 4 }
+}
+
+fn note_arrays(arguments: &mut Arguments, division: Division, peers: usize) {
+    let (Varying(at) | Typed(at, _)) = division else { return };
+    let (wide, always_wide) = (arguments.is_large_count(), matches!(division, Typed(_, true)));
+    arguments.array(Lent::Counts, at + 1, peers * count_bytes(wide));
+    arguments.array(Lent::Displacements, at + 2, peers * count_bytes(wide || always_wide));
+    // Fortran bindings convert the datatypes into an array of their own, and free that at once.
+    let is_converted = || is_profiled(arguments.call) || is_from_fortran(arguments.call);
+    if matches!(division, Typed(..)) && arguments.outlasts_call && !is_converted() {
+        arguments.array(Lent::Datatypes, at + 3, peers * arguments.abi.handle_bytes());
+    }
+}
+
+fn is_from_fortran(call: &Call) -> bool {
+    session::record(|it| it.host().stacks.code_at(call.return_address as u64))
+        == Some(Code::FortranBinding)
 }
 
 /// `shared_type` saves asking for the same datatype again for each block.
@@ -227,6 +260,7 @@ fn exclusive_scan(arguments: &mut Arguments) -> Option<()> {
 
 fn reduce_scatter(arguments: &mut Arguments) -> Option<()> {
     let communicator = communicator(arguments, 5)?;
+    arguments.array(Lent::Counts, 2, communicator.size * count_bytes(arguments.is_large_count()));
     // SAFETY: MPI requires a count for each process of the local group.
     let share = |rank: usize| unsafe { arguments.item(2, rank, arguments.is_large_count()) };
     let total = (0..communicator.size)

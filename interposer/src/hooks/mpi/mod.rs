@@ -20,13 +20,14 @@ mod one_sided;
 mod open_mpi;
 mod point_to_point;
 mod queries;
+mod synchronizing;
 mod transfer;
 mod verify;
 
 use self::abi::Abi;
 use crate::dispatch::{Binding, Call};
 use crate::hooks::cuda::readback;
-use crate::host::Code;
+use crate::host::{Code, HINTS};
 use crate::os::options;
 use crate::os::thread::Thread;
 use crate::session::measure;
@@ -43,12 +44,15 @@ macro_rules! mpi_hooks {
             $crate::hooks::mpi::mpi_hooks!(@one "PMPI_", $name, $suffix, $run),
         )*)*];
     };
+    (@shows $name:literal) => {
+        const { $crate::hooks::mpi::synchronizing::may_show_completion($name) }
+    };
     (@one $prefix:literal, $name:literal, $suffix:literal, $run:expr) => {
         $crate::dispatch::exported!(
             concat!($prefix, $name, $suffix),
             concat!("MPI_", $name, $suffix),
             $crate::hooks::mpi::NO_SUCH_CALL,
-            |call| $crate::hooks::mpi::outermost(call, $run)
+            |call| $crate::hooks::mpi::outermost(call, $crate::hooks::mpi::mpi_hooks!(@shows $name), $run)
         )
     };
 }
@@ -64,6 +68,8 @@ pub fn bindings() -> impl Iterator<Item = &'static Binding> {
         one_sided::BINDINGS,
         io::BINDINGS,
         local::BINDINGS,
+        synchronizing::BINDINGS,
+        synchronizing::EXTENSIONS,
         lifecycle::BINDINGS,
         datatypes::BINDINGS,
         verify::BINDINGS,
@@ -79,14 +85,23 @@ pub fn forget_addresses() {
     }
 }
 
-fn outermost(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
+/// `shows_completion` is [`synchronizing::may_show_completion`].
+fn outermost(call: &mut Call, shows_completion: bool, run: fn(&mut Call, &Abi) -> usize) -> usize {
     let is_nested = Thread::current().mpi_call.get().is_some();
     if is_nested && !is_from_callback(call) || !session::begin() {
         return call.forward();
     }
     let thread = Thread::current();
     let outer = thread.mpi_call.replace(Some(call.name()));
-    let leave = || thread.mpi_call.set(outer);
+    if HINTS.has_stack_buffers() {
+        session::observe(call.name(), |tracker, seen| tracker.check_frames(seen));
+    }
+    let leave = || {
+        thread.mpi_call.set(outer);
+        if shows_completion {
+            HINTS.note_news_of_peers();
+        }
+    };
     let result = jumps::or_else(&leave, || inside(call, run));
     leave();
     result

@@ -1,18 +1,24 @@
 //! Windows, and the origin buffers of one-sided operations.
 
-use pinwatch_trace::{Access, MemoryKind, Span};
-use pinwatch_tracker::NewBlock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use pinwatch_trace::{Access, MemoryKind, Span, facts};
+use pinwatch_tracker::{NewBlock, NewWindow};
 
 use super::abi::Abi;
 use super::arguments::Arguments;
 use super::mpi_hooks;
 use super::point_to_point::with_peer;
+use super::queries::Communicator;
 use super::transfer::{Describe, ending, made, owned, until_request_or_flush};
 use crate::dispatch::Call;
 use crate::session::{self, cutoff};
 
 /// Stands in place of a target for the window's own memory, which no flush ends.
 const EXPOSED: i32 = i32::MIN;
+
+/// Whether any window has had memory of the program's own, which alone it can free too early.
+static HAS_OWN_MEMORY: AtomicBool = AtomicBool::new(false);
 
 mpi_hooks! {
     "Put" ["", "_c"] => |call, abi| until_synchronised(call, abi, 3, 7, put),
@@ -21,12 +27,12 @@ mpi_hooks! {
     "Get_accumulate" ["", "_c"] => |call, abi| until_synchronised(call, abi, 6, 11, get_accumulate),
     "Fetch_and_op" [""] => |call, abi| until_synchronised(call, abi, 3, 6, fetch_and_op),
     "Compare_and_swap" [""] => |call, abi| until_synchronised(call, abi, 4, 6, compare_and_swap),
-    "Rput" ["", "_c"] => |call, abi| until_request_or_flush(call, abi, 8, put),
-    "Rget" ["", "_c"] => |call, abi| until_request_or_flush(call, abi, 8, get),
-    "Raccumulate" ["", "_c"] => |call, abi| until_request_or_flush(call, abi, 9, put),
-    "Rget_accumulate" ["", "_c"] => |call, abi| until_request_or_flush(call, abi, 12, get_accumulate),
+    "Rput" ["", "_c"] => |call, abi| with_request(call, abi, 3, 7, put),
+    "Rget" ["", "_c"] => |call, abi| with_request(call, abi, 3, 7, get),
+    "Raccumulate" ["", "_c"] => |call, abi| with_request(call, abi, 3, 8, put),
+    "Rget_accumulate" ["", "_c"] => |call, abi| with_request(call, abi, 6, 11, get_accumulate),
 
-    "Win_fence" [""] => |call, abi| synchronise_all(call, abi, 1),
+    "Win_fence" [""] => fence,
     "Win_complete" [""] => |call, abi| synchronise_all(call, abi, 0),
     "Win_unlock_all" [""] => |call, abi| synchronise_all(call, abi, 0),
     "Win_flush_all" [""] => |call, abi| synchronise_all(call, abi, 0),
@@ -36,6 +42,7 @@ mpi_hooks! {
     "Win_flush_local" [""] => synchronise_one,
 
     "Win_create" ["", "_c"] => create,
+    "Win_create_dynamic" [""] => create_dynamic,
     "Win_allocate" ["", "_c"] => allocate,
     "Win_allocate_shared" ["", "_c"] => allocate,
     "Win_attach" [""] => attach,
@@ -50,14 +57,55 @@ fn until_synchronised(
     window: usize,
     describe: Describe,
 ) -> usize {
+    note_access(call, abi, target, window);
     owned(call, abi, || abi.handle(call.arguments[window]) as u64, call.int(target), describe)
 }
 
+/// The request follows the window.
+fn with_request(
+    call: &mut Call,
+    abi: &Abi,
+    target: usize,
+    window: usize,
+    describe: Describe,
+) -> usize {
+    note_access(call, abi, target, window);
+    until_request_or_flush(call, abi, window + 1, describe)
+}
+
+/// The displacement follows the target, and then its count, unless one element is meant.
+fn note_access(call: &Call, abi: &Abi, target: usize, window: usize) {
+    let (rank, has_count) = (call.int(target), window > target + 3);
+    if HAS_OWN_MEMORY.load(Relaxed)
+        && rank >= 0
+        && (!has_count || Arguments::new(call, abi).count(target + 2) > 0)
+    {
+        let window = (abi.handle(call.arguments[window]) as u64, rank);
+        session::observe(call.name(), |tracker, seen| {
+            tracker.window_accessed(seen, window, call.word(target + 1))
+        });
+    }
+}
+
+fn note_synchronised(call: &Call, abi: &Abi, window: usize, is_fence: bool) {
+    if HAS_OWN_MEMORY.load(Relaxed) {
+        let window = abi.handle(call.arguments[window]) as u64;
+        session::record(|tracker| tracker.window_synchronized(window, is_fence));
+    }
+}
+
+fn fence(call: &mut Call, abi: &Abi) -> usize {
+    note_synchronised(call, abi, 1, true);
+    ending(call, abi.handle(call.arguments[1]), |target| target >= 0)
+}
+
 fn synchronise_all(call: &Call, abi: &Abi, window: usize) -> usize {
+    note_synchronised(call, abi, window, false);
     ending(call, abi.handle(call.arguments[window]), |target| target >= 0)
 }
 
 fn synchronise_one(call: &mut Call, abi: &Abi) -> usize {
+    note_synchronised(call, abi, 1, false);
     ending(call, abi.handle(call.arguments[1]), |target| target == call.int(0))
 }
 
@@ -114,7 +162,33 @@ fn exposed(arguments: &mut Arguments, address: usize) -> Option<()> {
 }
 
 fn create(call: &mut Call, abi: &Abi) -> usize {
-    owned(call, abi, || made(call, abi, 5), EXPOSED, |arguments| exposed(arguments, 0))
+    let result =
+        owned(call, abi, || made(call, abi, 5), EXPOSED, |arguments| exposed(arguments, 0));
+    if result as i32 == 0 {
+        note_made(call, abi, 4, (call.word(0), call.int(2) as u32));
+    }
+    result
+}
+
+/// Its displacements are addresses.
+fn create_dynamic(call: &mut Call, abi: &Abi) -> usize {
+    let result = call.forward();
+    if result as i32 == 0 {
+        note_made(call, abi, 1, (0, 1));
+    }
+    result
+}
+
+/// The window follows the communicator.
+fn note_made(call: &Call, abi: &Abi, communicator: usize, (base, unit): (u64, u32)) {
+    session::shielded(|| {
+        let members = Communicator::of(abi, call.arguments[communicator])?;
+        let has_world = session::record(|tracker| tracker.has_fact(facts::RANK))?;
+        let group = members.digest(abi, has_world);
+        let window = NewWindow { group, rank: members.rank, base, unit };
+        HAS_OWN_MEMORY.store(true, Relaxed);
+        session::record(|tracker| tracker.window_made(made(call, abi, communicator + 1), window))
+    });
 }
 
 /// A negative stand-in for a target, by which the same address finds its attachment again.
@@ -145,6 +219,7 @@ fn free(call: &mut Call, abi: &Abi) -> usize {
     let window =
     // SAFETY: the argument points to a window.
         if call.arguments[0] == 0 { 0 } else { unsafe { abi.handle_at(call.arguments[0], 0) } };
+    session::record(|tracker| tracker.window_freed(window as u64));
     let (cutoff, result) = (cutoff(), ending(call, window, |_| true));
     if result as i32 == 0 && window != 0 {
         session::observe(call.name(), |tracker, seen| {

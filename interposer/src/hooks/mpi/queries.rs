@@ -1,8 +1,12 @@
 //! What pinwatch asks the MPI library. All of it is local: nothing here sends a message.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 use super::abi::Abi;
 use crate::dispatch::Import;
-use crate::os::sys::address_of_mut;
+use crate::os::sys::{address_of, address_of_mut};
 
 macro_rules! imports {
     ($($constant:ident = $name:literal,)*) => {
@@ -17,6 +21,9 @@ imports! {
     COMM_RANK = "Comm_rank",
     COMM_IS_INTER = "Comm_test_inter",
     COMM_REMOTE_SIZE = "Comm_remote_size",
+    COMM_GROUP = "Comm_group",
+    GROUP_TRANSLATE = "Group_translate_ranks",
+    GROUP_FREE = "Group_free",
     TOPOLOGY = "Topo_test",
     CART_DIMENSIONS = "Cartdim_get",
     CART_SHIFT = "Cart_shift",
@@ -94,6 +101,29 @@ impl Communicator {
             is_inter,
             peers: if is_inter { ask(&COMM_REMOTE_SIZE)? as usize } else { size },
         })
+    }
+
+    /// The same in all its processes. It covers a sample of their ranks in the world, since some
+    /// libraries search the whole world for each one.
+    pub fn digest(&self, abi: &Abi, has_world: bool) -> u64 {
+        const SAMPLES: usize = 32;
+        let ranks: [i32; SAMPLES] =
+            std::array::from_fn(|at| (at * (self.size - 1) / (SAMPLES - 1)) as i32);
+        let mut in_world = ranks;
+        if has_world && self.handle != abi.comm_world {
+            // SAFETY: both are communicators, the ranks are the first one's, and the groups are ours.
+            unsafe {
+                let groups = [self.handle, abi.comm_world].map(|it| COMM_GROUP.ask::<usize>(it));
+                if let [Some(own), Some(world)] = groups {
+                    let (from, to) = (address_of(&ranks), address_of_mut(&mut in_world));
+                    GROUP_TRANSLATE.succeeds([own, SAMPLES, from, world, to]);
+                }
+                for mut group in groups.into_iter().flatten() {
+                    GROUP_FREE.succeeds([address_of_mut(&mut group)]);
+                }
+            }
+        }
+        FxBuildHasher.hash_one((self.size, in_world))
     }
 
     pub fn neighbours(&self, abi: &Abi) -> Option<Neighbours> {

@@ -25,7 +25,11 @@ pub type Status = [u64; 4];
 
 fn buffers(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Buffers {
     let mut arguments = Arguments::new(call, abi);
+    arguments.outlasts_call = hold != Hold::Call;
     describe(&mut arguments);
+    if let Some(first) = arguments.buffers.first_mut() {
+        first.arrays = arguments.arrays;
+    }
     for buffer in arguments.buffers.iter_mut().filter(|buffer| buffer.hold == Hold::Call) {
         // What the library may both read and write for a whole epoch is a window or the like.
         let is_exposed = hold == Hold::Epoch && buffer.access == Access::ReadWrite;
@@ -108,10 +112,12 @@ pub fn made(call: &Call, abi: &Abi, index: usize) -> u64 {
 /// The use lasts until the request in argument `request` completes.
 #[inline(never)]
 pub fn nonblocking(call: &mut Call, abi: &Abi, request: usize, describe: Describe) -> usize {
-    outlasting(call, abi, Hold::Request, describe, |tickets| RequestEvent::Started {
-        handle: made(call, abi, request),
-        place: place(call, abi, call.arguments[request]),
-        tickets,
+    outlasting(call, abi, (Hold::Request, Some(request)), describe, |tickets| {
+        RequestEvent::Started {
+            handle: made(call, abi, request),
+            place: place(call, abi, call.arguments[request]),
+            tickets,
+        }
     })
 }
 
@@ -123,9 +129,8 @@ pub fn until_request_or_flush(
     request: usize,
     describe: Describe,
 ) -> usize {
-    outlasting(call, abi, Hold::Epoch, describe, |tickets| RequestEvent::StartedInEpoch {
-        handle: made(call, abi, request),
-        tickets,
+    outlasting(call, abi, (Hold::Epoch, Some(request)), describe, |tickets| {
+        RequestEvent::StartedInEpoch { handle: made(call, abi, request), tickets }
     })
 }
 
@@ -137,7 +142,7 @@ pub fn owned(
     target: i32,
     describe: Describe,
 ) -> usize {
-    outlasting(call, abi, Hold::Epoch, describe, |tickets| RequestEvent::Owned {
+    outlasting(call, abi, (Hold::Epoch, None), describe, |tickets| RequestEvent::Owned {
         owner: owner(),
         target,
         tickets,
@@ -158,12 +163,13 @@ pub fn persistent(call: &mut Call, abi: &Abi, request: usize, describe: Describe
     result
 }
 
-/// If the call succeeds, `hand_over` says what will end the use.
+/// If the call succeeds, `hand_over` says what will end the use. `request` is the position of that
+/// argument, if there is one.
 #[inline(always)]
 fn outlasting(
     call: &Call,
     abi: &Abi,
-    hold: Hold,
+    (hold, request): (Hold, Option<usize>),
     describe: Describe,
     hand_over: impl FnOnce(Tickets) -> RequestEvent<'static>,
 ) -> usize {
@@ -173,8 +179,10 @@ fn outlasting(
     if valgrind::is_present() {
         session::record(|tracker| tracker.report(&UNSEEN_FREES));
     }
-    // A request with no buffer may get the handle that small sends share.
-    if !tickets.is_empty() || hold == Hold::Request {
+    // A request must be completed even if it has no buffer.
+    let is_made =
+        |request| result as i32 == 0 && made(call, abi, request) != abi.request_null as u64;
+    if !tickets.is_empty() || request.is_some_and(is_made) {
         session::observe(call.name(), |tracker, seen| match result as i32 {
             0 => tracker.request(seen, hand_over(tickets)),
             error => tracker.finish_transfers(seen, &tickets, Outcome::of_error(error)),

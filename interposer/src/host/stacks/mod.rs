@@ -1,5 +1,6 @@
 //! Captures call stacks, and gives each distinct one an id.
 
+mod frames;
 mod python;
 mod recent;
 
@@ -10,7 +11,7 @@ use framehop::{
     ExplicitModuleSectionInfo, FrameAddress, MustNotAllocateDuringUnwind, Unwinder as _,
 };
 use pinwatch_trace::{Affects, Entry, Frame, Module, Span, facts, libraries};
-use pinwatch_tracker::{Cap, Gap};
+use pinwatch_tracker::{Cap, Frames, Gap};
 use rustc_hash::FxHashMap;
 
 use crate::host::modules::{self, Loaded};
@@ -77,7 +78,10 @@ pub struct Stacks {
     /// By id less one.
     through_network_layer: Vec<bool>,
     scratch: Vec<Frame>,
-    recent: recent::Recent,
+    recent: recent::Recent<u32>,
+    recent_frames: recent::Recent<Frames>,
+    /// By module: its `.eh_frame_hdr`.
+    unwind_indexes: FxHashMap<u16, Span>,
     links: Vec<recent::Link>,
     /// What the latest stack lacks, until the tracker has been told.
     pub gap: Option<&'static Gap>,
@@ -100,6 +104,8 @@ impl Stacks {
             through_network_layer: Vec::new(),
             scratch: Vec::new(),
             recent: recent::Recent::new(),
+            recent_frames: recent::Recent::new(),
+            unwind_indexes: FxHashMap::default(),
             links: Vec::new(),
             gap: None,
         }
@@ -133,12 +139,14 @@ impl Stacks {
                 self.interpreter = module.span;
             }
             self.loaded.push((module.span, id));
+            self.unwind_indexes.extend(unwind_tables.map(|(index, _)| (id, index)));
             if before.binary_search(&(module.span, id)).is_err() {
                 arrived.push(unwind_module(&module, unwind_tables));
             }
         }
         self.loaded.sort_unstable();
         self.recent.forget();
+        self.recent_frames.forget();
         let gone: Vec<Span> = before
             .iter()
             .filter(|old| self.loaded.binary_search(old).is_err())

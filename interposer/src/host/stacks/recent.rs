@@ -11,15 +11,15 @@ pub type Link = (u64, u64);
 /// Calls from one function, or from functions with equal frames, share a stack pointer.
 const WAYS: usize = 8;
 
-struct Known {
+struct Known<T> {
     stack_pointer: u64,
     links: Box<[Link]>,
-    id: u32,
+    found: T,
 }
 
-pub struct Recent(HashedSlots<Vec<Known>, 64>);
+pub struct Recent<T>(HashedSlots<Vec<Known<T>>, 64>);
 
-impl Recent {
+impl<T: Clone> Recent<T> {
     pub fn new() -> Self {
         Self(HashedSlots([const { Vec::new() }; _]))
     }
@@ -30,21 +30,21 @@ impl Recent {
         &mut self,
         stack_pointer: u64,
         mut read: impl FnMut(u64) -> Option<u64>,
-    ) -> Option<u32> {
+    ) -> Option<T> {
         let ways = self.0.at_mut(stack_pointer);
-        let is_this = |known: &Known| {
+        let is_this = |known: &Known<T>| {
             known.stack_pointer == stack_pointer
                 && known.links.iter().all(|&(at, address)| read(at) == Some(address))
         };
         let way = ways.iter().position(is_this)?;
         ways.swap(way, way / 2);
-        Some(ways[way / 2].id)
+        Some(ways[way / 2].found.clone())
     }
 
-    pub fn add(&mut self, stack_pointer: u64, links: &[Link], id: u32) {
+    pub fn add(&mut self, stack_pointer: u64, links: &[Link], found: T) {
         let ways = self.0.at_mut(stack_pointer);
         ways.truncate(WAYS - 1);
-        ways.insert(ways.len() / 2, Known { stack_pointer, links: links.into(), id });
+        ways.insert(ways.len() / 2, Known { stack_pointer, links: links.into(), found });
     }
 
     /// For when the same addresses may have come to belong to other code.

@@ -69,4 +69,39 @@ static bool collective(void)
     return false;
 }
 
-MAIN(CASE(overwritten), CASE(miscount), CASE(small_send), CASE(collective))
+static bool barrier(void)
+{
+    MPI_Request request;
+    MPI_Ibarrier(WORLD, &request); /* mark: barrier transfer */
+    MPI_Barrier(WORLD);
+    if (!faulty)
+        MPI_Wait(&request, NO_STATUS);
+    return false;
+}
+
+static bool empty_message(void)
+{
+    MPI_Request lost, kept;
+    MPI_Irecv(NULL, 0, MPI_INT, peer, 3, WORLD, &lost); /* mark: empty_message transfer */
+    MPI_Isend(NULL, 0, MPI_INT, peer, 3, WORLD, &kept);
+    meet_and_wait(&kept);
+    if (!faulty)
+        MPI_Wait(&lost, NO_STATUS);
+    return false;
+}
+
+/* The barriers give the library time to finish, which Open MPI needs before MPI_Finalize. */
+static bool duplicate(void)
+{
+    static MPI_Comm copy;
+    MPI_Request request;
+    MPI_Comm_idup(WORLD, &copy, &request); /* mark: duplicate transfer */
+    for (int i = 0; i < 100; i++)
+        MPI_Barrier(WORLD);
+    if (!faulty)
+        MPI_Wait(&request, NO_STATUS);
+    return false;
+}
+
+MAIN(CASE(overwritten), CASE(miscount), CASE(small_send), CASE(collective), CASE(barrier),
+     CASE(empty_message), CASE(duplicate))

@@ -3,16 +3,13 @@
 use pinwatch_trace::facts;
 
 use super::super::abi::Abi;
-use super::super::queries::Communicator;
+use super::super::queries::{COMM_GROUP, Communicator, GROUP_FREE, GROUP_TRANSLATE};
 use crate::dispatch::Import;
 use crate::os::sys::{address_of, address_of_mut};
 use crate::session::{self, Tracker};
 
-static GROUP: Import = Import::new("PMPI_Comm_group");
 static REMOTE_GROUP: Import = Import::new("PMPI_Comm_remote_group");
-static TRANSLATE: Import = Import::new("PMPI_Group_translate_ranks");
-static FREE_GROUP: Import = Import::new("PMPI_Group_free");
-pub static IMPORTS: &[&Import] = &[&GROUP, &REMOTE_GROUP, &TRANSLATE, &FREE_GROUP];
+pub static IMPORTS: &[&Import] = &[&REMOTE_GROUP];
 
 /// How to learn a sender's rank from a status, even if the communicator is freed before then.
 #[derive(Clone, Copy)]
@@ -53,7 +50,7 @@ impl Source {
         // A rank out of range is the program's error to get, not ours.
         let known =
             Communicator::of(abi, communicator).filter(|known| rank < known.peers as i32)?;
-        let query = if known.is_inter { &REMOTE_GROUP } else { &GROUP };
+        let query = if known.is_inter { &REMOTE_GROUP } else { &COMM_GROUP };
         // SAFETY: both take a communicator and a pointer to a group handle.
         let source = Self::Group(unsafe { query.ask(abi.handle(communicator)) }?);
         if rank < 0 {
@@ -73,8 +70,8 @@ impl Source {
         let mut translated = -1i32;
         // SAFETY: the world is a communicator, and `rank` is one of the group's.
         unsafe {
-            let world: usize = GROUP.ask(abi.comm_world)?;
-            TRANSLATE.succeeds([
+            let world: usize = COMM_GROUP.ask(abi.comm_world)?;
+            GROUP_TRANSLATE.succeeds([
                 group,
                 1,
                 address_of(&rank),
@@ -89,7 +86,7 @@ impl Source {
     pub fn release(self) {
         if let Self::Group(mut group) = self {
             // SAFETY: takes a pointer to a group handle, and this one is ours.
-            unsafe { FREE_GROUP.succeeds([address_of_mut(&mut group)]) };
+            unsafe { GROUP_FREE.succeeds([address_of_mut(&mut group)]) };
         }
     }
 }

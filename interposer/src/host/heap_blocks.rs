@@ -1,0 +1,147 @@
+//! The bounds of glibc's live heap blocks, of every size and from the start of the process.
+//!
+//! `malloc` and `free` each touch one slot, with no lock. A block's slot is chosen by its end: a
+//! buffer that runs past the block covers that end, so a search looks only at the slots under the
+//! buffer. A newer block may take an older one's slot, and leaves a mark that reports a gap.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use pinwatch_trace::{Affects, Span};
+use pinwatch_tracker::Gap;
+
+use crate::os::sys;
+
+static DISPLACED: Gap = Gap {
+    name: "heap-blocks",
+    affects: Affects::Detail,
+    text: "too many heap blocks were alive to know the size of each, so some buffers were not \
+           checked against the end of their block",
+};
+
+static OTHER_ALLOCATOR: Gap = Gap {
+    name: "allocator",
+    affects: Affects::Detail,
+    text: "the allocator is not glibc's, so no buffer was checked against the end of its heap block",
+};
+static IS_OTHER_ALLOCATOR: AtomicBool = AtomicBool::new(false);
+
+/// A table for each range of sizes, so that a large buffer covers few slots and small blocks cannot
+/// displace large ones. Each has blocks of at least `1 << shift` bytes with their headers, so that
+/// no two of them end in the same granule of that size.
+const SHIFTS: [u32; 3] = [5, 9, 16];
+const SLOT_BITS: u32 = 17;
+/// The most by which glibc rounds a block up: in the heap, and in a mapping of its own.
+const SLACK: [u64; 3] = [64, 64, 4096 + 64];
+const ADDRESS_BITS: u32 = 48;
+const ADDRESS: u64 = (1 << ADDRESS_BITS) - 1;
+
+struct Slot {
+    /// Zero if it is vacant.
+    start: AtomicU64,
+    /// The end that the program asked for. Above it lie the [`mark`]s of displaced blocks.
+    end: AtomicU64,
+}
+
+static TABLES: [[Slot; 1 << SLOT_BITS]; 3] =
+    [const { [const { Slot { start: AtomicU64::new(0), end: AtomicU64::new(0) } }; _] }; _];
+
+/// All of a block that the program may use, and whether it has a mapping of its own.
+///
+/// # Safety
+/// The word before `start` must be readable.
+#[inline(always)]
+pub unsafe fn usable(start: u64) -> (Span, bool) {
+    const IS_MMAPPED: u64 = 2;
+    // SAFETY: passed on to the caller. glibc keeps a chunk's size and flags in that word.
+    let header = unsafe { (start as *const u64).sub(1).read_unaligned() };
+    // A chunk in the heap may also use the first word of the next one.
+    let end = start.wrapping_add(header & !7).wrapping_sub(8 + 4 * (header & IS_MMAPPED));
+    (Span { start, end }, header & IS_MMAPPED != 0)
+}
+
+/// Neighbours get neighbouring slots. The arenas of threads lie a whole number of tables apart, so
+/// each stretch of addresses begins at another slot.
+#[inline(always)]
+fn slot_at(table: usize, granule: u64) -> &'static Slot {
+    let index = granule.wrapping_add((granule >> SLOT_BITS).wrapping_mul(81_007));
+    &TABLES[table][index as usize % (1 << SLOT_BITS)]
+}
+
+#[inline(always)]
+fn slot_of(usable: Span) -> (usize, &'static Slot) {
+    let length = usable.end.wrapping_sub(usable.start);
+    let at = |table: usize| (table, slot_at(table, usable.end >> SHIFTS[table]));
+    match length {
+        _ if length < 1 << SHIFTS[1] => at(0),
+        _ if length < 1 << SHIFTS[2] => at(1),
+        _ => at(2),
+    }
+}
+
+/// Tells apart most of the granules that share a slot.
+#[inline(always)]
+fn mark(granule: u64) -> u64 {
+    1 << (ADDRESS_BITS + (granule >> SLOT_BITS) as u32 % (u64::BITS - ADDRESS_BITS))
+}
+
+/// The program has asked for `size` bytes, and has got these.
+#[inline(always)]
+pub fn add(usable: Span, size: u64) {
+    let (table, slot) = slot_of(usable);
+    let (other, old) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
+    let mut marks = old & !ADDRESS;
+    if other != 0 && other != usable.start {
+        std::hint::cold_path();
+        marks |= mark((old & ADDRESS) >> SHIFTS[table]);
+    }
+    slot.start.store(usable.start, Relaxed);
+    slot.end.store(marks | usable.start.wrapping_add(size) & ADDRESS, Relaxed);
+}
+
+#[inline(always)]
+pub fn remove(usable: Span) {
+    let (_, slot) = slot_of(usable);
+    if slot.start.load(Relaxed) == usable.start {
+        slot.start.store(0, Relaxed);
+    }
+}
+
+/// No block will be added.
+pub fn note_other_allocator() {
+    IS_OTHER_ALLOCATOR.store(true, Relaxed);
+}
+
+/// See [`pinwatch_tracker::Host::heap_block`].
+#[inline]
+pub fn ending_in(span: Span) -> Result<Option<Span>, &'static Gap> {
+    let mut marks = 0;
+    for table in [2, 1, 0] {
+        let largest = SHIFTS.get(table + 1).map_or(1 << (SHIFTS[2] + SLOT_BITS), |it| 1 << it);
+        let last = span.start.saturating_add(span.len().min(largest) + SLACK[table]);
+        for granule in span.start >> SHIFTS[table]..(last >> SHIFTS[table]) + 1 {
+            let slot = slot_at(table, granule);
+            let (start, end) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
+            let block = Span { start, end: end & ADDRESS };
+            // A block of no bytes can be overrun too.
+            if start != 0 && (block.range().contains(&span.start) || start == span.start) {
+                return Ok((block.contains(span) || is_intact(block, slot)).then_some(block));
+            }
+            marks |= end & mark(granule);
+        }
+    }
+    if IS_OTHER_ALLOCATOR.load(Relaxed) {
+        return Err(&OTHER_ALLOCATOR);
+    }
+    if marks == 0 { Ok(None) } else { Err(&DISPLACED) }
+}
+
+/// Two threads may have written the slot at once, or the block's free may have bypassed the hook.
+#[cold]
+fn is_intact(block: Span, slot: &Slot) -> bool {
+    sys::is_readable(block.start.wrapping_sub(8)) && {
+        // SAFETY: that word was readable just now, and a buffer of this call lies in its block.
+        let (usable, _) = unsafe { usable(block.start) };
+        let (table, own) = slot_of(usable);
+        std::ptr::eq(own, slot) && usable.end.wrapping_sub(block.end) <= SLACK[table]
+    }
+}

@@ -1,0 +1,117 @@
+//! Finds where each frame of the calling thread's stack lies, up to the outermost.
+//!
+//! A verdict rests on this, so the walk never guesses: it ends at code that has no unwind table.
+
+use std::rc::Rc;
+
+use framehop::x86_64::UnwindRegsX86_64;
+use framehop::{FrameAddress, Unwinder as _};
+use pinwatch_trace::Span;
+use pinwatch_tracker::{Cap, Frames, Link};
+
+use super::{Code, Stacks, recent, stack_reader};
+use crate::os::thread::Thread;
+use crate::os::{arch, side_stack, sys};
+
+/// Lossless, since frames that are not whole report a gap for a buffer above them.
+const FRAMES: Cap = Cap::lossless(1024, "located-frames");
+/// A function saves no more registers than this below its return address.
+const SAVED_REGISTERS: u64 = 6;
+/// A step this long may lead to another stack, as from a coroutine into what resumed it.
+const LONG_STEP: u64 = 64 << 10;
+
+impl Stacks {
+    /// See [`pinwatch_tracker::Host::frames`].
+    #[inline]
+    pub fn frames(&mut self, address: u64) -> Option<Frames> {
+        let origin = side_stack::origin().unwrap_or(Thread::current().way_out.get());
+        (address > origin as u64).then(|| self.frames_from(origin))
+    }
+
+    #[inline(never)]
+    fn frames_from(&mut self, origin: usize) -> Frames {
+        // SAFETY: the tracker runs only inside work that began in that frame.
+        let (ip, registers) = unsafe { arch::registers_at(origin) };
+        let mut read = stack_reader(registers.sp());
+        let known = self.recent_frames.find(registers.sp(), |at| read(at).ok());
+        known.unwrap_or_else(|| self.walk(ip, registers))
+    }
+
+    #[cold]
+    fn walk(&mut self, mut ip: u64, mut registers: UnwindRegsX86_64) -> Frames {
+        let (stack_pointer, mut read) = (registers.sp(), stack_reader(registers.sp()));
+        let mut links = Vec::new();
+        // The words that must be the same for the frames to be. `None` if they are not all known.
+        let mut telltales: Option<Vec<recent::Link>> = Some(Vec::new());
+        let mut saved_frame_pointer = None;
+        let is_whole = loop {
+            let place = arch::return_address_place(&registers);
+            links.push(Link { place, address: ip });
+            telltales.iter_mut().for_each(|words| words.push((place, ip)));
+            let Some(at) = FrameAddress::from_return_address(ip) else { break true };
+            if !self.has_unwind_entry(ip - 1) || FRAMES.check(links.len()).is_err() {
+                // A fiber's first function returns to the start of one of libc's.
+                break self.code_at(ip) == Code::Libc;
+            }
+            let before = registers;
+            match self.unwinder.unwind_frame(at, &mut registers, &mut self.cache, &mut read) {
+                Ok(Some(caller)) if is_same_stack(before.sp(), registers.sp()) => ip = caller,
+                end => break matches!(end, Ok(None)),
+            }
+            // A frame with an array of variable size ends where its frame pointer says.
+            if registers.sp() == before.bp().wrapping_add(16) && !self.is_ours(at) {
+                telltales = telltales.zip(saved_frame_pointer).map(|(mut words, word)| {
+                    words.push(word);
+                    words
+                });
+            }
+            if registers.bp() != before.bp() {
+                let places = (0..SAVED_REGISTERS).map(|it| registers.sp() - 16 - 8 * it);
+                let mut words = places.map(|place| (place, registers.bp()));
+                saved_frame_pointer = words.find(|&(place, value)| read(place) == Ok(value));
+            }
+        };
+        let frames = Frames { links: Rc::from(links), is_whole };
+        telltales.inspect(|words| self.recent_frames.add(stack_pointer, words, frames.clone()));
+        frames
+    }
+
+    fn is_ours(&self, at: FrameAddress) -> bool {
+        self.ours.range().contains(&at.address())
+    }
+
+    /// Without one, the unwinder follows a register that need not be a frame pointer.
+    fn has_unwind_entry(&self, address: u64) -> bool {
+        let index = self.unwind_indexes.get(&self.frame(address).module());
+        // SAFETY: a module with a frame on a live stack is loaded, and its tables are mapped.
+        index.is_some_and(|&index| unsafe { function_at(index, address) }.is_some())
+    }
+}
+
+fn is_same_stack(from: u64, to: u64) -> bool {
+    let pages = Span { start: from, end: to }.outer_pages(sys::page());
+    let arguments = [pages.start as usize, pages.len() as usize, libc::MS_ASYNC as usize];
+    // SAFETY: this request does nothing but fail if the range has a hole.
+    to > from && (to - from < LONG_STEP || unsafe { sys::call(libc::SYS_msync, arguments) }.is_ok())
+}
+
+/// The function around `address`, by the sorted table in `.eh_frame_hdr`.
+///
+/// # Safety
+/// `index` must be that section of a loaded module.
+unsafe fn function_at(index: Span, address: u64) -> Option<Span> {
+    // The version, and the encodings that all linkers use: everything takes 32 bits.
+    const HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+    // SAFETY: passed on to the caller. The section is aligned to four bytes.
+    let words =
+        unsafe { std::slice::from_raw_parts(index.start as *const i32, index.len() as usize / 4) };
+    let (&[header, _, count], table) = words.split_first_chunk()?;
+    let (entries, _) = table.as_chunks::<2>();
+    let entries = entries.get(..count as usize).filter(|_| header.to_ne_bytes() == HEADER)?;
+    let absolute = |offset: i32| index.start.wrapping_add_signed(offset.into());
+    let after = entries.partition_point(|&[start, _]| absolute(start) <= address);
+    let &[start, entry] = entries[..after].last()?;
+    // SAFETY: the table points to an entry, whose length and parent precede its range of code.
+    let [_, _, _, length] = unsafe { (absolute(entry) as *const [u32; 4]).read_unaligned() };
+    Some(Span::new(absolute(start), length.into())).filter(|it| it.range().contains(&address))
+}
