@@ -88,3 +88,6 @@ pub const GAP: &str = "gap.";
 pub const NO_WITNESSES: &str = "blind.witness-denied";
 /// Why the kernel monitor did not run, or did not run to the end.
 pub const NO_MONITOR: &str = "monitor.off";
+
+/// No fact, but what stands in place of a call's name at the site of a load or a store.
+pub const INSTRUCTION: &str = "instruction";

@@ -22,6 +22,9 @@ pub struct Record {
     /// Also take checksums, to catch changed sources and corrupt messages. Slower
     #[arg(long)]
     verify: bool,
+    /// Also watch the program's own loads and stores, to catch the use of a pending buffer. Slower
+    #[arg(long)]
+    watch_access: bool,
     /// Repair stale registrations as they arise, so that the job computes right results with its cache on
     #[arg(long)]
     guard: bool,
@@ -52,6 +55,7 @@ impl Record {
     fn prepare(&self) -> Job {
         let options = [
             ("PINWATCH_VERIFY", self.verify),
+            ("PINWATCH_WATCH_ACCESS", self.watch_access),
             ("PINWATCH_GUARD", self.guard),
             ("PINWATCH_MEMORY", self.memory),
         ];

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::report::words::{self, counted};
 use crate::report::{
-    BaselineState, CacheState, Finding, Level, Process, RepairGroup, Repairs, Report, Step, Watch,
+    AccessWatch, BaselineState, CacheState, Check, Finding, Level, Process, RepairGroup, Repairs,
+    Report, Step, Watch,
 };
 
 /// A heading for each job, and what is known of its processes. A line that all ranks share appears
@@ -40,27 +41,72 @@ fn job(processes: &[Process], assumes_cache: bool) -> (String, Vec<String>) {
     let watches: Vec<&Watch> = processes.iter().filter_map(|it| it.watch.as_ref()).collect();
     let matters = has_cache || watches.iter().any(|it| it.sampled > 0);
     let watch = (matters && !watches.is_empty()).then(|| watch_line(&watches));
-    (heading, lines.into_iter().map(qualify).chain(watch).collect())
+    (heading, lines.into_iter().map(qualify).chain(watch).chain(access_lines(processes)).collect())
+}
+
+/// As "3 this; 2 that", without the counts that are zero in the whole job.
+fn tally<T>(items: &[&T], parts: &[(Count<T>, &str)]) -> String {
+    let part = |(count, how): &(Count<T>, &str)| {
+        let total = items.iter().map(|it| count(it)).fold(0, u64::saturating_add);
+        (total > 0).then(|| format!("{total} {how}"))
+    };
+    parts.iter().filter_map(part).collect::<Vec<_>>().join("; ")
+}
+
+type Count<T> = fn(&T) -> u64;
+
+fn access_lines(processes: &[Process]) -> Vec<String> {
+    let watches: Vec<&AccessWatch> = processes.iter().flat_map(|it| &it.access_watch).collect();
+    let watched = tally(
+        &watches,
+        &[
+            (|it| it.loads, "watched for loads and stores"),
+            (|it| it.loads_in_part, "watched for stores and some of the loads"),
+            (|it| it.stores_only, "watched for stores only"),
+            (|it| it.unwatched, "not watched"),
+        ],
+    );
+    let copied = tally(&watches, &[(|it| it.copied, "of them")]);
+    let lines = [
+        (!watches.is_empty()).then(|| {
+            format!("pending buffers: {}", if watched.is_empty() { "none" } else { &watched })
+        }),
+        (!copied.is_empty()).then(|| {
+            format!(
+                "MPI got a private copy for {copied}, so stale registrations were not judged for \
+                 those. A run without --watch-access judges them"
+            )
+        }),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+/// What a clean report leaves open, if the job had pending buffers.
+pub fn unused_checks(report: &Report) -> Option<String> {
+    let is_clean = report.findings.is_empty() && report.complete && report.job_failure.is_none();
+    let unused: BTreeSet<_> = report.processes.iter().flat_map(|it| &it.unused_checks).collect();
+    let adds = unused.iter().map(|check| match check {
+        Check::WatchAccess => "--watch-access would find early use of pending buffers",
+        Check::Verify => "--verify would find changed or corrupt data",
+    });
+    (is_clean && !unused.is_empty()).then(|| adds.collect::<Vec<_>>().join("; "))
 }
 
 /// The counts are those of the whole job, since no two ranks have the same.
 fn watch_line(watches: &[&Watch]) -> String {
-    let part = |count: fn(&Watch) -> u64, how: &str| {
-        let total = watches.iter().map(|it| count(it)).fold(0, u64::saturating_add);
-        (total > 0).then(|| format!("{total} {how}"))
-    };
-    let parts = [
-        part(|it| it.monitored, "watched by the kernel monitor"),
-        part(|it| it.by_cuda_calls, "watched through CUDA's calls"),
-        part(|it| it.sampled, "only sampled, at two pages each"),
-        part(|it| it.unwatched, "watched only for releases through libc"),
-    ];
-    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    let parts = tally(
+        watches,
+        &[
+            (|it| it.monitored, "watched by the kernel monitor"),
+            (|it| it.by_cuda_calls, "watched through CUDA's calls"),
+            (|it| it.sampled, "only sampled, at two pages each"),
+            (|it| it.unwatched, "watched only for releases through libc"),
+        ],
+    );
     let reason = watches.iter().find_map(|it| it.monitor_off.as_ref());
     format!(
-        "buffers of messages over {}: {}{}",
+        "buffers of messages over {}: {parts}{}",
         words::bytes(watches[0].above_bytes),
-        parts.join("; "),
         reason.map_or(String::new(), |reason| format!(". The kernel monitor was off: {reason}"))
     )
 }

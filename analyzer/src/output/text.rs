@@ -9,7 +9,9 @@ use annotate_snippets::{AnnotationKind, Element, Group, Level as Severity, Rende
 use super::overview;
 use super::wrapping::{self, WIDTH, wrapping};
 use crate::report::words::{self, printable};
-use crate::report::{BaselineState, Finding, Level, Location, Report, Step, Suppressed, by_cause};
+use crate::report::{
+    BaselineState, Finding, Level, Location, Report, Role, Step, Suppressed, by_cause,
+};
 use crate::rules;
 
 /// How many callers of the user's own frame are shown.
@@ -38,6 +40,7 @@ pub fn write(out: &mut dyn Write, report: &Report, colour: bool) -> io::Result<(
     report.notes.iter().try_for_each(|note| paragraph(out, "note: ", note))?;
     report.incomplete.iter().try_for_each(|gap| paragraph(out, "incomplete: ", gap))?;
     writeln!(out, "pinwatch: {}", printable(&overview::verdict(report)))?;
+    overview::unused_checks(report).iter().try_for_each(|it| writeln!(out, "hint: {it}"))?;
     report.job_failure.iter().try_for_each(|failure| writeln!(out, "pinwatch: {failure}"))
 }
 
@@ -128,7 +131,7 @@ fn show(step: &Step, label: Option<&str>) -> Option<Element<'static>> {
     let function = site.function.as_ref().map_or("here".into(), |name| format!("in {name}"));
     let label = format!("{lead}{function}{from}");
     let annotation = AnnotationKind::Primary
-        .span(call_in(&source, &step.api))
+        .span(call_in(&source, if step.role == Role::Access { "" } else { &step.api }))
         .label(printable(&label).into_owned());
     let path = printable(&relative(file)).into_owned();
     Some(Snippet::source(source).line_start(line as usize).path(path).annotation(annotation).into())

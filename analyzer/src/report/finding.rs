@@ -87,6 +87,9 @@ pub struct Step {
     /// The text of that line.
     pub source: Option<String>,
     pub stack: Vec<Location>,
+    /// For a load or a store: the id of the thread that made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread: Option<u32>,
     /// For a release that only a witness saw: the calls before and after it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub between: Vec<Step>,
@@ -106,6 +109,8 @@ pub enum Role {
     /// The call that put a buffer in flight.
     Transfer,
     Use,
+    /// A load or a store of the host's.
+    Access,
     Completion,
     /// A request was freed without being completed.
     Abandonment,

@@ -15,7 +15,9 @@ use serde::Serialize;
 pub use self::finding::{Address, BaselineState, Finding, Level, Role, Step, by_cause};
 pub use self::gate::{BaselineEntry, CauseSite, GateOutcome, Suppressed, Suppression};
 pub use self::location::{Location, file_name};
-pub use self::process::{CacheState, LeavePinned, Process, RepairGroup, Repairs, Watch};
+pub use self::process::{
+    AccessWatch, CacheState, Check, LeavePinned, Process, RepairGroup, Repairs, Watch,
+};
 pub use self::repository::Repository;
 use self::timeline::Timelines;
 use self::words::counted;

@@ -25,6 +25,11 @@ pub struct Process {
     pub in_flight: Vec<Step>,
     pub blind_spots: Vec<String>,
     pub watch: Option<Watch>,
+    /// What `--watch-access` could see, if it was on.
+    pub access_watch: Option<AccessWatch>,
+    /// The options that were off, and would have checked this process's pending buffers further.
+    #[serde(default)]
+    pub unused_checks: Vec<Check>,
     /// The most host memory that was pinned at once, by a GPU driver or for a network.
     pub peak_pinned_bytes: u64,
     /// What `--guard` did, if it was on.
@@ -52,6 +57,24 @@ pub struct Watch {
     pub above_bytes: u64,
     /// Why the kernel monitor did not run, or did not run to the end.
     pub monitor_off: Option<String>,
+}
+
+/// How many pending buffers were watched for which of the program's accesses.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AccessWatch {
+    pub loads: u64,
+    pub loads_in_part: u64,
+    pub stores_only: u64,
+    pub unwatched: u64,
+    /// Those for which the library got a private copy, and so did not register them.
+    pub copied: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Check {
+    WatchAccess,
+    Verify,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

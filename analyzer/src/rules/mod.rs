@@ -1,5 +1,6 @@
 //! The rules. Each is one file, which holds its check, its wording and its reference page.
 
+mod access_in_flight;
 mod cause;
 mod corrupt_message;
 pub mod cross_rank;
@@ -52,6 +53,7 @@ pub static RULES: &[&Rule] = &[
     &retained_by_peer::RULE,
     &memlock_limit::RULE,
     &fork_with_registrations::RULE,
+    &access_in_flight::RULE,
     &modified_in_flight::RULE,
     &corrupt_message::RULE,
 ];

@@ -3,6 +3,7 @@
 use std::arch::naked_asm;
 
 use super::{Binding, Call};
+use crate::os::arch::Interrupted;
 
 const _: () = assert!(size_of::<Call>() == 128 && super::MAX_ARGUMENTS == 14);
 
@@ -35,6 +36,18 @@ pub unsafe extern "C" fn enter() {
     )
 }
 
+/// For a fault: if [`enter`] was reading the caller's stack, it goes on without that word. A word
+/// of a pending buffer is no argument.
+pub fn skip_surplus_argument(interrupted: &mut Interrupted) -> bool {
+    const PUSH_FROM_FRAME: [u8; 2] = [0xff, 0x75];
+    const ENTER_BYTES: u64 = 48;
+    let ip = interrupted.ip();
+    // SAFETY: the address lies in our own code.
+    let is_there = ip.wrapping_sub(enter as *const () as u64) < ENTER_BYTES
+        && unsafe { (ip as *const [u8; 2]).read() } == PUSH_FROM_FRAME;
+    is_there.then(|| interrupted.skip_push(3)).is_some()
+}
+
 /// Exports `$symbol`, which enters the hook of `$binding`.
 macro_rules! export {
     ($symbol:expr, $binding:path) => {
@@ -42,6 +55,28 @@ macro_rules! export {
         #[unsafe(export_name = $symbol)]
         unsafe extern "C" fn export() {
             std::arch::naked_asm!("lea r11, [rip + {}]", "jmp {}", sym $binding, sym $crate::dispatch::entry::enter)
+        }
+    };
+}
+
+/// As [`export`], where a call goes straight to the real function unless the flag `$gate` is set.
+macro_rules! export_gated {
+    ($symbol:expr, $binding:path, $gate:path) => {
+        #[unsafe(naked)]
+        #[unsafe(export_name = $symbol)]
+        unsafe extern "C" fn export() {
+            std::arch::naked_asm!(
+                "lea r11, [rip + {binding}]",
+                "cmp byte ptr [rip + {gate}], 0",
+                "jne {enter}",
+                "mov r10, [r11 + 8]",
+                "test r10, r10",
+                "jz {enter}",
+                "jmp r10",
+                binding = sym $binding,
+                gate = sym $gate,
+                enter = sym $crate::dispatch::entry::enter,
+            )
         }
     };
 }
@@ -112,7 +147,7 @@ macro_rules! export_routed {
     };
 }
 
-pub(crate) use {export, export_filtered, export_hidden, export_routed};
+pub(crate) use {export, export_filtered, export_gated, export_hidden, export_routed};
 
 const THUNK_BYTES: usize = 16;
 

@@ -174,7 +174,25 @@ macro_rules! exported {
     }};
 }
 
-pub(crate) use exported;
+/// As [`exported`], for a function of libc's that is hooked only while the flag `$gate` is set.
+macro_rules! gated {
+    ($gate:path, $symbol:expr, $name:expr, $run:expr) => {{
+        static BINDING: $crate::dispatch::Binding =
+            $crate::dispatch::Binding::new(&$crate::dispatch::Hook {
+                symbol: $symbol,
+                name: $name,
+                run: |call| match $gate.load(std::sync::atomic::Ordering::Relaxed) {
+                    true => ($run as fn(&mut $crate::dispatch::Call) -> usize)(call),
+                    false => call.forward(),
+                },
+                if_missing: usize::MAX,
+            });
+        $crate::dispatch::entry::export_gated!($symbol, BINDING, $gate);
+        &BINDING
+    }};
+}
+
+pub(crate) use {exported, gated};
 
 /// A function of another library that pinwatch calls itself.
 pub struct Import {

@@ -1,5 +1,6 @@
 //! The hooked functions, a file for each family.
 
+mod accesses;
 mod cuda;
 mod libc;
 mod loader;
@@ -25,6 +26,9 @@ pub fn prepare() {
     libc::descriptors::resolve();
     libc::process::resolve();
     libc::system::resolve();
+    libc::signals::resolve();
+    libc::io::resolve();
+    accesses::prepare();
     mpi::jumps::resolve();
     loader::weak::unbind_missing();
 }

@@ -24,8 +24,12 @@ impl Probe {
 }
 
 pub fn can_read(bytes: Bytes) -> bool {
+    can_read_all(bytes.blocks())
+}
+
+pub fn can_read_all(mut blocks: impl Iterator<Item = Span>) -> bool {
     let mut probe = Probe::default();
-    bytes.blocks().all(|block| probe.can_read(block))
+    blocks.all(|block| probe.can_read(block))
 }
 
 /// In the order of their addresses. `None` if any cannot be read.

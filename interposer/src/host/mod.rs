@@ -6,6 +6,7 @@ pub mod modules;
 pub mod monitor;
 mod stacks;
 pub mod storage;
+pub mod watch;
 pub mod witness;
 
 use std::ffi::CString;

@@ -277,3 +277,8 @@ fn fault_for_writing(page: u64) {
         }
     }
 }
+
+/// Linux 5.9 to 5.18 copies a write-protected page at the next write if a witness holds it.
+pub fn is_misled_by_protection() -> bool {
+    ((5, 9)..(5, 19)).contains(&sys::kernel_version())
+}

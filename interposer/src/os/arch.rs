@@ -16,6 +16,7 @@ use crate::os::thread::Thread;
 pub const PRIVATE_ADDRESSES: usize = 0x7e80_0000_0000;
 /// The relocations that store a symbol's address: `R_X86_64_64` and `R_X86_64_GLOB_DAT`.
 pub const ADDRESS_RELOCATIONS: [u32; 2] = [1, 6];
+pub const WATCHPOINTS: usize = 4;
 
 /// Returns a negated `errno` on failure.
 ///
@@ -110,6 +111,64 @@ pub unsafe fn registers_at(frame: usize) -> (u64, UnwindRegsX86_64) {
     // SAFETY: the frame begins with the caller's frame pointer and the return address.
     let [bp, ip] = unsafe { *(frame as *const [u64; 2]) };
     (ip, UnwindRegsX86_64::new(ip, frame as u64 + 16, bp))
+}
+
+/// The registers from which a stack can be unwound. All are zero if there are none.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    ip: u64,
+    sp: u64,
+    bp: u64,
+}
+
+impl Frame {
+    pub fn registers(self) -> Option<(u64, UnwindRegsX86_64)> {
+        (self.ip != 0).then(|| (self.ip, UnwindRegsX86_64::new(self.ip, self.sp, self.bp)))
+    }
+}
+
+/// The registers of the code that a signal has interrupted.
+pub struct Interrupted<'a>(&'a mut [libc::greg_t; 23]);
+
+impl Interrupted<'_> {
+    /// # Safety
+    /// `context` must be the third argument of the handler that is running.
+    pub unsafe fn new(context: *mut c_void) -> Self {
+        // SAFETY: passed on to the caller.
+        Self(unsafe { &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs })
+    }
+
+    fn get(&self, register: libc::c_int) -> u64 {
+        self.0[register as usize] as u64
+    }
+
+    pub fn ip(&self) -> u64 {
+        self.get(libc::REG_RIP)
+    }
+
+    pub fn sp(&self) -> u64 {
+        self.get(libc::REG_RSP)
+    }
+
+    /// The registers in which a function gets its first three arguments.
+    pub fn arguments(&self) -> [u64; 3] {
+        [libc::REG_RDI, libc::REG_RSI, libc::REG_RDX].map(|register| self.get(register))
+    }
+
+    pub fn is_faulting_store(&self) -> bool {
+        self.get(libc::REG_ERR) & 2 != 0
+    }
+
+    /// As if it stood `offset` bytes further on.
+    pub fn frame(&self, offset: u64) -> Frame {
+        Frame { ip: self.ip() + offset, sp: self.sp(), bp: self.get(libc::REG_RBP) }
+    }
+
+    /// Steps over a `push` of `length` bytes, which leaves anything in its word.
+    pub fn skip_push(&mut self, length: i64) {
+        self.0[libc::REG_RIP as usize] += length;
+        self.0[libc::REG_RSP as usize] -= 8;
+    }
 }
 
 /// Where the return address lay that unwinding has just followed.

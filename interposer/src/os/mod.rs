@@ -4,6 +4,7 @@ pub mod arch;
 pub mod arena;
 pub mod descriptors;
 pub mod elf;
+pub mod guarded;
 pub mod lock;
 pub mod mappings;
 pub mod options;

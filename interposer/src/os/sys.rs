@@ -140,6 +140,16 @@ pub fn is_readable(address: u64) -> bool {
     address >= page() && probe != Err(libc::EFAULT)
 }
 
+/// Whether the process could write to the aligned word at this address now.
+pub fn is_writable(address: u64) -> bool {
+    // The kernel adds zero to the word atomically, and wakes no waiter of the other one.
+    const ADD_ZERO: usize = 1 << 28;
+    let (operation, other) = ((libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG) as usize, 0u32);
+    let arguments = [address_of(&other), operation, 0, 0, address as usize, ADD_ZERO];
+    // SAFETY: the kernel checks the address.
+    unsafe { call(libc::SYS_futex, arguments) }.is_ok()
+}
+
 /// Whether a page is in memory, for a shared one even if this process has no entry for it.
 pub fn is_resident(address: u64) -> bool {
     let mut state = 0u8;

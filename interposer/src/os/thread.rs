@@ -30,6 +30,12 @@ pub struct Thread {
     /// The program has called a GPU driver here. So this is not a thread that runs host functions,
     /// where no such call may be made.
     pub may_call_driver: Cell<bool>,
+    /// Under `--watch-access`: inside any hooked call of a GPU driver.
+    pub is_in_gpu_call: Cell<bool>,
+    /// While a signal is handled: where the program stood.
+    pub interrupted: Cell<arch::Frame>,
+    /// The latest fault that was not ours, with the number of protections that had been lifted.
+    pub retried_fault: Cell<(u64, u64)>,
     /// The part of the stack that is known to be readable.
     pub readable_stack: Cell<Span>,
     /// See [`super::side_stack`]: the one that it is on, the frame in which it left the program's
@@ -81,6 +87,11 @@ impl Thread {
     /// What MPI and the driver allocate for themselves needs no allocation site.
     pub fn is_in_library(&self) -> bool {
         self.mpi_call.get().is_some() || self.is_in_driver()
+    }
+
+    /// Whether `address` is not far above where this thread left its own stack.
+    pub fn may_have_on_stack(&self, address: u64) -> bool {
+        address.wrapping_sub(self.origin.get() as u64) < 1 << 30
     }
 
     /// Whether `address` lies on the stack of this thread, unless it is the main one. glibc keeps

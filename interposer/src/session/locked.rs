@@ -25,8 +25,8 @@ impl<T: Default> Locked<T> {
     /// The tracker is the proof that the lock is held.
     #[inline]
     #[allow(clippy::mut_from_ref)]
-    fn get(&self, _: &mut Tracker) -> &mut T {
-        // SAFETY: only `with` comes here, once in a step, and steps do not nest.
+    pub(super) fn get(&self, _: &mut Tracker) -> &mut T {
+        // SAFETY: steps do not nest, and within one each borrow ends before the next begins.
         let (place, owner) = (unsafe { &mut *self.0.get() }, OWNER.load(Relaxed));
         // A forked child's copy may be half updated, so it is not dropped.
         std::mem::forget(place.take_if(|(maker, _)| *maker != owner));

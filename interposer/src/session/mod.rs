@@ -6,6 +6,7 @@ mod locked;
 pub mod measure;
 mod modules;
 mod start;
+pub mod watches;
 
 use std::cell::{Cell, UnsafeCell};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
@@ -17,11 +18,11 @@ use pinwatch_tracker::{Call, SpaceEvent};
 pub use self::locked::Locked;
 pub use self::modules::{refresh_modules, refresh_modules_if_wanted};
 pub use self::start::in_forked_child;
-use crate::host::{HINTS, Process, monitor, storage};
+use crate::host::{HINTS, Process, monitor, storage, watch};
 use crate::os::lock::Lock;
 use crate::os::side_stack::{self, SideStack};
 use crate::os::thread::{Scoped, Thread};
-use crate::os::{sys, warning};
+use crate::os::{options, sys, warning};
 
 pub type Tracker = pinwatch_tracker::Tracker<Process>;
 
@@ -103,6 +104,9 @@ fn run_step<R>(
             tracker.take_reports(name.and(Some(&call)));
         }
         let result = step(tracker, &call);
+        if options::watches_accesses() {
+            watches::follow_orders(tracker, &call);
+        }
         end_step(tracker);
         Some(result)
     })?
@@ -149,6 +153,9 @@ pub fn shielded<R>(work: impl FnOnce() -> R) -> Option<R> {
 }
 
 pub fn note_exit() {
+    if options::watches_accesses() {
+        watches::step("exit", |step| [true, false].map(|are_gpus| step.end_all(are_gpus)));
+    }
     observe("exit", |tracker, call| {
         HAS_EXITED.store(true, Relaxed);
         tracker.space(call, SpaceEvent::Exit);
@@ -226,5 +233,6 @@ fn mark_stopped(reason: Stop) {
 #[cold]
 fn stop(reason: Stop) {
     mark_stopped(reason);
+    watch::stand_down();
     let _ = sys::preserving_errno(|| side_stack::run(|| warning::warn(reason.reason(), true)));
 }

@@ -6,6 +6,7 @@ use pinwatch_trace::Route;
 
 use super::{cutoff, observe, shielded};
 use crate::host::modules;
+use crate::host::watch::protection;
 use crate::os::sys;
 
 /// The number of the loader's changes that the tracker knows of.
@@ -29,6 +30,8 @@ pub fn refresh_modules() {
         hidden_heap.inspect(|explanation| tracker.blind_spot("heap", explanation));
         // Another thread may have brought a newer list meanwhile.
         if KNOWN.fetch_max(changes, Relaxed) < changes {
+            // A library may have made the stacks executable.
+            protection::forget_rights();
             let (entries, unloaded) = tracker.host().stacks.set_modules(loaded);
             entries.iter().for_each(|entry| tracker.define(entry));
             // The loader unmaps a library's static buffers without passing a wrapper.

@@ -10,7 +10,7 @@ use pinwatch_tracker::Options;
 use super::{ACTIVE, DORMANT, HEADER, LOCK, STATE, STOPPED, TRACKER, Tracker};
 use super::{early, flush, identity, locked, modules};
 use crate::host::storage::Storage;
-use crate::host::{Process, monitor, witness};
+use crate::host::{Process, monitor, watch, witness};
 use crate::os::thread::Thread;
 use crate::os::{arena, descriptors, options, side_stack, sys, warning};
 
@@ -111,6 +111,7 @@ pub unsafe extern "C" fn in_forked_child() {
     LOCK.reset();
     side_stack::reset();
     Thread::current().forget_id();
+    watch::reset();
     descriptors::close_all();
     monitor::reset();
     modules::forget();

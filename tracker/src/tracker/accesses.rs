@@ -80,6 +80,11 @@ impl<H: Host> Tracker<H> {
         self.checks.accesses.unwatch(ticket);
     }
 
+    /// Whether the transfer's memory has gone.
+    pub fn is_lost(&self, ticket: Ticket) -> bool {
+        self.transfers.in_flight.get(ticket).is_some_and(|flying| flying.is_lost)
+    }
+
     /// The watched transfers that have bytes in `span`.
     pub fn watched_over(&self, span: Span) -> impl Iterator<Item = (Ticket, &Buffer)> {
         let over = self.transfers.in_flight.over(span).map(|(ticket, it)| (ticket, &it.buffer));

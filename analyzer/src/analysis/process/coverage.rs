@@ -1,11 +1,11 @@
 //! What a trace does not show. A gap makes a report incomplete; a blind spot is only listed.
 
 use pinwatch_trace::tallies::REPEATS;
-use pinwatch_trace::{Affects, Means, Note, Route, Trace, UNFOLLOWED_BYTES, facts};
+use pinwatch_trace::{Affects, Coverage, Means, Note, Route, Trace, UNFOLLOWED_BYTES, facts};
 
 use crate::input::reading;
 use crate::libraries::setup;
-use crate::report::{CacheState, Watch};
+use crate::report::{AccessWatch, CacheState, Check, Watch};
 use crate::rules::Context;
 
 /// What the tracker dropped at its limits, each with whether a verdict of this run may be missing.
@@ -45,6 +45,31 @@ pub fn watch(trace: &Trace) -> Option<Watch> {
         } = note.get(REPEATS);
     }
     watch
+}
+
+pub fn access_watch(trace: &Trace) -> Option<AccessWatch> {
+    let mut watch = trace.catalog.fact(facts::ACCESSES_WATCHED).map(|_| AccessWatch::default())?;
+    for note in &trace.notes {
+        let (Note::AccessesWatched(how), buffers) = (note.event, note.get(REPEATS)) else {
+            continue;
+        };
+        let count = match how.coverage {
+            Coverage::LoadsAndStores => &mut watch.loads,
+            Coverage::SomeLoads => &mut watch.loads_in_part,
+            Coverage::Stores => &mut watch.stores_only,
+            _ => &mut watch.unwatched,
+        };
+        *count = count.saturating_add(buffers);
+        watch.copied = watch.copied.saturating_add(if how.is_copied { buffers } else { 0 });
+    }
+    Some(watch)
+}
+
+pub fn unused_checks(trace: &Trace) -> Vec<Check> {
+    let has = |fact| trace.catalog.fact(fact).is_some();
+    let checks = [(Check::WatchAccess, facts::ACCESSES_WATCHED), (Check::Verify, facts::VERIFIED)];
+    let unused = checks.into_iter().filter(|it| has(facts::HAD_PENDING_BUFFERS) && !has(it.1));
+    unused.map(|(check, _)| check).collect()
 }
 
 pub fn blind_spots(context: &Context) -> Vec<String> {

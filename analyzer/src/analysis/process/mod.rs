@@ -61,6 +61,8 @@ impl Summary {
             in_flight: if finished { Vec::new() } else { last_calls::in_flight(&context) },
             blind_spots: coverage::blind_spots(&context),
             watch: coverage::watch(trace),
+            access_watch: coverage::access_watch(trace),
+            unused_checks: coverage::unused_checks(trace),
             peak_pinned_bytes: memory::pinned::peak(trace),
             guard: guard::repairs(&context),
         };

@@ -6,8 +6,8 @@ use pinwatch_trace::Chance;
 use pinwatch_tracker::Wait;
 
 use super::{
-    Finished, arguments, checksums, driver_hooks, lifetime_call, lookup, made, markers, on_success,
-    readback,
+    Finished, accesses, arguments, checksums, driver_hooks, lifetime_call, lookup, made, markers,
+    on_success, readback,
 };
 use crate::dispatch::{Call, Import};
 use crate::host::monitor::Obstacle;
@@ -134,6 +134,7 @@ fn primary(call: &Call) -> u64 {
 
 fn tearing_down(call: &Call, after: impl FnOnce(&Finished)) -> usize {
     let mark = |is_on| session::record(|tracker| tracker.set_tearing_down(is_on));
+    accesses::before_teardown(call);
     mark(true);
     let result = lifetime_call(call, after);
     mark(false);

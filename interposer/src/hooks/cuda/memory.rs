@@ -5,8 +5,8 @@ use pinwatch_tracker::{NewBlock, Registered, Stream, StreamEvent};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Queue, checksums, contexts, driver_hooks, guard, lifetime_call, lifetime_call_by, made,
-    markers, note, on_success, stream,
+    Queue, accesses, checksums, contexts, driver_hooks, guard, lifetime_call, lifetime_call_by,
+    made, markers, note, on_success, stream,
 };
 use crate::dispatch::{Call, Import};
 use crate::host::HINTS;
@@ -115,6 +115,7 @@ fn free_now(call: &mut Call) -> usize {
         return free_after(call, Queue::of(call, 0).stream, block);
     }
     if call.word(0) != 0 {
+        accesses::before_drain();
         note(call, StreamEvent::Drained { context: 0 });
     }
     free(call, block)

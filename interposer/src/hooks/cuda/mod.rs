@@ -1,5 +1,6 @@
 //! The CUDA driver API. Every runtime, shared or static, ends up here.
 
+mod accesses;
 mod arguments;
 mod checksums;
 mod contexts;
@@ -48,6 +49,10 @@ fn enter(call: &mut Call, run: fn(&mut Call) -> usize) -> usize {
 
 #[inline(never)]
 fn enter_with_extras(call: &mut Call, run: fn(&mut Call) -> usize) -> usize {
+    let _in_call = Scoped::set(&Thread::current().is_in_gpu_call, true);
+    if ["Synchronize", "Query"].iter().any(|waits| call.name().ends_with(waits)) {
+        accesses::before_wait();
+    }
     guard::end_outlived_registrations();
     let result = measure::around(call.name(), || run(call));
     crate::guard::after_release();
@@ -72,6 +77,7 @@ pub fn bindings() -> impl Iterator<Item = &'static Binding> {
 
 pub fn forget_addresses() {
     let imports = [
+        accesses::IMPORTS,
         arguments::IMPORTS,
         checksums::IMPORTS,
         contexts::IMPORTS,

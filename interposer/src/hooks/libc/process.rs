@@ -4,6 +4,7 @@
 use pinwatch_trace::Span;
 
 use crate::dispatch::{Binding, Call, exported, invoke};
+use crate::host::watch::protection;
 use crate::host::witness;
 use crate::os::{elf, sys};
 use crate::session;
@@ -37,14 +38,14 @@ fn fork_without_handlers(call: &mut Call) -> usize {
     }
 }
 
-/// Linux 5.9 to 5.18 copies a write-protected page at the next write if a witness holds it.
 fn protect(call: &mut Call) -> usize {
     let result = call.forward();
+    protection::forget_rights();
     if result as i32 == 0 && call.int(2) & libc::PROT_WRITE == 0 {
         session::record(|tracker| {
             let span = Span::new(call.word(0), call.word(1));
             let is_in_use = tracker.spans_in_use(span).next().is_some();
-            if is_in_use && ((5, 9)..(5, 19)).contains(&sys::kernel_version()) {
+            if is_in_use && witness::is_misled_by_protection() {
                 tracker.write_protected(span);
             }
         });

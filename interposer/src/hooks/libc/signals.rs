@@ -1,0 +1,72 @@
+//! Under `--watch-access`: the calls that would take SIGSEGV and SIGTRAP from our handler.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use libc::{SA_NODEFER, SA_RESETHAND, SA_RESTART, c_int};
+
+use crate::dispatch::{Binding, Call, gated};
+use crate::host::watch::signals::{self, ARE_TAKEN, Action, SHARED};
+use crate::os::{options, sys};
+use crate::session;
+
+static IS_ON: AtomicBool = AtomicBool::new(false);
+
+static BINDINGS: &[&Binding] = &[
+    gated!(ARE_TAKEN, "sigaction", "sigaction", set_action),
+    gated!(ARE_TAKEN, "signal", "signal", |call| set_handler(call, SA_RESTART)),
+    gated!(ARE_TAKEN, "sysv_signal", "signal", |call| set_handler(call, SA_RESETHAND | SA_NODEFER)),
+    gated!(ARE_TAKEN, "__sysv_signal", "signal", |call| set_handler(
+        call,
+        SA_RESETHAND | SA_NODEFER
+    )),
+    gated!(IS_ON, "sigprocmask", "sigprocmask", set_mask),
+    gated!(IS_ON, "pthread_sigmask", "pthread_sigmask", set_mask),
+];
+
+/// Done early, since the first call may come from a signal handler.
+pub fn resolve() {
+    BINDINGS.iter().for_each(|binding| _ = binding.real());
+    IS_ON.store(options::watches_accesses(), Relaxed);
+}
+
+/// A child of `vfork` shares our memory, but has handlers of its own.
+fn shared_signal(call: &Call) -> Option<c_int> {
+    Some(call.int(0)).filter(|&it| SHARED.contains(&it) && session::is_owner() && signals::take(it))
+}
+
+fn set_action(call: &mut Call) -> usize {
+    let Some(signal) = shared_signal(call) else { return call.forward() };
+    let old = libc::sigaction::from(signals::programs(signal));
+    // SAFETY: both arguments are null or point to an action.
+    unsafe {
+        call.pointee::<libc::sigaction>(1)
+            .inspect(|&new| signals::set_programs(signal, new.into()));
+        (call.arguments[2] as *mut libc::sigaction).as_mut().map(|place| *place = old);
+    }
+    0
+}
+
+fn set_handler(call: &Call, flags: c_int) -> usize {
+    let handler = call.arguments[1];
+    let Some(signal) = shared_signal(call).filter(|_| handler != libc::SIG_ERR) else {
+        return call.forward();
+    };
+    let old = signals::programs(signal).handler;
+    signals::set_programs(signal, Action { handler, flags, mask: 0 });
+    old
+}
+
+/// A fault would kill a thread that has blocked its signal, and a trap would go unseen.
+fn set_mask(call: &mut Call) -> usize {
+    // SAFETY: the argument is null or points to a set.
+    let set = unsafe { call.pointee::<libc::sigset_t>(1) };
+    let Some(mut set) = set.filter(|_| call.int(0) != libc::SIG_UNBLOCK) else {
+        return call.forward();
+    };
+    for signal in SHARED {
+        // SAFETY: the set is ours, and the signal is valid.
+        unsafe { libc::sigdelset(&mut set, signal) };
+    }
+    call.arguments[1] = sys::address_of(&set);
+    call.forward()
+}

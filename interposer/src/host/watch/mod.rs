@@ -1,0 +1,21 @@
+//! The means by which `--watch-access` sees the program's loads and stores.
+
+pub mod pool;
+pub mod protection;
+pub mod signals;
+pub mod snapshot;
+pub mod watchpoints;
+
+/// Takes every sensor off the program's memory, with no lock.
+pub fn stand_down() {
+    protection::lift_all();
+    watchpoints::disarm_all();
+}
+
+/// A forked child inherits the protections, but not the transfers.
+pub fn reset() {
+    protection::lift_all();
+    watchpoints::forget();
+    signals::give_back();
+    pool::reset();
+}
