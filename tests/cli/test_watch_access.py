@@ -18,7 +18,7 @@ NOTHING = dict.fromkeys(("loads", "loads_in_part", "stores_only", "unwatched", "
 COUNTS = {
     "whole_pages": {"loads": 3, "copied": 3},
     "wide_edges": {"loads_in_part": 1, "copied": 1},
-    "sent_pages": {"loads": 1, "copied": 1},
+    "sent_pages": {"stores_only": 1, "copied": 1},
     "in_a_window": {"unwatched": 1},
     "blocking": {},
 }

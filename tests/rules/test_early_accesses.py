@@ -38,8 +38,10 @@ class Access:
 SMALL = Access(transfer=None, needs_watchpoint=True)
 ACCESSES = {
     **dict.fromkeys(("scalar", "reduction", "spin_on_a_flag"), SMALL),
-    **{f"by_{api}": Access(api) for api in ("memcpy", "write", "pwrite", "fwrite")},
-    **{f"by_{api}": Access(api, "send") for api in ("memset", "read", "pread", "fread")},
+    **{f"by_{api}": Access(api) for api in ("write", "pwrite", "fwrite")},
+    **{f"by_{api}": Access(api, "send") for api in ("read", "pread", "fread")},
+    "by_memcpy": Access(),
+    "by_memset": Access("store", "send"),
     **dict.fromkeys(("other_thread", "signals_blocked"), Access(is_in_other_thread=True)),
     "older_thread": Access(transfer=None, needs_watchpoint=True, is_in_other_thread=True),
     "in_a_loop": Access(),

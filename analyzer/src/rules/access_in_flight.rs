@@ -63,7 +63,7 @@ fn judge(context: &Context, record: &Record<Note>, access: HostAccess) -> Option
     let block = access.block.get().and_then(|seq| context.history.record(seq));
     let steps = [
         block.map(|block| context.step(Role::Allocation, "allocated", block)),
-        Some(context.transfer_step(Role::Transfer, started, transfer)),
+        Some(context.step(Role::Transfer, "began", started)),
         Some(access_step(context, record, access, offset)),
     ];
     let story = Finding {

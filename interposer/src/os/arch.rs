@@ -116,14 +116,16 @@ pub unsafe fn registers_at(frame: usize) -> (u64, UnwindRegsX86_64) {
 /// The registers from which a stack can be unwound. All are zero if there are none.
 #[derive(Clone, Copy)]
 pub struct Frame {
-    ip: u64,
+    pub ip: u64,
+    /// Just past some byte of the instruction that made the access, as a return address would be.
+    pub after_access: u64,
     sp: u64,
     bp: u64,
 }
 
 impl Frame {
-    pub fn registers(self) -> Option<(u64, UnwindRegsX86_64)> {
-        (self.ip != 0).then(|| (self.ip, UnwindRegsX86_64::new(self.ip, self.sp, self.bp)))
+    pub fn registers(self) -> (u64, UnwindRegsX86_64) {
+        (self.ip, UnwindRegsX86_64::new(self.ip, self.sp, self.bp))
     }
 }
 
@@ -159,9 +161,14 @@ impl Interrupted<'_> {
         self.get(libc::REG_ERR) & 2 != 0
     }
 
-    /// As if it stood `offset` bytes further on.
-    pub fn frame(&self, offset: u64) -> Frame {
-        Frame { ip: self.ip() + offset, sp: self.sp(), bp: self.get(libc::REG_RBP) }
+    /// A fault comes before its instruction, and a watchpoint's trap after it.
+    pub fn frame(&self, is_fault: bool) -> Frame {
+        Frame {
+            ip: self.ip(),
+            after_access: self.ip() + u64::from(is_fault),
+            sp: self.sp(),
+            bp: self.get(libc::REG_RBP),
+        }
     }
 
     /// Steps over a `push` of `length` bytes, which leaves anything in its word.

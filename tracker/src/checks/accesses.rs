@@ -150,7 +150,7 @@ impl Accesses {
     }
 
     #[inline]
-    pub fn landed(&mut self, ticket: Ticket, is_judged: bool) {
+    pub fn end(&mut self, ticket: Ticket, is_judged: bool) {
         if !self.watched.is_empty() && self.is_watched(ticket) {
             self.orders.push(WatchOrder::End { ticket, is_judged });
         }

@@ -6,7 +6,7 @@ use super::Tracker;
 use super::work::FLAG_BYTES;
 use crate::checks::accesses::{SHARED, Seen, WatchOrder, WatchPlan, Watching, is_pending_on_host};
 use crate::host::{Gap, Host};
-use crate::transfers::{Buffer, Flying, Ticket};
+use crate::transfers::{Buffer, Flying, Ticket, Tickets};
 
 static DOUBTED: Gap = Gap {
     name: "watch-doubted",
@@ -78,6 +78,11 @@ impl<H: Host> Tracker<H> {
             self.checks.accesses.record(&mut self.log, &mut self.memory.blocks, ticket, seen);
         }
         self.checks.accesses.unwatch(ticket);
+    }
+
+    /// The transfers of the request that has this handle now.
+    pub fn tickets_of(&self, handle: u64) -> Tickets {
+        self.requests.tickets(handle, u64::MAX).iter().copied().collect()
     }
 
     /// Whether the transfer's memory has gone.

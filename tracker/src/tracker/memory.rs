@@ -180,6 +180,9 @@ impl<H: Host> Tracker<H> {
                 self.checks.windows.lost(log, ticket, &loss);
             }
             self.checks.loans.memory_ended(log, blocks, call, (how, span), cutoff);
+            for (ticket, _) in in_flight.over(span).filter(|(_, flying)| flying.is_lost) {
+                self.checks.accesses.end(ticket, false);
+            }
         }
     }
 

@@ -82,8 +82,7 @@ fn on_fault(address: u64, interrupted: &mut Interrupted) -> bool {
     }
     let operation =
         if interrupted.is_faulting_store() { Operation::Store } else { Operation::Load };
-    // A frame holds a return address, whose line is looked up just before it.
-    let accessed = at_instruction(interrupted, 1, |step, code| {
+    let accessed = at_instruction(interrupted, true, |step, code| {
         let ticket = step.protecting(address)?;
         match code {
             Some(_) => step.accessed(ticket, address, operation, Sensor::Page),
@@ -99,7 +98,7 @@ fn on_fault(address: u64, interrupted: &mut Interrupted) -> bool {
 }
 
 fn on_trap(address: u64, interrupted: &Interrupted) {
-    let accessed = at_instruction(interrupted, 0, |step, code| {
+    let accessed = at_instruction(interrupted, false, |step, code| {
         let (ticket, start) = step.trapping(address)?;
         if code? == Code::Libc
             && !step.has_changed(address)
@@ -110,7 +109,7 @@ fn on_trap(address: u64, interrupted: &Interrupted) {
         }
         step.trapped(address).then_some(ticket)
     });
-    accessed.flatten().map(substitutions::open);
+    accessed.into_iter().flatten().for_each(substitutions::open);
 }
 
 /// Whether a function of libc's has read the word at `address` on purpose. Only `memmove` keeps
@@ -126,11 +125,11 @@ fn is_meant(interrupted: &Interrupted, start: u64, address: u64) -> bool {
         || is_memmove && second.abs_diff(address) <= count.saturating_add(STRIDE)
 }
 
-/// Runs `work` as a call that the interrupted instruction made, `offset` bytes after the address at
-/// which the thread stands. It is told whose code that is, unless a library or pinwatch was at work.
+/// Runs `work` as a call that the interrupted instruction made. It is told whose code that is,
+/// unless a library or pinwatch was at work.
 fn at_instruction<R>(
     interrupted: &Interrupted,
-    offset: u64,
+    is_fault: bool,
     work: impl FnOnce(&mut Step, Option<Code>) -> R,
 ) -> Option<R> {
     let thread = Thread::current();
@@ -138,7 +137,7 @@ fn at_instruction<R>(
         || thread.is_in_gpu_call.get()
         || thread.side_stack.get().range().contains(&interrupted.sp());
     let _entered = side_stack::enter_hook();
-    let _interrupted = Scoped::set(&thread.interrupted, interrupted.frame(offset));
+    let _interrupted = Scoped::set(&thread.interrupted, interrupted.frame(is_fault));
     watches::step(facts::INSTRUCTION, |step| {
         let code = step.tracker.host().stacks.code_at(interrupted.ip());
         work(

@@ -71,7 +71,8 @@ impl Substitutions {
 
     fn add(&mut self, substitution: Substitution) {
         let number = NEXT.fetch_add(1, Relaxed);
-        self.by_holder.extend(substitution.holders().map(|(holder, target)| ((holder, number), target)));
+        self.by_holder
+            .extend(substitution.holders().map(|(holder, target)| ((holder, number), target)));
         self.by_number.insert(number, substitution);
     }
 
@@ -148,6 +149,9 @@ pub fn of_persistent<R>(request: usize, work: impl FnOnce(&mut [PrivateCopy]) ->
 }
 
 pub fn renamed(old: usize, new: usize) {
+    if !are_any() {
+        return;
+    }
     with(|all| {
         let substitution = all.remove(all.latest_of(old)?)?;
         all.add(Substitution { request: Some(new), ..substitution });
@@ -174,7 +178,8 @@ pub fn abandoned(request: usize) -> bool {
 /// The program is using the buffer of this transfer, so its data must arrive as it would have.
 pub fn open(ticket: Ticket) {
     let open = |all: &mut Substitutions| {
-        let has_it = |substitution: &Substitution| substitution.copies.iter().any(|it| it.is_for(ticket));
+        let has_it =
+            |substitution: &Substitution| substitution.copies.iter().any(|it| it.is_for(ticket));
         let (&number, _) = all.by_number.iter().rfind(|(_, substitution)| has_it(substitution))?;
         all.open(number, |copy| copy.is_for(ticket));
         Some(())

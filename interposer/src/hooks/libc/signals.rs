@@ -41,7 +41,9 @@ fn set_action(call: &mut Call) -> usize {
     unsafe {
         call.pointee::<libc::sigaction>(1)
             .inspect(|&new| signals::set_programs(signal, new.into()));
-        (call.arguments[2] as *mut libc::sigaction).as_mut().map(|place| *place = old);
+        if let Some(place) = (call.arguments[2] as *mut libc::sigaction).as_mut() {
+            *place = old;
+        }
     }
     0
 }

@@ -13,6 +13,8 @@ pub struct Arguments<'a> {
     pub call: &'a Call,
     pub abi: &'a Abi,
     pub buffers: Buffers,
+    /// For each buffer of elements, the position of the argument that holds its address.
+    pub addresses: [usize; 3],
     /// Whether the operation goes on after the call has returned.
     pub outlasts_call: bool,
     pub arrays: Option<Arc<Arrays>>,
@@ -29,7 +31,14 @@ pub struct Part {
 impl<'a> Arguments<'a> {
     #[inline]
     pub fn new(call: &'a Call, abi: &'a Abi) -> Self {
-        Self { call, abi, buffers: Buffers::new(), outlasts_call: false, arrays: None }
+        Self {
+            call,
+            abi,
+            buffers: Buffers::new(),
+            addresses: [0; 3],
+            outlasts_call: false,
+            arrays: None,
+        }
     }
 
     /// Whether counts are `MPI_Count` and displacements `MPI_Aint`.
@@ -99,6 +108,7 @@ impl<'a> Arguments<'a> {
         if !datatype.is_contiguous(count) {
             return self.parts(access, address, [Part { offset: 0, count, datatype }]);
         }
+        *self.addresses.get_mut(self.buffers.len())? = address;
         let start = self.call.word(address).wrapping_add_signed(datatype.measures.first_byte);
         self.bytes(access, Span::new(start, datatype.measures.size.wrapping_mul(count) as u64))
     }
@@ -131,6 +141,7 @@ impl<'a> Arguments<'a> {
             self.call.word(address).wrapping_add_signed(start),
             end.wrapping_sub(start) as u64,
         );
+        *self.addresses.get_mut(self.buffers.len())? = address;
         let buffer = self.bytes(access, span)?;
         (buffer.largest_message, buffer.direct, buffer.size) = (largest_message, direct, size);
         shape.describe(buffer);

@@ -6,11 +6,12 @@ use pinwatch_tracker::{Outcome, RequestEvent};
 
 use super::abi::Abi;
 use super::transfer::{ABANDONED, Status, look_at_receives, note, place};
-use super::{jumps, mpi_hooks, queries, verify};
+use super::{copies, jumps, mpi_hooks, queries, verify};
 use crate::dispatch::Call;
+use crate::hooks::accesses::substitutions;
 use crate::hooks::cuda::markers;
 use crate::host::HINTS;
-use crate::os::{options, sys};
+use crate::os::{options, side_stack, sys};
 use crate::session::cutoff;
 use crate::{guard, session};
 
@@ -148,7 +149,8 @@ fn with_handles(
         few.iter_mut().zip(requests.handles(abi)).for_each(|(copy, handle)| *copy = handle);
         Some(&few[..requests.count])
     } else {
-        many = session::shielded(|| requests.handles(abi).collect());
+        // Private copies must be given back even if the trace has stopped.
+        many = side_stack::run(|| requests.handles(abi).collect()).ok();
         many.as_deref()
     };
     match handles {
@@ -187,6 +189,8 @@ struct Waiting<'a> {
     /// The position of that argument.
     statuses: usize,
     cutoff: u64,
+    /// The same for private copies.
+    copies_cutoff: u64,
 }
 
 #[inline(never)]
@@ -206,8 +210,10 @@ fn wait(
             is_ignored.then(|| session::shielded(|| vec![Status::default(); count])).flatten();
         own.iter_mut().for_each(|own| call.arguments[statuses] = sys::address_of_mut(&mut own[..]));
         look_at_receives();
-        let waiting = Waiting { call, abi, requests, before, which, statuses, cutoff: cutoff() };
-        let fail = |error| _ = session::shielded(|| waiting.note_failure(error));
+        let (cutoff, copies_cutoff) = (cutoff(), substitutions::cutoff());
+        let waiting =
+            Waiting { call, abi, requests, before, which, statuses, cutoff, copies_cutoff };
+        let fail = |error| _ = side_stack::run(|| waiting.note_failure(error));
         let result = jumps::or_else(&|| fail(ABANDONED), || waiting.call.forward());
         match result as i32 {
             // SAFETY: the call has succeeded.
@@ -229,6 +235,9 @@ impl Waiting<'_> {
     unsafe fn note_success(&self, event: Ending, wants_statuses: bool) {
         // SAFETY: passed on to the caller.
         let completed = || unsafe { self.which.completed(self.call, self.abi, self.before) };
+        if substitutions::are_any() {
+            completed().for_each(|(_, at)| copies::completed(self.before[at], self.copies_cutoff));
+        }
         if completed().next().is_some() && !wants_statuses {
             session::observe(self.call.name(), |tracker, seen| {
                 for (_, at) in completed() {
@@ -258,6 +267,7 @@ impl Waiting<'_> {
             let is_persistent = || session::record(|it| it.is_persistent(handle)) == Some(true);
             if handle != now as u64 || error == ABANDONED || is_persistent() && !self.is_pending(at)
             {
+                copies::completed(handle as usize, self.copies_cutoff);
                 let outcome = Outcome::of_error(error);
                 note(self.call, RequestEvent::Completed { handle, place, cutoff, outcome });
                 // SAFETY: there is no status.
@@ -309,6 +319,9 @@ fn start(call: &mut Call, abi: &Abi, requests: Requests) -> usize {
         session::observe(call.name(), |tracker, seen| {
             before.iter().for_each(|&handle| tracker.persistent_started(seen, handle as u64))
         });
+        if options::watches_accesses() {
+            before.iter().for_each(|&handle| copies::starting(handle));
+        }
         guard::around_transfer();
         let result = call.forward();
         // Open MPI replaces a request whose last use it has not quite finished with.
@@ -317,6 +330,7 @@ fn start(call: &mut Call, abi: &Abi, requests: Requests) -> usize {
         {
             note(call, RequestEvent::Renamed { old: old as u64, new: new as u64 });
             verify::renamed(old, new);
+            substitutions::renamed(old, new);
         }
         result
     })
@@ -335,6 +349,9 @@ fn free(call: &mut Call, abi: &Abi) -> usize {
         );
         if options::verifies() {
             verify::freed(abi, handle);
+        }
+        if substitutions::are_any() && copies::adopt(call, abi, handle) {
+            return 0;
         }
     }
     call.forward()

@@ -56,7 +56,8 @@ impl Redirected {
         let mut redirected = Self::new(arguments.call);
         for (buffer, argument) in arguments.buffers.iter().zip(arguments.addresses) {
             let is_gpus = |kind| matches!(kind, MemoryKind::Device | MemoryKind::Managed);
-            let is_on_gpu = session::record(|it| it.blocks_over(buffer.span).any(|it| is_gpus(it.kind)));
+            let is_on_gpu =
+                session::record(|it| it.blocks_over(buffer.span).any(|it| is_gpus(it.kind)));
             (buffer.hold == Hold::Request && buffer.is_exact() && !is_on_gpu?).then_some(())?;
             let mut copy = new_copy(buffer)?;
             copy.fill().then(|| redirected.add(argument, copy))?;
@@ -95,12 +96,15 @@ pub fn starting(request: usize) {
     let _ = side_stack::run(|| {
         let tickets = session::record(|it| it.tickets_of(request as u64)).unwrap_or_default();
         let are_copied = substitutions::of_persistent(request, |copies| {
-            let begin = |(at, copy): (usize, &mut PrivateCopy)| copy.begin(tickets.get(at).copied());
+            let begin =
+                |(at, copy): (usize, &mut PrivateCopy)| copy.begin(tickets.get(at).copied());
             copies.iter_mut().enumerate().map(begin).collect::<Vec<_>>()
         });
         for (at, &ticket) in tickets.iter().enumerate() {
             let is_copied = are_copied.as_ref().and_then(|it| it.get(at)) == Some(&true);
-            plan(ticket).map(|plan| watch(ticket, plan, is_copied));
+            if let Some(plan) = plan(ticket) {
+                watch(ticket, plan, is_copied);
+            }
         }
     });
 }

@@ -6,9 +6,9 @@ use pinwatch_trace::facts;
 
 use super::abi::{Abi, Family};
 use super::queries::Communicator;
-use super::{listeners, mpi_hooks, open_mpi};
+use super::{copies, listeners, mpi_hooks, open_mpi};
 use crate::dispatch::{Call, invoke};
-use crate::os::{elf, sys};
+use crate::os::{elf, options, sys};
 use crate::session;
 
 mpi_hooks! {
@@ -56,7 +56,8 @@ fn connect(call: &mut Call, abi: &Abi) -> usize {
 fn finalize(call: &mut Call, _: &Abi) -> usize {
     // A transport that connects lazily may have turned the cache on since the start.
     session::shielded(open_mpi::state_leave_pinned);
-    let result = call.forward();
+    let result =
+        if options::watches_accesses() { copies::finalizing(call) } else { call.forward() };
     state(facts::FINALIZED, "");
     result
 }

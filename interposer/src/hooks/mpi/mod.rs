@@ -8,6 +8,7 @@ mod abi;
 mod arguments;
 mod collectives;
 mod completion;
+mod copies;
 mod datatypes;
 mod decoding;
 mod extensions;
@@ -26,6 +27,7 @@ mod verify;
 
 use self::abi::Abi;
 use crate::dispatch::{Binding, Call};
+use crate::hooks::accesses::substitutions;
 use crate::hooks::cuda::readback;
 use crate::host::{Code, HINTS};
 use crate::os::options;
@@ -88,7 +90,7 @@ pub fn forget_addresses() {
 /// `shows_completion` is [`synchronizing::may_show_completion`].
 fn outermost(call: &mut Call, shows_completion: bool, run: fn(&mut Call, &Abi) -> usize) -> usize {
     let is_nested = Thread::current().mpi_call.get().is_some();
-    if is_nested && !is_from_callback(call) || !session::begin() {
+    if is_nested && !is_from_callback(call) || !session::begin() && !substitutions::are_any() {
         return call.forward();
     }
     let thread = Thread::current();
@@ -116,6 +118,9 @@ fn inside(call: &mut Call, run: fn(&mut Call, &Abi) -> usize) -> usize {
         Some(abi) => measure::around(call.name(), || run(call, abi)),
         None => call.forward(),
     };
+    if substitutions::are_any() {
+        Abi::current().map(copies::after_call);
+    }
     if options::verifies() {
         readback::serve(cutoff);
     }

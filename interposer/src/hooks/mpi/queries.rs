@@ -29,6 +29,8 @@ imports! {
     CART_SHIFT = "Cart_shift",
     GRAPH_DEGREE = "Graph_neighbors_count",
     DIST_GRAPH_DEGREES = "Dist_graph_neighbors_count",
+    REQUEST_STATUS = "Request_get_status",
+    REQUEST_FREE = "Request_free",
     GET_COUNT = "Get_count",
     IS_CANCELLED = "Test_cancelled",
     TYPE_SIZE = "Type_size",

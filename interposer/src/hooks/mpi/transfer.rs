@@ -5,8 +5,10 @@ use pinwatch_tracker::{Buffers, Gap, Outcome, RequestEvent, Ticket, Tickets};
 
 use super::abi::{Abi, Family};
 use super::arguments::Arguments;
+use super::copies::Redirected;
 use super::{is_profiled, jumps, queries};
 use crate::dispatch::Call;
+use crate::hooks::accesses::substitutions::{self, Holder};
 use crate::hooks::cuda::markers;
 use crate::os::{options, sys, valgrind};
 use crate::{guard, session};
@@ -24,18 +26,23 @@ pub type Describe = fn(&mut Arguments) -> Option<()>;
 pub type Status = [u64; 4];
 
 fn buffers(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Buffers {
+    described(call, abi, hold, describe).buffers
+}
+
+#[inline]
+fn described<'a>(call: &'a Call, abi: &'a Abi, hold: Hold, describe: Describe) -> Arguments<'a> {
     let mut arguments = Arguments::new(call, abi);
     arguments.outlasts_call = hold != Hold::Call;
     describe(&mut arguments);
     if let Some(first) = arguments.buffers.first_mut() {
-        first.arrays = arguments.arrays;
+        first.arrays = arguments.arrays.take();
     }
     for buffer in arguments.buffers.iter_mut().filter(|buffer| buffer.hold == Hold::Call) {
         // What the library may both read and write for a whole epoch is a window or the like.
         let is_exposed = hold == Hold::Epoch && buffer.access == Access::ReadWrite;
         buffer.hold = if is_exposed { Hold::Exposure } else { hold };
     }
-    arguments.buffers
+    arguments
 }
 
 /// Recorded before the call, which may be the one that kills the job. Also returns whether the size
@@ -112,12 +119,11 @@ pub fn made(call: &Call, abi: &Abi, index: usize) -> u64 {
 /// The use lasts until the request in argument `request` completes.
 #[inline(never)]
 pub fn nonblocking(call: &mut Call, abi: &Abi, request: usize, describe: Describe) -> usize {
-    outlasting(call, abi, (Hold::Request, Some(request)), describe, |tickets| {
-        RequestEvent::Started {
-            handle: made(call, abi, request),
-            place: place(call, abi, call.arguments[request]),
-            tickets,
-        }
+    let ends = Ends { hold: Hold::Request, request: Some(request), owner: None };
+    outlasting(call, abi, ends, describe, |tickets| RequestEvent::Started {
+        handle: made(call, abi, request),
+        place: place(call, abi, call.arguments[request]),
+        tickets,
     })
 }
 
@@ -129,8 +135,11 @@ pub fn until_request_or_flush(
     request: usize,
     describe: Describe,
 ) -> usize {
-    outlasting(call, abi, (Hold::Epoch, Some(request)), describe, |tickets| {
-        RequestEvent::StartedInEpoch { handle: made(call, abi, request), tickets }
+    let window = || abi.handle(call.arguments[request - 1]) as u64;
+    let ends = Ends { hold: Hold::Epoch, request: Some(request), owner: Some(&window) };
+    outlasting(call, abi, ends, describe, |tickets| RequestEvent::StartedInEpoch {
+        handle: made(call, abi, request),
+        tickets,
     })
 }
 
@@ -138,11 +147,12 @@ pub fn until_request_or_flush(
 pub fn owned(
     call: &Call,
     abi: &Abi,
-    owner: impl FnOnce() -> u64,
+    owner: impl Fn() -> u64,
     target: i32,
     describe: Describe,
 ) -> usize {
-    outlasting(call, abi, (Hold::Epoch, None), describe, |tickets| RequestEvent::Owned {
+    let ends = Ends { hold: Hold::Epoch, request: None, owner: Some(&owner) };
+    outlasting(call, abi, ends, describe, |tickets| RequestEvent::Owned {
         owner: owner(),
         target,
         tickets,
@@ -152,7 +162,11 @@ pub fn owned(
 /// The use begins at each start of the request in argument `request`.
 #[inline(never)]
 pub fn persistent(call: &mut Call, abi: &Abi, request: usize, describe: Describe) -> usize {
-    let result = call.forward();
+    let ends = Ends { hold: Hold::Request, request: Some(request), owner: None };
+    let result = match options::watches_accesses() {
+        true => forward_with_copies(call, abi, ends, describe, None),
+        false => call.forward(),
+    };
     if result as i32 == 0 {
         session::shielded(|| {
             let (handle, buffers) =
@@ -163,18 +177,56 @@ pub fn persistent(call: &mut Call, abi: &Abi, request: usize, describe: Describe
     result
 }
 
-/// If the call succeeds, `hand_over` says what will end the use. `request` is the position of that
-/// argument, if there is one.
+/// What can end a use that outlasts its call.
+#[derive(Clone, Copy)]
+struct Ends<'a> {
+    hold: Hold,
+    /// The position of that argument.
+    request: Option<usize>,
+    /// To be asked after the call.
+    owner: Option<&'a dyn Fn() -> u64>,
+}
+
+/// There are no `tickets` if the call makes a persistent request.
+#[inline(never)]
+fn forward_with_copies(
+    call: &Call,
+    abi: &Abi,
+    ends: Ends,
+    describe: Describe,
+    tickets: Option<&[Ticket]>,
+) -> usize {
+    let redirected = session::shielded(|| {
+        let arguments = described(call, abi, ends.hold, describe);
+        match tickets {
+            Some(tickets) => Redirected::for_transfers(arguments, tickets),
+            None => Redirected::for_persistent(arguments),
+        }
+    });
+    let redirected = redirected.flatten();
+    let real_call = redirected.as_ref().map_or(call, |it| &it.call);
+    let result = forward_or_end(real_call, tickets.unwrap_or_default());
+    if let Some(redirected) = redirected.filter(|_| result as i32 == 0) {
+        let request = ends.request.map(|request| made(call, abi, request));
+        redirected.keep(request, ends.owner.map(|owner| owner()), tickets.is_none());
+    }
+    result
+}
+
+/// If the call succeeds, `hand_over` tells the tracker what will end the use.
 #[inline(always)]
 fn outlasting(
     call: &Call,
     abi: &Abi,
-    (hold, request): (Hold, Option<usize>),
+    ends @ Ends { hold, request, .. }: Ends,
     describe: Describe,
     hand_over: impl FnOnce(Tickets) -> RequestEvent<'static>,
 ) -> usize {
     let tickets = begin(call, abi, hold, describe).unwrap_or_default().1;
-    let result = forward_or_end(call, &tickets);
+    let result = match options::watches_accesses() {
+        true => forward_with_copies(call, abi, ends, describe, Some(&tickets)),
+        false => forward_or_end(call, &tickets),
+    };
     look_at_receives();
     if valgrind::is_present() {
         session::record(|tracker| tracker.report(&UNSEEN_FREES));
@@ -205,8 +257,9 @@ pub fn look_at_receives() {
 /// A call that ends the uses that were handed to `owner`, for the targets that it `completes`.
 pub fn ending(call: &Call, owner: usize, completes: impl Fn(i32) -> bool) -> usize {
     look_at_receives();
-    let result = call.forward();
+    let (cutoff, result) = (substitutions::cutoff(), call.forward());
     if result as i32 == 0 {
+        substitutions::end(Holder::Owner(owner as u64), cutoff, &completes);
         note(call, RequestEvent::OwnerSynchronized { owner: owner as u64, completes: &completes });
     }
     result

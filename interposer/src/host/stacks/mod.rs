@@ -163,19 +163,25 @@ impl Stacks {
     pub fn capture(&mut self) -> u32 {
         let frame = side_stack::origin().unwrap_or(Thread::current().way_out.get());
         // SAFETY: the tracker runs only inside work that began in that frame.
-        let (ip, mut registers) = unsafe { arch::registers_at(frame) };
+        let own = unsafe { arch::registers_at(frame) };
+        let interrupted = Some(Thread::current().interrupted.get()).filter(|it| it.ip != 0);
+        let (ip, mut registers) = interrupted.map_or(own, arch::Frame::registers);
         let mut read = stack_reader(registers.sp());
         let Some(mut at) = FrameAddress::from_return_address(ip) else { return 0 };
         self.scratch.clear();
         self.gap = self.python.capture(&mut self.scratch).err().flatten().or(self.gap);
         let (script_frames, stack_pointer) = (self.scratch.len(), registers.sp());
-        if script_frames == 0
-            && let Some(id) = self.recent.find(stack_pointer, |at| read(at).ok())
-        {
+        // An interrupted instruction has left no return address to be known by.
+        let may_be_recent = script_frames == 0 && interrupted.is_none();
+        if may_be_recent && let Some(id) = self.recent.find(stack_pointer, |at| read(at).ok()) {
             return id;
         }
         self.links.clear();
         self.links.push((arch::return_address_place(&registers), ip));
+        if let Some(interrupted) = interrupted {
+            at = FrameAddress::from_instruction_pointer(ip);
+            self.scratch.push(self.frame(interrupted.after_access));
+        }
         // Our own frames are left out, and damaged ones may form a loop.
         while FRAMES.check(self.links.len() / 2).is_ok() {
             let caller = self.unwinder.unwind_frame(at, &mut registers, &mut self.cache, &mut read);
@@ -201,7 +207,7 @@ impl Stacks {
         self.scratch.rotate_left(script_frames);
         let id = self.intern();
         // A signal's frame keeps its return address elsewhere, and so never matches.
-        if script_frames == 0 {
+        if may_be_recent {
             self.recent.add(stack_pointer, &self.links, id);
         }
         id

@@ -77,9 +77,8 @@ pub fn exists(index: usize) -> bool {
 fn control(index: usize, request: usize, argument: usize) -> bool {
     let fd = PLACES[index].load(Relaxed).checked_sub(1).and_then(descriptors::still_ours);
     // SAFETY: both requests take nothing, or attributes that outlive the call.
-    fd.is_some_and(|fd| {
-        unsafe { sys::call(libc::SYS_ioctl, [fd as usize, request, argument]) }.is_ok()
-    })
+    let ask = |fd| unsafe { sys::call(libc::SYS_ioctl, [fd as usize, request, argument]) };
+    fd.is_some_and(|fd| ask(fd).is_ok())
 }
 
 /// `word` must be one of [`words_of`].

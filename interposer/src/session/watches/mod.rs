@@ -68,7 +68,9 @@ pub(super) fn follow_orders(tracker: &mut Tracker, call: &Call) {
     for order in step.tracker.watch_orders() {
         match order {
             WatchOrder::Start(ticket) => {
-                step.tracker.plan_watch(ticket).map(|plan| step.start(ticket, plan, false));
+                if let Some(plan) = step.tracker.plan_watch(ticket) {
+                    step.start(ticket, plan, false);
+                }
             }
             WatchOrder::Unprotect(ticket) => step.unprotect(ticket),
             WatchOrder::End { ticket, is_judged } => step.end(ticket, is_judged),
