@@ -67,15 +67,17 @@ fn slot_at(table: usize, granule: u64) -> &'static Slot {
     &TABLES[table][index as usize % (1 << SLOT_BITS)]
 }
 
+/// Runs `work` with a block's table and slot. The smallest blocks get a copy of their own.
 #[inline(always)]
-fn slot_of(usable: Span) -> (usize, &'static Slot) {
+fn with_slot<R>(usable: Span, work: impl Fn(usize, &'static Slot) -> R) -> R {
     let length = usable.end.wrapping_sub(usable.start);
-    let at = |table: usize| (table, slot_at(table, usable.end >> SHIFTS[table]));
-    match length {
-        _ if length < 1 << SHIFTS[1] => at(0),
-        _ if length < 1 << SHIFTS[2] => at(1),
-        _ => at(2),
+    if length < 1 << SHIFTS[1] {
+        return work(0, slot_at(0, usable.end >> SHIFTS[0]));
     }
+    // Beside the allocation of such a block, a jump costs nothing.
+    std::hint::cold_path();
+    let table = if length < 1 << SHIFTS[2] { 1 } else { 2 };
+    work(table, slot_at(table, usable.end >> SHIFTS[table]))
 }
 
 /// Tells apart most of the granules that share a slot.
@@ -87,23 +89,25 @@ fn mark(granule: u64) -> u64 {
 /// The program has asked for `size` bytes, and has got these.
 #[inline(always)]
 pub fn add(usable: Span, size: u64) {
-    let (table, slot) = slot_of(usable);
-    let (other, old) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
-    let mut marks = old & !ADDRESS;
-    if other != 0 && other != usable.start {
-        std::hint::cold_path();
-        marks |= mark((old & ADDRESS) >> SHIFTS[table]);
-    }
-    slot.start.store(usable.start, Relaxed);
-    slot.end.store(marks | usable.start.wrapping_add(size) & ADDRESS, Relaxed);
+    with_slot(usable, |table, slot| {
+        let (other, old) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
+        let mut marks = old & !ADDRESS;
+        if other != 0 && other != usable.start {
+            std::hint::cold_path();
+            marks |= mark((old & ADDRESS) >> SHIFTS[table]);
+        }
+        slot.start.store(usable.start, Relaxed);
+        slot.end.store(marks | usable.start.wrapping_add(size) & ADDRESS, Relaxed);
+    })
 }
 
 #[inline(always)]
 pub fn remove(usable: Span) {
-    let (_, slot) = slot_of(usable);
-    if slot.start.load(Relaxed) == usable.start {
-        slot.start.store(0, Relaxed);
-    }
+    with_slot(usable, |_, slot| {
+        if slot.start.load(Relaxed) == usable.start {
+            slot.start.store(0, Relaxed);
+        }
+    })
 }
 
 /// No block will be added.
@@ -141,7 +145,7 @@ fn is_intact(block: Span, slot: &Slot) -> bool {
     sys::is_readable(block.start.wrapping_sub(8)) && {
         // SAFETY: that word was readable just now, and a buffer of this call lies in its block.
         let (usable, _) = unsafe { usable(block.start) };
-        let (table, own) = slot_of(usable);
+        let (table, own) = with_slot(usable, |table, own| (table, own));
         std::ptr::eq(own, slot) && usable.end.wrapping_sub(block.end) <= SLACK[table]
     }
 }

@@ -87,6 +87,7 @@ impl StackBuffers {
         let stack = self.stacks.get_mut(&outermost)?;
         let old = std::mem::replace(&mut stack.frames, now);
         let gone = old.links.first()?.place..lowest_kept(&old.links, &stack.frames.links)?;
+        self.tenants.first_key_value().filter(|((address, _), _)| *address < gone.end)?;
         let homeless: Vec<_> =
             (self.tenants.range((gone.start, Tenant::Transfer(Ticket::FIRST))..))
                 .take_while(|((address, _), _)| *address < gone.end)
