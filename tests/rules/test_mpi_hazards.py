@@ -135,7 +135,9 @@ ALL = [
             **dict.fromkeys(("tiny", "from_inside", "before_init"), Fault(marks=NO_ALLOCATION)),
             "large": WRONG,
             "column": Fault("ok", marks=NO_ALLOCATION),
-            "short_message": Fault("ok", "latent", NO_ALLOCATION),
+            **dict.fromkeys(
+                ("short_message", "short_column"), Fault("ok", "latent", NO_ALLOCATION)
+            ),
         },
     ),
     MODIFIED,

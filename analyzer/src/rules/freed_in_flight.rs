@@ -54,7 +54,7 @@ the next MPI call on the same stack, and not if the function was inlined, or was
 the same place. Nor is the end of a block within a function, or of a Fortran temporary of fixed
 size before its function returns. After MPI_Request_free, any call that waits, tests, probes or is
 collective is taken to show completion. A rank with nothing to send or receive in a collective has
-its arrays unchecked.
+its arrays unchecked. Outside fences, an access to a window counts only if it began after the free.
 ",
 };
 

@@ -1,6 +1,6 @@
 //! A buffer that begins in a heap, pinned, managed or device block and ends beyond it.
 
-use pinwatch_trace::{Event, Hold, MemoryKind, Straying, Transfer};
+use pinwatch_trace::{Event, Hold, MemoryKind, Record, Span, Straying, Transfer};
 
 use super::{Check, Context, Rule};
 use crate::model::InvalidAccess;
@@ -58,11 +58,7 @@ fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
         None if invalid.was_fatal(context.trace) => ", and the process died meanwhile".into(),
         None => String::new(),
     };
-    let is_harmless = invalid.transfer.is_some_and(|record| {
-        let is_contiguous = matches!(record.event, Event::Transfer(it) if it.layout == 0);
-        let received = record.get(Transfer::RECEIVED).filter(|_| is_contiguous);
-        received.is_some_and(|bytes| span.start.saturating_add(bytes) <= block.end)
-    });
+    let is_harmless = invalid.transfer.is_some_and(|record| stops_within(context, record, block));
     let is_exposure = invalid
         .transfer
         .is_some_and(|it| matches!(it.event, Event::Transfer(it) if it.hold == Hold::Exposure))
@@ -96,4 +92,23 @@ fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
         )],
         ..story
     })
+}
+
+/// Whether the messages of a receive all ended inside `block`. They are taken to fill the rows of a
+/// strided buffer from the lowest up.
+fn stops_within(context: &Context, receive: &Record, block: Span) -> bool {
+    let (Event::Transfer(Transfer { layout, .. }), Some(received)) =
+        (receive.event, receive.get(Transfer::RECEIVED))
+    else {
+        return false;
+    };
+    let reach = match context.trace.catalog.layouts.get(&layout).map(Vec::as_slice) {
+        _ if layout == 0 || received == 0 => received,
+        Some([row]) if row.length > 0 => {
+            let (full_rows, rest) = ((received - 1) / row.length, (received - 1) % row.length + 1);
+            full_rows.saturating_mul(row.stride).saturating_add(rest)
+        }
+        _ => return false,
+    };
+    receive.span.start.saturating_add(reach) <= block.end
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pinwatch_trace::tallies::Elapsed;
-use pinwatch_trace::{Note, Record, Site, Span, WindowAccess, WindowLoss};
+use pinwatch_trace::{Gauge, Note, Record, Site, Span, WindowAccess, WindowLoss};
 use serde::{Deserialize, Serialize};
 
 use super::{JobContext, Participant};
@@ -17,6 +17,8 @@ pub struct WindowRecords {
     /// Sorted by target.
     accesses: Vec<Access>,
     steps: Vec<Step>,
+    /// Whether the ring has evicted records, which may have been accesses to windows since freed.
+    may_lack_accesses: bool,
 }
 
 /// A window, and a rank within it.
@@ -83,6 +85,7 @@ impl WindowRecords {
                 _ => {}
             }
         }
+        all.may_lack_accesses = context.trace.gauge(Gauge::Evicted) > 0;
         all.accesses.sort_by_key(|access| access.target);
         all
     }
@@ -150,6 +153,9 @@ pub(super) fn with_access(job: &JobContext, owner: &Participant, mut finding: Fi
     }
     let cause = identity(&finding);
     let losses = owner.windows.losses.iter().filter(|loss| loss.finding == cause);
+    if losses.clone().next().is_none() {
+        return finding;
+    }
     let pairs = losses.flat_map(|loss| job.participants.iter().map(move |&peer| (loss, peer)));
     let hits = pairs.flat_map(|(loss, peer)| {
         peer.windows.accesses_of(loss.target).filter_map(move |access| {
@@ -158,6 +164,13 @@ pub(super) fn with_access(job: &JobContext, owner: &Participant, mut finding: Fi
         })
     });
     let Some((doubt, loss, peer, access)) = hits.min_by_key(|(doubt, ..)| doubt.is_some()) else {
+        let lacking = job.participants.iter().find(|it| it.windows.may_lack_accesses);
+        if let Some((link, peer)) = finding.missing_link.as_mut().zip(lacking) {
+            let rank = peer.member.rank;
+            *link += &format!(
+                "; the trace of rank {rank} was too small to keep all of its own, so raise PINWATCH_MAX_MIB"
+            );
+        }
         return finding;
     };
     let Some(step) = peer.windows.steps.get(access.step) else { return finding };

@@ -93,6 +93,18 @@ static bool short_message(void)
            DAMAGES(it, MPI_Recv(it, 32, MPI_BYTE, 1, 0, WORLD, NO_STATUS)); /* mark: short_message use */
 }
 
+static bool short_column(void)
+{
+    MPI_Datatype type;
+    MPI_Type_vector(8, 8, 64, MPI_BYTE, &type);
+    MPI_Type_commit(&type);
+    char *it = calloc(faulty ? 7 : 8, 64);
+    if (!is_sender(7 * 8))
+        MPI_Recv(it + 32, 1, type, 1, 0, WORLD, NO_STATUS); /* mark: short_column use */
+    MPI_Type_free(&type);
+    return false;
+}
+
 __attribute__((constructor)) static void allocate_early(void)
 {
     mallopt(M_MMAP_THRESHOLD, 16 * LARGE);
@@ -100,4 +112,4 @@ __attribute__((constructor)) static void allocate_early(void)
 }
 
 MAIN(CASE(tiny), CASE(from_inside), CASE(before_init), CASE(large), CASE(column),
-     CASE(short_message))
+     CASE(short_message), CASE(short_column))
