@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -109,3 +110,13 @@ def _identify(tool_pattern: str, env: Mapping[str, str]) -> Mpi:
     assert version, f"no version in {banner!r}"
     family = "openmpi" if name == "Open MPI" else "mpich"
     return Mpi(family, f"{name} {version[0]}", tool_pattern, env=env)
+
+
+def mpi4py_command(mpi: Mpi, script: Path, scratch: Path, *libraries: Path) -> Command:
+    """Runs a script with mpi4py's wheel on `mpi`. `libraries` are further directories to search."""
+    # The wheel knows each family's library by one name.
+    name = "libmpi.so.40" if mpi.family == "openmpi" else "libmpi.so.12"
+    (scratch / name).symlink_to(mpi.library())
+    path = (*libraries, scratch, mpi.library().parent)
+    env = {"LD_LIBRARY_PATH": ":".join(map(str, path)), "MPI4PY_MPIABI": mpi.family}
+    return Command([sys.executable, script], env)

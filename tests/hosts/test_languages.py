@@ -1,13 +1,11 @@
 """From every language, a call is recorded once and reported at the user's own line."""
 
-import sys
 from collections import Counter
 
 import pytest
 
-from harness.mpi import FAMILIES, OTHER_MPIS, mpi_named
+from harness.mpi import FAMILIES, OTHER_MPIS, mpi4py_command, mpi_named
 from harness.paths import MPI_PROGRAMS
-from harness.process import Command
 from harness.source import marked
 
 LANGUAGES = MPI_PROGRAMS / "languages"
@@ -33,12 +31,7 @@ def build(standin, library, language, scratch):
         source = LANGUAGES / "resize.F90"
         return source, standin.program(source, mpi=mpi, flags=[f"-D{language}", *LENIENT_FORTRAN])
     source = LANGUAGES / "resize.py"
-    # The wheel knows each family's library by one name.
-    name = "libmpi.so.40" if mpi.family == "openmpi" else "libmpi.so.12"
-    (scratch / name).symlink_to(mpi.library())
-    path = (standin.directory, scratch, mpi.library().parent)
-    env = {"LD_LIBRARY_PATH": ":".join(map(str, path)), "MPI4PY_MPIABI": mpi.family}
-    return source, Command([sys.executable, source], env)
+    return source, mpi4py_command(mpi, source, scratch, standin.directory)
 
 
 @pytest.fixture(scope="module", params=CASES, ids="-".join)

@@ -250,6 +250,14 @@ OTHER_RULES = [
         cuda_hazard(tables.MEMORY_KIND_CHANGED, "to-device-unheard"),
     ),
     Case("freed-in-flight/heap", "confirmed", mpi_hazard(HAZARDS / "freed.c", "inside_block")),
+    Case("freed-in-flight/frame", "confirmed", mpi_hazard(HAZARDS / "frames.c", "array")),
+    Case("freed-in-flight/lent", "confirmed", mpi_hazard(HAZARDS / "lent.c")),
+    Case("freed-in-flight/window", "confirmed", mpi_hazard(HAZARDS / "freed_window.c", "fenced")),
+    Case("use-after-release/persistent", "confirmed", mpi_hazard(HAZARDS / "persistent.cpp")),
+    Case("out-of-bounds/heap", "confirmed", mpi_hazard(HAZARDS / "overrun.c", "tiny", "large")),
+    Case(
+        "unfinished-request/barrier", "confirmed", mpi_hazard(HAZARDS / "unfinished.c", "barrier")
+    ),
     Case("freed-in-flight/pinned", "confirmed", cuda_hazard(tables.FREED_IN_FLIGHT, "pinned-send")),
     Case(
         "use-after-release/send", "confirmed", cuda_hazard(tables.USE_AFTER_RELEASE, "pinned-send")

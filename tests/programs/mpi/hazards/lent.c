@@ -1,4 +1,4 @@
-/* Memory that is freed while MPI may still need it, although no request for it as a buffer is open. */
+/* The buffer of a freed request, and the arrays of a pending collective, end too soon. */
 #include "cases.h"
 
 #include <malloc.h>
@@ -30,7 +30,7 @@ static int *pair(int first, int second)
     return both;
 }
 
-/* Both libraries have read these arrays by the time the call returns, which no program may count on. */
+/* Losing these arrays does no harm in the libraries tested, which no program may count on. */
 static bool counts(void)
 {
     static int all[2];
@@ -55,7 +55,7 @@ static bool datatypes(void)
     complete_unless_faulty(&it);
     MPI_Datatype *volatile freed = types;
     free(freed); /* mark: datatypes release */
-    /* Open MPI reads the array again at the completion, so its next owner restores it. */
+    /* The same handles again, so that a library which reads them late does not crash. */
     MPI_Datatype *volatile next_owner = malloc(2 * sizeof *types);
     next_owner[0] = next_owner[1] = MPI_INT;
     complete_if_faulty(&it);
