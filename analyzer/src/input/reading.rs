@@ -68,8 +68,12 @@ fn without_routine_transfers(path: &Path) -> Result<Trace> {
         !is_routine
     })?;
     let is_left_out = |seq| trace.records.binary_search_by_key(&seq, |it| it.seq).is_err();
-    let lacks_holder = |note: &Record<Note>| matches!(note.event, Note::Link(it) if it.holder.get().is_some_and(is_left_out));
-    may_refer |= trace.notes.iter().any(lacks_holder);
+    let cited = |note: &Record<Note>| match note.event {
+        Note::Link(link) => link.holder.get(),
+        Note::HostAccess(access) => access.transfer.get(),
+        _ => None,
+    };
+    may_refer |= trace.notes.iter().filter_map(cited).any(is_left_out);
     if has_left_out && (may_refer || trace.catalog.fact(facts::FINALIZED).is_none()) {
         drop(trace);
         return whole(path);

@@ -5,6 +5,7 @@ use pinwatch_trace::{
     Channel, Hold, HostAccess, Note, Operation, Record, Sensor, Span, Transfer, facts,
 };
 
+use super::story::doing;
 use super::{Check, Context, Rule};
 use crate::report::{Address, Finding, Level, Role, Step, words};
 
@@ -63,7 +64,7 @@ fn judge(context: &Context, record: &Record<Note>, access: HostAccess) -> Option
     let block = access.block.get().and_then(|seq| context.history.record(seq));
     let steps = [
         block.map(|block| context.step(Role::Allocation, "allocated", block)),
-        Some(context.step(Role::Transfer, "began", started)),
+        Some(context.step(Role::Transfer, doing(transfer), started)),
         Some(access_step(context, record, access, offset)),
     ];
     let story = Finding {

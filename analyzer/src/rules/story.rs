@@ -71,13 +71,6 @@ impl Context<'_> {
 
     /// The steps of a conflict: allocation, transfer, and the conflicting call as `role`.
     pub(super) fn conflict_story(&self, conflict: &Conflict, role: Role, verb: &str) -> Finding {
-        let doing = |transfer: Transfer| match (transfer.hold, transfer.access.writes()) {
-            (Hold::Kernel, _) => "queued a kernel that can reach",
-            (Hold::Queue, true) => "was queued to write",
-            (Hold::Queue, false) => "was queued to read",
-            (_, true) => "began to write",
-            (_, false) => "began to read",
-        };
         let (record, transfer) = conflict.in_flight;
         let intrusion = match conflict.intruder {
             Some((other, transfer)) => {
@@ -195,6 +188,16 @@ pub(super) fn name_of_lent(what: Lent) -> &'static str {
         Lent::Displacements => "array of displacements",
         Lent::Datatypes => "array of datatypes",
         _ => "buffer",
+    }
+}
+
+pub(super) fn doing(transfer: Transfer) -> &'static str {
+    match (transfer.hold, transfer.access.writes()) {
+        (Hold::Kernel, _) => "queued a kernel that can reach",
+        (Hold::Queue, true) => "was queued to write",
+        (Hold::Queue, false) => "was queued to read",
+        (_, true) => "began to write",
+        (_, false) => "began to read",
     }
 }
 

@@ -62,9 +62,11 @@ pub fn text_of(name: &[libc::c_char]) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+/// Needs no memory.
 pub fn kernel_version() -> (u32, u32) {
-    let release = text_of(&system_names().release);
-    let mut numbers = release.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
+    let release = system_names().release.map(|it| it as u8);
+    let number = |digits| str::from_utf8(digits).ok().and_then(|it| it.parse().ok()).unwrap_or(0);
+    let mut numbers = release.split(|it| !it.is_ascii_digit()).map(number);
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
 }
 

@@ -34,6 +34,8 @@ pub struct Thread {
     pub is_in_gpu_call: Cell<bool>,
     /// While a signal is handled: where the program stood.
     pub interrupted: Cell<arch::Frame>,
+    /// Which of the signals that we share the program takes to be blocked.
+    pub blocked: Cell<u64>,
     /// The latest fault that was not ours, with the number of protections that had been lifted.
     pub retried_fault: Cell<(u64, u64)>,
     /// The part of the stack that is known to be readable.

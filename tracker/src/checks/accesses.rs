@@ -11,7 +11,8 @@ use rustc_hash::FxHashMap;
 use crate::host::{Cap, Gap, Host};
 use crate::log::{FEW, Kept, Log, Occurrence};
 use crate::memory::Blocks;
-use crate::transfers::{Buffer, InFlight, Stream, Ticket};
+use crate::streams::FLAG_BYTES;
+use crate::transfers::{Buffer, Flying, InFlight, Stream, Ticket};
 
 /// Each can split a mapping in three, and Linux allows a process 65,530 mappings.
 const WATCHES: Cap = Cap::lossy(
@@ -96,6 +97,10 @@ pub fn is_pending_on_host(blocks: &Blocks, buffer: &Buffer) -> bool {
         }
 }
 
+pub fn is_flag(buffer: &Buffer) -> bool {
+    buffer.hold == Hold::Queue && buffer.access.writes() && buffer.size <= FLAG_BYTES
+}
+
 impl Accesses {
     /// `stream` is the one that the transfer is about to go into, if any.
     #[inline]
@@ -147,6 +152,12 @@ impl Accesses {
                 self.orders.push(WatchOrder::Unprotect(other));
             }
         }
+    }
+
+    #[inline]
+    pub fn landed(&mut self, (ticket, flying): (Ticket, &Flying), is_seen: bool) {
+        // The end of a flag always counts as unseen, since the host may have polled it.
+        self.end(ticket, (is_seen || is_flag(&flying.buffer)) && !flying.is_lost);
     }
 
     #[inline]

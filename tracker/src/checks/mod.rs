@@ -176,7 +176,7 @@ impl Checks {
             let site = |log: &mut Log<_>| is_judged.then(|| log.site(call));
             self.modifications.landed_on_gpu(log, &mut self.readbacks, ticket, site);
         }
-        self.accesses.end(ticket, outcome.is_some() && !flying.is_lost);
+        self.accesses.landed(transfer, outcome.is_some());
         self.kernels.landed(log, &mut self.readbacks, ticket, outcome.is_some());
         self.conflicts.landed(log, transfer, outcome);
         self.loans.landed(log, ticket, flying);

@@ -8,6 +8,9 @@ use crate::log::Id;
 use crate::memory::Memory;
 use crate::transfers::{Buffer, Shape, Stream};
 
+/// The host may be polling what is written to it in up to this many bytes.
+pub const FLAG_BYTES: u64 = 8;
+
 #[derive(Clone, Copy)]
 pub struct Work<'a> {
     pub stream: Stream,

@@ -3,8 +3,9 @@
 use pinwatch_trace::{Affects, Channel, Coverage, Hold, MemoryKind, Span};
 
 use super::Tracker;
-use super::work::FLAG_BYTES;
-use crate::checks::accesses::{SHARED, Seen, WatchOrder, WatchPlan, Watching, is_pending_on_host};
+use crate::checks::accesses::{
+    SHARED, Seen, WatchOrder, WatchPlan, Watching, is_flag, is_pending_on_host,
+};
 use crate::host::{Gap, Host};
 use crate::transfers::{Buffer, Flying, Ticket, Tickets};
 
@@ -21,10 +22,6 @@ static UNSUITABLE: Gap = Gap {
     text: "--watch-access does not watch partitioned messages, buffers of over 4,096 irregular \
            parts, or messages in managed memory or in a window",
 };
-
-fn is_flag(buffer: &Buffer) -> bool {
-    buffer.hold == Hold::Queue && buffer.access.writes() && buffer.size <= FLAG_BYTES
-}
 
 impl<H: Host> Tracker<H> {
     /// To be asked at the end of each step.

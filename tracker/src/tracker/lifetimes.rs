@@ -19,6 +19,7 @@ impl<H: Host> Tracker<H> {
                 Tenant::Transfer(ticket) => {
                     let flying = &mut transfers.in_flight[ticket];
                     let was_lost = std::mem::replace(&mut flying.is_lost, true);
+                    checks.accesses.end(ticket, false);
                     ((!was_lost).then(|| Loan::of(flying)), Some(ticket))
                 }
             };

@@ -9,11 +9,8 @@ use super::Tracker;
 use crate::checks::conflicts;
 use crate::host::{Call, Host};
 use crate::log::{Id, Log};
-use crate::streams::{Question, Residence, Step, StreamEvent, Wait, Work};
+use crate::streams::{FLAG_BYTES, Question, Residence, Step, StreamEvent, Wait, Work};
 use crate::transfers::{Buffer, Certainty, Ending, Flying, Outcome, Stream, Ticket};
-
-/// The host may be polling what is written to it in up to this many bytes.
-pub(super) const FLAG_BYTES: u64 = 8;
 
 /// The markers that a hook is to put into the stream, before and after the call's own work.
 #[derive(Clone, Copy, Default)]

@@ -6,6 +6,7 @@ use libc::{SA_NODEFER, SA_RESETHAND, SA_RESTART, c_int};
 
 use crate::dispatch::{Binding, Call, gated};
 use crate::host::watch::signals::{self, ARE_TAKEN, Action, SHARED};
+use crate::os::thread::Thread;
 use crate::os::{options, sys};
 use crate::session;
 
@@ -58,17 +59,30 @@ fn set_handler(call: &Call, flags: c_int) -> usize {
     old
 }
 
-/// A fault would kill a thread that has blocked its signal, and a trap would go unseen.
+/// A fault would kill a thread that has blocked its signal, and a trap would go unseen. So the two
+/// stay open, and only read back as blocked.
 fn set_mask(call: &mut Call) -> usize {
-    // SAFETY: the argument is null or points to a set.
-    let set = unsafe { call.pointee::<libc::sigset_t>(1) };
-    let Some(mut set) = set.filter(|_| call.int(0) != libc::SIG_UNBLOCK) else {
-        return call.forward();
-    };
-    for signal in SHARED {
-        // SAFETY: the set is ours, and the signal is valid.
-        unsafe { libc::sigdelset(&mut set, signal) };
+    let (shared, blocked) =
+        (SHARED.iter().map(|it| 1u64 << (it - 1)).sum::<u64>(), &Thread::current().blocked);
+    // SAFETY: the argument is null or points to a set, whose first word holds all of Linux's signals.
+    let (before, wanted) = (blocked.get(), unsafe { call.pointee::<u64>(1) });
+    let mut set = [0u64; size_of::<libc::sigset_t>() / 8];
+    if let Some(wanted) = wanted.filter(|_| call.int(0) != libc::SIG_UNBLOCK) {
+        set[0] = wanted & !shared;
+        call.arguments[1] = sys::address_of(&set);
     }
-    call.arguments[1] = sys::address_of(&set);
-    call.forward()
+    let result = call.forward();
+    if result as i32 == 0 {
+        blocked.set(match (wanted.map(|it| it & shared), call.int(0)) {
+            (None, _) => before,
+            (Some(wanted), libc::SIG_BLOCK) => before | wanted,
+            (Some(wanted), libc::SIG_UNBLOCK) => before & !wanted,
+            (Some(wanted), _) => wanted,
+        });
+        // SAFETY: as above, and the call has just filled that set.
+        if let Some(old) = unsafe { (call.arguments[2] as *mut u64).as_mut() } {
+            *old |= before;
+        }
+    }
+    result
 }

@@ -14,7 +14,7 @@ pub struct Sighting {
     /// The word's value when the work was queued, and just after the access.
     at_start: Option<u64>,
     at_access: Option<u64>,
-    /// The host has seen it change.
+    /// The host has seen it change, or has changed it.
     is_polled: bool,
 }
 
@@ -36,9 +36,7 @@ pub fn note(sighting: &mut Option<Sighting>, seen: Seen, slot: Slot, how: Watchi
     let (word, at_start, at_access) = (slot.word, slot.value, read(slot.word));
     let first =
         sighting.get_or_insert(Sighting { seen, word, at_start, at_access, is_polled: false });
-    // In managed memory, the change may also be the host's own.
-    let is_same_loop = seen.site == first.seen.site || how == Watching::Managed;
-    first.is_polled |= is_same_loop && word == first.word && at_access != first.at_access;
+    first.is_polled |= word == first.word && at_access != first.at_access;
     how != Watching::Download && !first.is_polled
 }
 
