@@ -14,7 +14,8 @@ from harness.watching import (
     launched,
 )
 
-NOTHING = dict.fromkeys(("loads", "loads_in_part", "stores_only", "unwatched", "copied"), 0)
+FIELDS = ("loads", "loads_in_part", "stores_only", "one_word", "unwatched", "copied")
+NOTHING = dict.fromkeys(FIELDS, 0)
 COUNTS = {
     "whole_pages": {"loads": 3, "copied": 3},
     "wide_edges": {"loads_in_part": 1, "copied": 1},

@@ -169,6 +169,8 @@ stored_enums! {
         SomeLoads = 1,
         Stores = 2,
         Nothing = 3,
+        /// Any, but only to one word.
+        OneWord = 4,
     }
 }
 

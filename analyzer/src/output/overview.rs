@@ -63,6 +63,7 @@ fn access_lines(processes: &[Process]) -> Vec<String> {
             (|it| it.loads, "watched for loads and stores"),
             (|it| it.loads_in_part, "watched for stores and some of the loads"),
             (|it| it.stores_only, "watched for stores only"),
+            (|it| it.one_word, "in managed memory, watched at one word"),
             (|it| it.unwatched, "not watched"),
         ],
     );

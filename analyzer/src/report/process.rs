@@ -65,6 +65,7 @@ pub struct AccessWatch {
     pub loads: u64,
     pub loads_in_part: u64,
     pub stores_only: u64,
+    pub one_word: u64,
     pub unwatched: u64,
     /// Those for which the library got a private copy, and so did not register them.
     pub copied: u64,

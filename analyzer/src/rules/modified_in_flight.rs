@@ -36,7 +36,7 @@ Use a buffer for each pending transfer, or complete the transfer before the buff
 
 ## Blind spots
 
-The store itself is not seen, only the two calls around it. A change that is undone before the
+The store itself is not seen, only the two calls around it; --watch-access gives its line. A change that is undone before the
 completion is missed. In device or managed memory, only the sources of MPI calls are compared. A
 store into the buffer of a pending receive is found only within its first 512 bytes, for 32 receives at
 a time, and if the message changes the same byte.

@@ -16,6 +16,7 @@ const WATCH_ACCESS: u8 = 4;
 
 /// How many messages are kept one by one. Zero without `--verify`.
 static VERIFIED_MESSAGES: AtomicUsize = AtomicUsize::new(0);
+static WATCH_BOUND: AtomicUsize = AtomicUsize::new(0);
 static EXTRAS: AtomicU8 = AtomicU8::new(0);
 
 /// Needs no memory.
@@ -47,6 +48,10 @@ pub fn read_extras() {
 /// Runs when the trace starts.
 pub fn read() {
     read_extras();
+    if watches_accesses() {
+        let bound = mebibytes("PINWATCH_WATCH_MIB", 0, DEFAULT_WATCH_MIB);
+        WATCH_BOUND.store(bound.saturating_mul(1 << 20), Relaxed);
+    }
     let mebibytes = match is_set(c"PINWATCH_VERIFY") {
         true => mebibytes("PINWATCH_VERIFY_MIB", 1, DEFAULT_VERIFY_MIB),
         false => 0,
@@ -61,7 +66,7 @@ pub fn guard_bound() -> u64 {
 
 /// The most bytes that `--watch-access` takes for its copies.
 pub fn watch_bound() -> usize {
-    mebibytes("PINWATCH_WATCH_MIB", 0, DEFAULT_WATCH_MIB).saturating_mul(1 << 20)
+    WATCH_BOUND.load(Relaxed)
 }
 
 fn mebibytes(name: &str, least: usize, default: usize) -> usize {

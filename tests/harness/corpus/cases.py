@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from harness import cuda_cases, hazards, long_run, particles, routes, surroundings
+from harness import cuda_cases, hazards, long_run, particles, routes, surroundings, watching
 from harness import cuda_tables as tables
 from harness.build import Builder
 from harness.corpus.entries import SOURCE_PREFIX
@@ -132,6 +132,15 @@ def mpi_hazard(
         program = hazards.Program(source, library)
         job = program.job(tools.builder, system_mpi("openmpi"), "faulty", *cases)
         return job.with_env(settings)
+
+    return recipe
+
+
+def early_access(case: str) -> Recipe:
+    def recipe(tools: Tools) -> Command:
+        mpi = system_mpi("openmpi")
+        program = watching.built(tools.builder, mpi, "early.c")
+        return watching.launched(mpi, program, "faulty", case).with_env(watching.WATCH)
 
     return recipe
 
@@ -299,6 +308,8 @@ OTHER_RULES = [
         mpi_hazard(VERBS_PROGRAMS / "registrations.c", "retried", library=MOCK_VERBS),
     ),
     Case("fork-with-registrations/openib", "likely", surrounded(surroundings.forks, "openib")),
+    Case("access-in-flight/load", "confirmed", early_access("in_a_loop")),
+    Case("access-in-flight/system-call", "confirmed", early_access("by_read")),
     Case(
         "modified-in-flight/send",
         "confirmed",

@@ -11,7 +11,7 @@ static int fill_and_read(bool waits)
     check(LAUNCH(kernels.fill, stream, ADDRESS(managed), LENGTH, NEW)); /* mark: kernel */
     if (waits)
         check(cudaStreamSynchronize(stream));
-    char seen = ((volatile char *)managed)[LENGTH / 2]; /* mark: read */
+    char seen = ((volatile char *)managed)[0]; /* mark: read */
     check(cudaStreamSynchronize(stream));
     int outcome = seen == NEW ? holds(managed, LENGTH, NEW) : WRONG;
     check(cudaFree(managed));

@@ -56,6 +56,7 @@ pub fn access_watch(trace: &Trace) -> Option<AccessWatch> {
         let count = match how.coverage {
             Coverage::LoadsAndStores => &mut watch.loads,
             Coverage::SomeLoads => &mut watch.loads_in_part,
+            Coverage::OneWord => &mut watch.one_word,
             Coverage::Stores => &mut watch.stores_only,
             _ => &mut watch.unwatched,
         };

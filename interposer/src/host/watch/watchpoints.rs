@@ -41,6 +41,7 @@ pub fn open() {
     if OPENED_BY.swap(std::process::id(), Relaxed) == std::process::id() {
         return;
     }
+    forget();
     // Earlier kernels kill a thread that has blocked the signal.
     if sys::kernel_version() < (5, 18) || valgrind::is_present() {
         return ERROR.store(libc::ENOSYS, Relaxed);

@@ -69,7 +69,7 @@ impl Watch {
             // Reading it now would pull its page off the GPU.
             let slot = word.map(|word| Slot { ticket, word, value: None, is_sample: true });
             let is_set = slot.is_some_and(|slot| means.slots.set(slot, true));
-            return (watch, if is_set { Coverage::SomeLoads } else { Coverage::Nothing });
+            return (watch, if is_set { Coverage::OneWord } else { Coverage::Nothing });
         }
         if has_handlers && may_protect {
             watch.protect(means, tracker);
