@@ -1,16 +1,17 @@
 //! Picks a finding's steps by the roles that its rule declares.
 
-use super::Rule;
+use super::{Rule, out_of_bounds};
 use crate::report::{Finding, Role, Step};
 
 /// The steps at which the fault lies. The others may differ between occurrences of one cause.
 pub fn cause_steps(finding: &Finding) -> impl Iterator<Item = &Step> {
-    let has_any = |roles: &[Role]| finding.events.iter().any(|step| roles.contains(&step.role));
-    // Where a small heap block was allocated is not known, and its use must stand in.
-    let roles = Rule::named(&finding.rule).map(|rule| match has_any(rule.cause) {
-        true => rule.cause,
-        false => std::slice::from_ref(&rule.shown_at),
-    });
+    // Where a small heap block was allocated is not known, so its use must stand in.
+    let lacks_block = finding.rule == out_of_bounds::RULE.name
+        && finding.events.iter().all(|step| step.role != Role::Allocation);
+    let roles = match lacks_block {
+        true => Some(&[Role::Use][..]),
+        false => Rule::named(&finding.rule).map(|rule| rule.cause),
+    };
     finding.events.iter().filter(move |step| roles.is_none_or(|it| it.contains(&step.role)))
 }
 
