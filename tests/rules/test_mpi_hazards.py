@@ -187,8 +187,17 @@ def test_each_fault_is_one_finding_at_its_lines(faulty, hazard):
     assert (report["incomplete"], report.status) == ([], 1)
 
 
-@each_hazard
-@with_and_without_verify
+def twins():
+    """Each hazard without and with `--verify`. For some, the second is left to the full run."""
+    later = ("frames", "lent", "freed_window", "persistent", "overrun")
+    for hazard in ALL:
+        source = hazard.program.source
+        marks = [pytest.mark.full] if source.stem in later else []
+        yield pytest.param(hazard, {}, id=f"plain-{source.name}")
+        yield pytest.param(hazard, VERIFY, id=f"verify-{source.name}", marks=marks)
+
+
+@pytest.mark.parametrize(("hazard", "settings"), list(twins()))
 def test_the_corrected_twins_are_silent(pinwatch, builder, mpi, hazard, settings):
     recording = pinwatch.record(hazard.program.job(builder, mpi, "corrected").with_env(settings))
     assert outcomes(recording.job) == dict.fromkeys(hazard.faults, "ok")
