@@ -47,7 +47,9 @@ def test_a_new_user_gets_from_a_failing_gate_to_its_cure(pinwatch, tmp_path):
     faulty, cured = result.stdout.split("status 1\n")
     assert "check(cudaFreeHost(halo->outgoing));" in faulty
     assert "allocate the buffer once" in faulty
-    assert cured.endswith("pinwatch: no findings, judged as Open MPI 4.0.1\nstatus 0\n")
+    verdict, hint, status = cured.splitlines()[-3:]
+    assert (verdict, status) == ("pinwatch: no findings, judged as Open MPI 4.0.1", "status 0")
+    assert hint.startswith("hint: --watch-access")
 
 
 def test_ctest(project, shell):

@@ -149,14 +149,19 @@ fn with_handles(
         few.iter_mut().zip(requests.handles(abi)).for_each(|(copy, handle)| *copy = handle);
         Some(&few[..requests.count])
     } else {
-        // Private copies must be given back even if the trace has stopped.
-        many = side_stack::run(|| requests.handles(abi).collect()).ok();
+        many = copy_to_heap(abi, requests);
         many.as_deref()
     };
     match handles {
         Some(handles) => run(call, handles),
         None => call.forward(),
     }
+}
+
+/// Private copies must be given back even if the trace has stopped, so this is not `shielded`.
+#[inline(never)]
+fn copy_to_heap(abi: &Abi, requests: Requests) -> Option<Vec<usize>> {
+    side_stack::run(|| requests.handles(abi).collect()).ok()
 }
 
 fn complete(
@@ -236,7 +241,8 @@ impl Waiting<'_> {
         // SAFETY: passed on to the caller.
         let completed = || unsafe { self.which.completed(self.call, self.abi, self.before) };
         if substitutions::are_any() {
-            completed().for_each(|(_, at)| copies::completed(self.before[at], self.copies_cutoff));
+            // SAFETY: as above.
+            unsafe { self.give_back_copies() };
         }
         if completed().next().is_some() && !wants_statuses {
             session::observe(self.call.name(), |tracker, seen| {
@@ -256,6 +262,17 @@ impl Waiting<'_> {
                 }
             });
         }
+    }
+
+    /// Kept out of line, since the frame of `wait` lies on the program's stack.
+    ///
+    /// # Safety
+    /// The call must have succeeded.
+    #[inline(never)]
+    unsafe fn give_back_copies(&self) {
+        // SAFETY: passed on to the caller.
+        let completed = unsafe { self.which.completed(self.call, self.abi, self.before) };
+        completed.for_each(|(_, at)| copies::completed(self.before[at], self.copies_cutoff));
     }
 
     /// After an error, a request has ended if its handle has changed. A persistent one keeps its
