@@ -9,6 +9,7 @@ import pytest
 from harness import applications, extras
 from harness.paths import ROOT
 from harness.process import Command, output_of, run
+from harness.watching import access_line
 
 pytestmark = pytest.mark.full
 
@@ -26,14 +27,19 @@ def assert_undisturbed(pinwatch, tmp_path):
         command = command.with_env({"OMPI_MCA_mpi_yield_when_idle": "1"})
         return run(command, cwd=cwd, timeout=SECONDS).expect(0), cwd
 
-    def check(job, results, modes=((), ("--verify",), ("--watch-access",))):
+    def check(job, results, modes=((), ("--verify",), ("--watch-access",)), early_accesses=()):
         untraced = results(*run_in_new_directory(job))
         for options in modes:
             result, cwd = run_in_new_directory(pinwatch.wrap(job, "record", *options))
             assert results(result, cwd) == untraced
             trace = pinwatch.trace(cwd / "pinwatch-trace")
             assert "MPI_" in pinwatch("dump", trace.directory, "--rank", "0").expect(0).stdout
-            trace.report().assert_silent()
+            report = trace.report()
+            if early_accesses and "--watch-access" in options:
+                assert report["complete"]
+                assert [access_line(it) for it in report.findings] == early_accesses
+            else:
+                report.assert_silent()
 
     return check
 
@@ -83,5 +89,8 @@ def test_mpi4py(assert_undisturbed, mpi, tmp_path):
     suite = suite.with_arguments("-e", "test_spawn")
     suite = suite.under("sh", "-c", 'exec "$@" 2>"rank-$OMPI_COMM_WORLD_RANK$PMI_RANK.log"', "sh")
     # MPICH never yields while it waits, so two ranks crawl wherever they lack a core each.
-    job = mpi.launch(suite, ranks=1 if mpi.family == "mpich" else 2)
-    assert_undisturbed(job, mpi4py_results, modes=[(), ("--watch-access",)])
+    ranks = 1 if mpi.family == "mpich" else 2
+    # With two ranks, one test really reads the result of an MPI_Iallreduce that is pending.
+    early = [("test_ulfm.py", 113)] if ranks == 2 else []
+    modes = [(), ("--watch-access",)]
+    assert_undisturbed(mpi.launch(suite, ranks=ranks), mpi4py_results, modes, early)
