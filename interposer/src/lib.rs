@@ -11,7 +11,8 @@
 //! kernels, go into the program's GPU streams.
 //!
 //! Hooks only translate calls for the crate `pinwatch-tracker`, which does the detecting.
-//! The library stays dormant, with no file and no memory, until the process calls MPI or CUDA.
+//! The library stays dormant, with no file and no memory, until the process calls MPI or CUDA, or
+//! registers memory.
 
 mod dispatch;
 mod guard;

@@ -8,5 +8,5 @@ from harness.process import output_of
 
 @cache
 def install(*names: str) -> None:
-    """Takes Debian's packages, `mpi4py` or `cuda-headers`."""
+    """Takes Debian's packages, `mpi4py`, `mooncake` or `cuda-headers`."""
     output_of(SCRIPTS / "install-extra", *names, timeout=1800)

@@ -73,9 +73,10 @@ def test_training_with_a_forking_data_loader_is_unchanged_and_silent(pinwatch, o
 
 
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
 ALLOCATORS = {"expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
 WORKLOADS = [
-    *(("torch", mode) for mode in ("eager", "graphs", "compile", "ddp", *ALLOCATORS)),
+    *(("torch", mode) for mode in ("eager", "graphs", "compile", "ddp", "nccl", *ALLOCATORS)),
     *((framework, framework) for framework in ("cupy", "jax", "numba")),
 ]
 VERIFY = {"PINWATCH_VERIFY": "1"}
@@ -83,8 +84,8 @@ VERIFY = {"PINWATCH_VERIFY": "1"}
 
 def workload(framework, mode):
     job = python_program("training" if framework == "torch" else "kernels", framework)
-    if mode == "ddp":
-        job = Command([PYTHON, *TORCHRUN, job.words[1]], {"GLOO_SOCKET_IFNAME": "lo"})
+    if mode in ("ddp", "nccl"):
+        job = Command([PYTHON, *TORCHRUN, job.words[1]], LOOPBACK)
     if mode in ALLOCATORS:
         job = job.with_env({"PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[mode]})
     return job.with_arguments(mode)
@@ -101,7 +102,9 @@ def test_kernels_are_unchanged_and_pass_the_gate(pinwatch, framework, mode):
         report = recording.report()
         assert (report.alarms, report.status) == ([], 0), recording.analyze().stdout
         assert "access-in-flight" not in {it["rule"] for it in report.findings}
-        if mode == "ddp":
+        if mode == "nccl":
+            assert "ncclAllReduce" in {it["call"] for it in recording.events("transfer")}
+        if mode in ("ddp", "nccl"):
             ranks = [it for it in report["processes"] if it["rank"] is not None]
             assert sorted((it["job"], it["rank"]) for it in ranks) == [
                 (ranks[0]["job"], rank) for rank in (0, 1)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.guard import GUARD
 from harness.hazards import VERBS_PROGRAMS
 from harness.process import Command
 
@@ -14,9 +15,9 @@ SLINGSHOT = 'mount -t tmpfs tmpfs /sys/class && mkdir /sys/class/cxi && exec "$@
 @pytest.fixture(scope="module")
 def program(builder, standin):
     mock = builder.library(VERBS_PROGRAMS / "mock_verbs.c")
-    compiler = Command(["gcc", "-g", "-shared", "-fPIC", VERBS_PROGRAMS / "lazy_cache.c", mock])
 
-    def build(mpi, layer, release, length, memory="registered"):
+    def build(mpi, layer, release, length, memory="registered", source="lazy_cache.c"):
+        compiler = Command(["gcc", "-g", "-shared", "-fPIC", VERBS_PROGRAMS / source, mock])
         cache = builder.compile(compiler, f"{layer}.so")
         built = standin.program(VERBS_PROGRAMS / "cached_send.c", mpi=mpi, flags=[cache, mock])
         return built.with_arguments(release, str(length), memory)
@@ -67,10 +68,26 @@ def test_open_mpi_keeps_its_own_cache_on_top_of_a_layer(pinwatch, program, openm
     assert set(finding.settings) == {"FI_MR_CACHE_MAX_COUNT", "OMPI_MCA_mpi_leave_pinned"}
 
 
-@pytest.mark.parametrize("memory", ["dmabuf", "device"])
-def test_a_registration_that_is_not_judged_is_listed(report, memory):
-    (process,) = report("libfabric", "libc", LARGE, memory)["processes"]
+def test_a_dma_buf_with_no_known_address_is_listed(report):
+    (process,) = report("libfabric", "libc", LARGE, "dmabuf")["processes"]
     assert "could go stale unseen" in " ".join(process["blind_spots"])
+
+
+@pytest.mark.parametrize("settings", [{}, GUARD], ids=["plain", "guarded"])
+def test_a_cache_is_trusted_to_notice_a_new_device_block(report, settings):
+    report("libucp-mock", "libc", LARGE, "device", **settings).assert_silent()
+
+
+def test_slingshots_registrations_are_seen(report):
+    def on_slingshot(release, **settings):
+        return report("libfabric", release, LARGE, "registered", "slingshot_cache.c", **settings)
+
+    (finding,) = on_slingshot("raw").findings
+    assert (finding["level"], finding.event("registration")["call"]) == ("likely", "cxil_map")
+    assert finding.settings == {"FI_MR_CACHE_MONITOR": "userfaultfd"}
+    on_slingshot("libc").assert_silent()
+    assert on_slingshot("raw", MOCK_UNCACHED="1").alarms == []
+    assert on_slingshot("raw", MOCK_ON_DEMAND="1").alarms == []
 
 
 def test_a_slingshot_adapter_that_mpi_does_not_use_changes_nothing(pinwatch, program, mpich):

@@ -76,6 +76,8 @@ pub const ACCOUNTS_FULL: &str = "accounts.full";
 
 /// Followed by the name of an RDMA adapter that the process opened.
 pub const ADAPTER: &str = "adapter.";
+/// The name of the adapter, if a registration with Slingshot was seen.
+pub const CXI: &str = "cxi";
 /// Present where libfabric may use a Slingshot adapter, whose registrations bypass verbs.
 pub const SLINGSHOT: &str = "slingshot";
 /// Followed by the name of an MPI, UCX, libfabric or GPU variable.

@@ -20,10 +20,11 @@ pub use accounting::{Space, SpaceEvent};
 pub use checks::accesses::{Seen, WatchOrder, WatchPlan, Watching};
 pub use checks::{NewWindow, Posted, Readback};
 pub use host::*;
-pub use memory::{NewBlock, Registered};
+pub use memory::{NewBlock, Owner, Registered};
 pub use repair::{Delivery, Notice, Outlived, Placeholder};
 pub use streams::{
-    Argument, Extent, GraphEvent, Question, Residence, Side, Step, StreamEvent, Wait, Work,
+    Argument, Extent, GraphEvent, Operation, Question, Residence, Side, Step, StreamEvent, Wait,
+    Work,
 };
 pub use tracker::{Begun, Launched, Markers, Plan, Tracker};
 pub use transfers::{

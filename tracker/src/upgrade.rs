@@ -11,7 +11,7 @@ use pinwatch_trace::{
 };
 
 use crate::log::{Id, Kept, Table};
-use crate::memory::{Holders, Noted, Registered, StaleUses, Use};
+use crate::memory::{Holders, Noted, Owner, Registered, StaleUses, Use};
 
 /// With the next, bounds the time for a trace in which everything overlaps everything.
 const STEPS_PER_RECORD: u64 = 64;
@@ -127,8 +127,7 @@ impl Replay {
     }
 
     fn register(&mut self, record: &Record, event: Registration, kept: Kept) {
-        let registered =
-            Registered { event, handle: record.seq, adapter: 0, flags: 0, is_librarys: false };
+        let registered = Registered::new(event, record.seq, Owner::Program);
         let block = self.block_around(record.span);
         self.holders.register(kept, registered, block);
         self.ends.extend(record.get(Registration::ENDED).map(|end| Reverse((end, record.seq))));
@@ -146,7 +145,7 @@ impl Replay {
             self.holders.over(record.span).map(|(_, it)| it.lost_parts_in(record.span)).sum();
         self.steps +=
             (parts as u64).saturating_mul(runs.map_or(1, |runs| runs.len() as u64 / 16 + 1));
-        let meeting = self.holders.meet(Use { bytes, pinner, in_place }, self.page);
+        let meeting = self.holders.meet(Use { bytes, pinner, in_place, by: None }, self.page);
         let needs_home = in_place.is_some() && meeting.home.is_none();
         let block =
             (needs_home || transfer.suspect).then(|| self.block_around(record.span)).flatten();

@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use super::Summary;
 use crate::report::timeline::Story;
 use crate::report::{Finding, Process, Report, words};
-use crate::rules::cross_rank::{FetchAccesses, JobContext, Source};
+use crate::rules::cross_rank::{FetchAccesses, JobContext, Peers, Source};
 use crate::{rules, timeline};
 
 struct Occurrence {
@@ -22,6 +22,7 @@ pub fn add(
     members: &[&Summary],
     missing: &[(u32, u32)],
     fetch: FetchAccesses,
+    whole_run: Peers,
 ) {
     let participants: Vec<_> = members.iter().map(|summary| &summary.participant).collect();
     let (context, first_process) = (JobContext::new(&participants), report.processes.len());
@@ -51,7 +52,8 @@ pub fn add(
         gaps.iter().map(|(gap, ranks)| format!("job {job}, {}: {gap}", words::ranks(ranks))),
     );
 
-    let occurrences = context.findings(!missing.is_empty(), fetch).map(|(source, finding)| {
+    let peers = [Peers { participants: &participants, fetch }, whole_run];
+    let occurrences = context.findings(!missing.is_empty(), peers).map(|(source, finding)| {
         Occurrence { stories: stories(members, first_process, source, &finding), finding }
     });
     add_findings(report, job, occurrences);

@@ -14,7 +14,7 @@ use self::process::Summary;
 use crate::input::{Selection, jobs, reading, workers};
 use crate::libraries::Cache;
 use crate::report::{Report, SCHEMA};
-use crate::rules::cross_rank::{FetchAccesses, RemoteAccesses};
+use crate::rules::cross_rank::{FetchAccesses, Peers, RemoteAccesses};
 use crate::symbols::Symbols;
 
 const NOTHING_TRACED: &str = "no MPI or CUDA call was traced. The command made none, is linked \
@@ -145,14 +145,16 @@ pub fn join(
         let note = "a bare preload cannot tell runs apart, so every job in the directory was read";
         report.notes.push(note.into());
     }
+    let participants: Vec<_> = summaries.iter().map(|(_, summary)| &summary.participant).collect();
+    let fetch = |member: usize| fetch_accesses(summaries[member].0);
+    let whole_run = Peers { participants: &participants, fetch: &fetch };
     let mut reported = Vec::new();
     for job in jobs {
         let (positions, of_job): (Vec<usize>, Vec<&Summary>) =
             job.members.iter().map(|&member| summaries[member]).unzip();
         let missing = job.missing_ranks(&members);
-        job::add(&mut report, &job.name, &of_job, &missing, &|member| {
-            fetch_accesses(positions[member])
-        });
+        let fetch = |member| fetch_accesses(positions[member]);
+        job::add(&mut report, &job.name, &of_job, &missing, &fetch, whole_run);
         reported.extend(positions);
     }
     let timeline = |position: usize| Some(*outcomes[position].as_mut().ok()?.timeline.take()?);

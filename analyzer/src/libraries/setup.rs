@@ -53,7 +53,12 @@ fn setting(catalog: &Catalog, name: &str) -> String {
     catalog.fact(&[facts::ENVIRONMENT, name].concat()).unwrap_or_default().to_ascii_lowercase()
 }
 
-/// Whether MPI's messages may cross Slingshot, whose registrations are not seen.
+fn has_slingshot_registrations(catalog: &Catalog) -> bool {
+    catalog.fact(&[facts::ADAPTER, facts::CXI].concat()).is_some()
+}
+
+/// Whether MPI's messages may cross Slingshot although no registration with it was seen, as when
+/// libcxi is linked statically.
 pub fn is_on_slingshot(catalog: &Catalog) -> bool {
     let uses_libfabric = match component(catalog, "pml") {
         Some("ob1") => component(catalog, "btl").is_some_and(|it| it.contains("ofi")),
@@ -63,13 +68,18 @@ pub fn is_on_slingshot(catalog: &Catalog) -> bool {
     let size = catalog.fact(facts::WORLD_SIZE);
     let is_on_one_host =
         size == Some("1") || size.is_some() && size == catalog.fact(facts::LAUNCHER_LOCAL_SIZE);
-    catalog.fact(facts::SLINGSHOT).is_some() && uses_libfabric && !is_on_one_host
+    catalog.fact(facts::SLINGSHOT).is_some()
+        && uses_libfabric
+        && !is_on_one_host
+        && !has_slingshot_registrations(catalog)
 }
 
 fn provider(catalog: &Catalog) -> Option<Provider> {
     let adapter = catalog.facts_under(facts::ADAPTER).next().map(|(name, _)| name);
     match adapter {
-        _ if is_on_slingshot(catalog) => Some(Provider::Cxi),
+        _ if is_on_slingshot(catalog) || has_slingshot_registrations(catalog) => {
+            Some(Provider::Cxi)
+        }
         _ if setting(catalog, "FI_PROVIDER").starts_with("psm3") => Some(Provider::Psm3),
         Some(name) if name.starts_with("efa") || name.starts_with("rdmap") => Some(Provider::Efa),
         _ => adapter.map(|_| Provider::Verbs),

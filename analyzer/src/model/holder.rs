@@ -1,6 +1,6 @@
 //! Something that keeps hold of the pages that were at an address.
 
-use pinwatch_trace::{Event, Hooks, Record, Registration, Release, Routes, Span};
+use pinwatch_trace::{Event, Hooks, MemoryKind, Record, Registration, Release, Routes, Span};
 
 use crate::libraries::Cache;
 
@@ -29,6 +29,12 @@ impl<'t> Holder<'t> {
         } else {
             None
         }
+    }
+
+    pub fn is_on_device(&self) -> bool {
+        self.allocation.is_some_and(
+            |block| matches!(block.event, Event::Allocation(it) if it.kind == MemoryKind::Device),
+        )
     }
 
     /// When the registration ended, or `u64::MAX`.

@@ -37,7 +37,12 @@ impl Use<'_> {
             .is_some_and(|it| (it.channel, it.access) == (Channel::Gpu, Access::ReadWrite))
     }
 
-    /// Whether it stands for what peers may do to a window that has lost pages.
+    /// Whether it stands for what peers may do through this registration, outside any window.
+    pub fn is_exposure_of(&self, holder: &Holder) -> bool {
+        self.is_window_loss() && self.record.site == holder.record.site
+    }
+
+    /// Whether it stands for what peers may do to a window or registration that has lost pages.
     pub fn is_window_loss(&self) -> bool {
         self.transfer().is_some_and(|it| it.hold == Hold::Exposure && !it.direct)
     }

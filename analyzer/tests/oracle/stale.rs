@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use pinwatch_trace::{Access, Channel, Pinner, Registration, Route, WorkRequest};
-use pinwatch_tracker::{Buffer, Call, Outcome, Posted, Registered, Releaser};
+use pinwatch_tracker::{Buffer, Call, Outcome, Owner, Posted, Registered, Releaser};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
@@ -131,13 +131,8 @@ impl Model {
             local_key: key,
             remote_key: key,
         };
-        let registered = Registered {
-            event,
-            handle: handle(adapter, key),
-            adapter,
-            flags: 0,
-            is_librarys: false,
-        };
+        let registered =
+            Registered { adapter, ..Registered::new(event, handle(adapter, key), Owner::Program) };
         self.run.tracker.registered(&line("reg", 0), span, registered);
         self.registrations.push(Held { adapter, key, ..self.hold(pages) });
     }
@@ -188,7 +183,9 @@ impl Model {
             let request =
                 WorkRequest { local_key: key, remote: false, remote_key: 0, remote_address: 0 };
             if self.run.hints.has_stale_keys() {
-                self.run.tracker.posted(&line("post", 0), &Posted { adapter, span, request });
+                self.run
+                    .tracker
+                    .posted(&line("post", 0), &Posted { adapter, span, request, is_inline: false });
             }
         }
         self.run.tracker.finish_transfers(&call, &tickets, Outcome::default());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use pinwatch_trace::{Access, Channel, Hold, MemoryKind, Span, facts};
 use pinwatch_tracker::{
-    Argument, Buffer, Extent, NewBlock, Outcome, Side, StreamEvent, Wait, Work,
+    Argument, Buffer, Extent, NewBlock, Operation, Outcome, Side, StreamEvent, Wait, Work,
 };
 use proptest::prelude::*;
 
@@ -157,8 +157,11 @@ fn play(limits: Limits, steps: &[Step]) -> (Report, Truth) {
                         );
                     }
                     Writer::Library => {
-                        let whole = Buffer::contiguous(Channel::Network, Access::Write, span);
-                        tracker.enqueue(&call, stream, &[Buffer { hold: Hold::Queue, ..whole }]);
+                        // A communicator of its own orders it after nothing.
+                        let (site, communicator) = (tracker.site(&call), !tracker.next_seq());
+                        let buffers = [(Access::Write, span)].into_iter().collect();
+                        let name = call.name;
+                        tracker.enqueue(&[Operation { name, site, stream, communicator, buffers }]);
                     }
                     Writer::Kernel => {
                         tracker.begin_launch(

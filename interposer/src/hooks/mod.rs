@@ -5,6 +5,8 @@ mod cuda;
 mod libc;
 mod loader;
 mod mpi;
+mod network;
+mod slingshot;
 mod verbs;
 
 use pinwatch_trace::Affects;
@@ -35,12 +37,13 @@ pub fn prepare() {
 
 /// The hooks of libraries that a process may lack, or load and unload at any time.
 fn optional() -> impl Iterator<Item = &'static Binding> {
-    mpi::bindings().chain(cuda::bindings()).chain(verbs::BINDINGS.iter().copied())
+    let networks = verbs::bindings().chain(slingshot::BINDINGS.iter().copied());
+    mpi::bindings().chain(cuda::bindings()).chain(cuda::nccl::bindings()).chain(networks)
 }
 
 fn optional_named(symbol: &[u8]) -> Option<&'static Binding> {
-    let is_candidate =
-        [&b"MPI"[..], b"PMPI", b"cu", b"ibv_"].iter().any(|prefix| symbol.starts_with(prefix));
+    let prefixes = ["MPI", "PMPI", "cu", "nccl", "ibv_", "mlx5dv_reg", "cxil_"];
+    let is_candidate = prefixes.iter().any(|prefix| symbol.starts_with(prefix.as_bytes()));
     is_candidate.then(|| optional().find(|binding| binding.hook().symbol.as_bytes() == symbol))?
 }
 

@@ -12,6 +12,11 @@ pub struct Thread {
     pub busy: Cell<bool>,
     /// Inside a verbs registration: `ibv_reg_mr` calls `ibv_reg_mr_iova2`.
     pub registering: Cell<bool>,
+    /// The queue pair whose next data go to or from a peer's memory, with its key and address.
+    pub remote_access: Cell<(u64, (u32, u64))>,
+    /// Inside a call of NCCL's; and how many of its groups are open.
+    pub is_in_nccl: Cell<bool>,
+    pub nccl_groups: Cell<u32>,
     /// Inside an allocator call or a mapping wrapper, which will report its own releases.
     pub releasing: Cell<bool>,
     /// Inside a call of the guard's own.

@@ -1,4 +1,4 @@
-//! Opens the trace at the first MPI or CUDA call, and again in a forked child.
+//! Opens the trace at the first MPI or CUDA call or registration, and again in a forked child.
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;

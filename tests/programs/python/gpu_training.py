@@ -1,5 +1,7 @@
-"""Trains a small model with PyTorch: `eager`, `graphs`, `compile`, or `ddp` under torchrun."""
+"""Trains a small model with PyTorch: `eager`, `graphs`, `compile`; or under torchrun, `ddp`
+or `nccl`."""
 
+import os
 import sys
 
 import torch
@@ -8,9 +10,10 @@ from torch import nn
 mode = sys.argv[1]
 torch.manual_seed(1)
 model = nn.Sequential(nn.Linear(256, 512), nn.LayerNorm(512), nn.GELU(), nn.Linear(512, 8)).cuda()
-if mode == "ddp":
-    # NCCL wants a GPU for each rank.
-    torch.distributed.init_process_group("gloo")
+if mode in ("ddp", "nccl"):
+    # NCCL lets two ranks share a GPU only if it takes them to be on different hosts.
+    os.environ["NCCL_HOSTID"] = os.environ["RANK"]
+    torch.distributed.init_process_group("gloo" if mode == "ddp" else "nccl")
     model = nn.parallel.DistributedDataParallel(model)
 elif mode == "compile":
     model = torch.compile(model)
@@ -30,5 +33,5 @@ for _ in range(30):
     optimizer.step()
 
 sys.stdout.write(f"result {loss.item():.6f}\n")
-if mode == "ddp":
+if torch.distributed.is_initialized():
     torch.distributed.destroy_process_group()

@@ -1,4 +1,5 @@
-/* Stands for adapters that Soft-RoCE is not: they page on demand, and refuse probes. */
+/* Stands for adapters that Soft-RoCE is not: they page on demand, refuse probes, take dma-bufs, or
+ * are Slingshot's. */
 #include "mock_verbs.h"
 
 #include <errno.h>
@@ -43,10 +44,35 @@ int ibv_dereg_mr(struct ibv_mr *region)
     return 0;
 }
 
+/* As in libibverbs, the region's address is the offset within the dma-buf. */
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *domain, uint64_t offset, size_t length,
                                  uint64_t iova, int fd, int access)
 {
-    static struct ibv_mr region;
-    (void)domain, (void)offset, (void)length, (void)iova, (void)fd, (void)access;
-    return &region;
+    (void)iova, (void)fd;
+    struct ibv_mr *region = ibv_reg_mr(domain, &domain, length, access);
+    region->addr = (void *)offset;
+    return region;
+}
+
+struct ibv_mr *mlx5dv_reg_dmabuf_mr(struct ibv_pd *domain, uint64_t offset, size_t length,
+                                    uint64_t iova, int fd, int access, int mlx5_access)
+{
+    return ibv_reg_dmabuf_mr(domain, offset, length, iova, fd, access | mlx5_access);
+}
+
+struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *domain, struct mock_attributes *given)
+{
+    return ibv_reg_dmabuf_mr(domain, 0, given->length, given->iova, -1, given->access);
+}
+
+int cxil_map(void *interface, void *address, size_t length, uint32_t flags, void *hints, void **map)
+{
+    (void)interface, (void)address, (void)length, (void)flags, (void)hints;
+    return !(*map = malloc(1));
+}
+
+int cxil_unmap(void *map)
+{
+    free(map);
+    return 0;
 }

@@ -15,6 +15,18 @@ extern struct ibv_pd mock_domains[MOCK_ADAPTERS];
 /* While it is set, registrations fail as at the locked-memory limit. */
 extern int mock_is_full;
 
+/* These are newer than Debian's headers. */
+enum { MOCK_IOVA = 1, MOCK_FD = 4 };
+struct mock_attributes {
+    size_t length;
+    int access;
+    uint64_t present, iova;
+    void *address;
+};
+struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *domain, struct mock_attributes *given);
+struct ibv_mr *mlx5dv_reg_dmabuf_mr(struct ibv_pd *domain, uint64_t offset, size_t length,
+                                    uint64_t iova, int fd, int access, int mlx5_access);
+
 /* Posts a send with the region's key, on a queue pair in the region's domain. */
 static inline int mock_send(struct ibv_mr *region, void *buffer, uint32_t length)
 {

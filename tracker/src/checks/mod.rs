@@ -3,6 +3,7 @@
 pub mod accesses;
 mod bounds;
 pub mod conflicts;
+mod exposures;
 mod fork;
 mod frames;
 mod heap_bounds;
@@ -39,6 +40,7 @@ pub struct Checks {
     pub bounds: bounds::Bounds,
     pub conflicts: conflicts::Conflicts,
     pub denials: memlock::Denials,
+    pub exposures: exposures::Exposures,
     pub forks: fork::Forks,
     pub ipc: ipc::Ipc,
     pub kernels: kernels::Kernels,
@@ -60,6 +62,7 @@ impl Checks {
             bounds: Default::default(),
             conflicts: Default::default(),
             denials: Default::default(),
+            exposures: Default::default(),
             forks: Default::default(),
             ipc: Default::default(),
             kernels: Default::default(),

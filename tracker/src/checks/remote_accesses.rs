@@ -16,10 +16,13 @@ pub struct Posted {
     pub adapter: u64,
     pub span: Span,
     pub request: WorkRequest,
+    /// The library copies the bytes into the request, and uses no local key.
+    pub is_inline: bool,
 }
 
 impl Posted {
-    /// Outside a window, a small access goes to a buffer of the peer's library.
+    /// Outside a window and the program's own registrations, a small access goes to a buffer of
+    /// the peer's library.
     pub fn may_prove_peer_stale(&self, hints: &Hints) -> bool {
         self.request.remote && (self.span.len() > ALWAYS_COPIED_BYTES || hints.is_one_sided())
     }

@@ -18,6 +18,8 @@ pub struct Holder {
     pub record: Kept,
     pub kind: Kind,
     pub block: Option<Kept>,
+    /// Whether it is a network registration of a GPU's own memory.
+    pub is_on_device: bool,
     /// The first free of its heap block, which may have kept the pages.
     pub free: Option<Kept>,
     /// The first release, with its cutoff.
@@ -56,8 +58,38 @@ pub struct Registered {
     pub adapter: u64,
     /// As its owner gave them to a GPU driver.
     pub flags: u32,
-    /// Whether a communication library made it, as against the program.
-    pub is_librarys: bool,
+    pub owner: Owner,
+    /// Whether peers can use its key at any time, with no call in this process.
+    pub is_exposed: bool,
+}
+
+/// Who uses a registration, and ends it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    /// Also a library with no memory hooks.
+    Program,
+    /// A communication library whose hooks may hear a release.
+    Cache,
+    /// A library that finds it by its address, for the operations on this communicator.
+    Communicator(u64),
+    /// The same, only for those that graphs have captured.
+    Graphs(u64),
+}
+
+impl Registered {
+    pub fn new(event: Registration, handle: u64, owner: Owner) -> Self {
+        Self { event, handle, adapter: 0, flags: 0, owner, is_exposed: false }
+    }
+
+    /// Whether a use that goes `by` that owner's registrations, or by none, can go through it.
+    #[inline]
+    pub fn serves(&self, by: Option<Owner>) -> bool {
+        match self.owner {
+            Owner::Program | Owner::Cache => true,
+            Owner::Communicator(it) if by == Some(Owner::Graphs(it)) => true,
+            owner => by == Some(owner),
+        }
+    }
 }
 
 impl Holder {
@@ -66,6 +98,7 @@ impl Holder {
             record,
             kind,
             block,
+            is_on_device: false,
             free: None,
             first_release: None,
             released: RangeMap::new(),
@@ -161,6 +194,18 @@ impl Holder {
             self.witnessed_between = hash((self.witnessed_between, release.after, release.before));
         }
         self.first_release.get_or_insert_with(|| (record.clone(), release.cutoff));
+        self.version += 1;
+    }
+
+    /// The pages of `span` that were released after `since` have come back.
+    pub(super) fn note_return(&mut self, span: Span, since: u64) {
+        let lost =
+            self.released.overlapping(span.range()).filter(|(_, release)| release.seq > since);
+        for part in lost.map(|(part, _)| span.intersection(part.clone().into())).collect::<Vec<_>>()
+        {
+            self.released.remove(part.range());
+        }
+        self.first_release.take_if(|_| self.released.is_empty());
         self.version += 1;
     }
 

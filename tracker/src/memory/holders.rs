@@ -5,7 +5,7 @@
 use pinwatch_trace::{Bytes, Hooks, Pinner, Release, Span, UNFOLLOWED_BYTES};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::holder::{Holder, Kind, Registered};
+use super::holder::{Holder, Kind, Owner, Registered};
 use crate::log::{Id, Kept, Table, hash};
 
 #[derive(Default)]
@@ -23,6 +23,8 @@ pub struct Use<'a> {
     pub pinner: Pinner,
     /// The size of its largest message, if a cache may register the buffer for it.
     pub in_place: Option<u64>,
+    /// See [`Registered::serves`].
+    pub by: Option<Owner>,
 }
 
 /// What a use meets.
@@ -164,6 +166,14 @@ impl Holders {
         }
     }
 
+    /// See [`Holder::note_return`].
+    pub fn note_return(&mut self, id: Id, span: Span, since: u64) {
+        self.table[id].note_return(span, since);
+        if !self.table[id].has_lost_pages() {
+            self.stale_keys.remove(&id);
+        }
+    }
+
     pub fn unheard_by(&self, hooks: Hooks, span: Span) -> Vec<Id> {
         self.ids(span, |holder| !holder.was_heard_by(hooks))
     }
@@ -195,7 +205,7 @@ impl Holders {
         let (span, mut meeting) = (usage.bytes.span, Meeting::default());
         for (id, holder) in self.over(span).filter(|(_, it)| it.pinner() == usage.pinner) {
             let is_buffer = holder.registration().is_none();
-            if is_buffer && usage.in_place.is_none() {
+            if !holder.registration().map_or(usage.in_place.is_some(), |it| it.serves(usage.by)) {
                 continue;
             }
             if !holder.releases_under(usage.bytes).is_empty() {

@@ -14,7 +14,7 @@ use pinwatch_trace::{
 };
 
 pub use self::blocks::{Block, Blocks, GpuBlock, NewBlock};
-pub use self::holder::{Holder, Kind, Registered};
+pub use self::holder::{Holder, Kind, Owner, Registered};
 pub use self::holders::{Holders, Meeting, Use, size_class};
 pub use self::stale_uses::{Noted, StaleUses};
 use self::witnesses::{Cause, Found, Witnesses, seen_release};
@@ -330,6 +330,26 @@ impl Memory {
         }
         self.blocks.end_host(log, span, cutoff, |old| old.kind == kind);
         record
+    }
+
+    /// A driver has freed the device block of `span`. Small blocks share the pages of a unit, which
+    /// go with the last of them.
+    pub fn release_device_pages(
+        &mut self,
+        log: &mut Log<impl Host>,
+        call: &Call,
+        span: Span,
+        cutoff: u64,
+    ) {
+        let unit = log.options.pinned_unit;
+        let neighbours = self.blocks.gpu_over(span.outer_pages(unit)).filter(|it| it.id <= cutoff);
+        for pages in
+            span.outer_pages(unit).without(neighbours.map(|it| it.what.span.outer_pages(unit)))
+        {
+            if self.holders.over(pages).any(|(_, holder)| holder.is_on_device) {
+                self.record_release(log, call, pages, seen_release(Route::Unmap, true, cutoff));
+            }
+        }
     }
 
     /// A driver has freed `pinned`, or may have released the pages of blocks that it freed earlier:

@@ -13,11 +13,11 @@ static LOST_REPORTS: Gap = Gap {
     text: "the kernel monitor was stopped or fell behind, so some releases were not seen",
 };
 
-static DEVICE_REGISTRATION: Gap = Gap {
-    name: "device-registrations",
+static UNMONITORED: Gap = Gap {
+    name: "unmonitored-registrations",
     affects: Affects::Detail,
-    text: "the network registered device memory. A free of that is not taken for a release, so \
-           such a registration could go stale unseen",
+    text: "the program registered memory that the kernel monitor does not watch, so a release of it \
+           that bypassed libc would not have been seen",
 };
 
 impl Memory {
@@ -28,11 +28,8 @@ impl Memory {
         self.take_reports(log, None, id - 1);
         let kind = self.blocks.around(held).map(|it| it.what.kind);
         let is_drivers = kind.is_some_and(MemoryKind::is_gpu_drivers);
-        if kind == Some(MemoryKind::Device)
-            && self.holders[id].is_registration_with(Pinner::Network)
-        {
-            log.report(&DEVICE_REGISTRATION);
-        }
+        self.holders[id].is_on_device = kind == Some(MemoryKind::Device)
+            && self.holders[id].is_registration_with(Pinner::Network);
         let pages = Pages { are_shared: false, are_registered: self.holders.is_registered(held) };
         self.holders[id].sampling.cover = match held.is_empty() {
             true => None,
@@ -41,6 +38,13 @@ impl Memory {
             // What the CPU cannot read is a device's memory.
             false => (!log.host.is_readable(held.start)).then_some(Means::Driver),
         };
+        let holder = &self.holders[id];
+        if holder.registration().is_some_and(|it| it.is_exposed)
+            && holder.sampling.cover.is_none()
+            && !held.is_empty()
+        {
+            log.report(&UNMONITORED);
+        }
         // The monitor may have ended just now.
         self.take_reports(log, None, id - 1);
     }

@@ -12,7 +12,7 @@ pub use self::gpu::Outlived;
 pub use self::kept::Placeholder;
 use crate::host::Host;
 use crate::log::{Id, Kept, Log, ONE, Occurrence};
-use crate::memory::{Change, Holder, Holders, Kind, Noted, write_notes};
+use crate::memory::{Change, Holder, Holders, Kind, Noted, Owner, write_notes};
 
 pub struct Repair {
     /// By [`Pinner`]. Each stays until its repair is made, so that no thread gets past it.
@@ -49,7 +49,7 @@ impl Delivery {
     /// The program, or NCCL, has no hooks, whoever else may listen.
     fn reaches(self, holder: &Holder) -> bool {
         (self.is_hooked || self.reached.contains(&true))
-            && holder.registration().is_some_and(|it| it.is_librarys)
+            && holder.registration().is_some_and(|it| it.owner == Owner::Cache)
     }
 }
 
@@ -77,6 +77,8 @@ impl Repair {
             Change::Outlived(id, part) => {
                 let Some(holder) = holders.get(id) else { return };
                 match holder.kind {
+                    // A cache asks the driver whether a device block is still the same.
+                    Kind::Registration(it) if it.owner == Owner::Cache && holder.is_on_device => {}
                     Kind::Registration(_) if holder.pinner() == Pinner::Network => {
                         self.make_due(log, holder)
                     }

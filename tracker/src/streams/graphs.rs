@@ -9,7 +9,7 @@ use pinwatch_trace::Affects;
 use rustc_hash::FxHashMap;
 
 use super::launch::Argument;
-use super::work::Side;
+use super::work::{Operation, Side};
 use crate::host::{Cap, Gap, Host};
 use crate::log::{BoundedMap, Log};
 use crate::transfers::Stream;
@@ -27,6 +27,7 @@ pub enum Step {
     /// A copy or memset.
     Work(ArrayVec<Side, 2>),
     Kernel(Vec<Argument>),
+    Operation(Rc<Operation>),
 }
 
 /// A `step` of `None` is one that is not followed, after which nothing of its graph is.
@@ -106,12 +107,18 @@ impl Graph {
             .filter_map(|it| if let Step::Work(it) = it { Some(&it[..]) } else { None })
     }
 
+    pub fn operations(&self) -> impl Iterator<Item = &Operation> {
+        self.steps
+            .values()
+            .filter_map(|it| if let Step::Operation(it) = it { Some(&**it) } else { None })
+    }
+
     /// Those of all its kernels.
     pub fn arguments(&self) -> &[Argument] {
         self.arguments.get_or_init(|| {
             let kernels = self.steps.values().filter_map(|step| match step {
                 Step::Kernel(arguments) => Some(arguments),
-                Step::Work(_) => None,
+                _ => None,
             });
             let mut all: Vec<Argument> = kernels.flatten().copied().collect();
             Argument::sort(&mut all);

@@ -15,7 +15,7 @@ pub use self::doubts::{DOUBTED, Question, Standing};
 pub use self::graphs::{Graph, GraphEvent, Graphs, Step};
 pub use self::launch::{Argument, Changes, Launch, Writer, Written, pieces_of};
 use self::order::{Clock, Item, Order};
-pub use self::work::{Extent, FLAG_BYTES, Residence, Settings, Side, Wait, Work};
+pub use self::work::{Extent, FLAG_BYTES, Operation, Residence, Settings, Side, Wait, Work};
 use crate::host::{Cap, Gap, Host};
 use crate::log::{BoundedMap, Id, Log};
 use crate::transfers::{

@@ -1,6 +1,7 @@
-//! Copies and memsets, and the bytes that they touch.
+//! Copies, memsets and a library's queued transfers, and the bytes that they touch.
 
-use pinwatch_trace::{Access, Chance, Channel, MemoryKind, Span};
+use arrayvec::ArrayVec;
+use pinwatch_trace::{Access, Chance, Channel, MemoryKind, Site, Span};
 use rustc_hash::FxHashMap;
 
 use crate::host::Host;
@@ -18,6 +19,17 @@ pub struct Work<'a> {
     pub sides: &'a [Side],
     /// How the call waits, given where its sides lie and how many bytes it moves.
     pub waits: fn(&[Residence], u64) -> Wait,
+}
+
+/// A send, a receive or a collective that a library puts into a stream.
+#[derive(Clone)]
+pub struct Operation {
+    pub name: &'static str,
+    pub site: Site,
+    pub stream: Stream,
+    pub communicator: u64,
+    /// The one that is written comes last.
+    pub buffers: ArrayVec<(Access, Span), 2>,
 }
 
 /// Whether a call returns only once its work, and all before that in its stream, is done.

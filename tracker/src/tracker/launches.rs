@@ -95,6 +95,7 @@ impl<H: Host> Tracker<H> {
             .copies()
             .flatten()
             .map(|side| side.span())
+            .chain(graph.operations().flat_map(|it| &it.buffers).map(|it| it.1))
             .chain(self.blocks_of(graph.arguments()))
             .collect()
     }
@@ -111,7 +112,10 @@ impl<H: Host> Tracker<H> {
             _ => None,
         };
         change.inspect(|&change| self.streams.apply(&mut self.log, &mut self.transfers, change));
+        let may_end =
+            !matches!(event, GraphEvent::NodeSet { .. } | GraphEvent::CaptureBegan { .. });
         self.streams.graphs.apply(&mut self.log, event);
+        may_end.then(|| self.forget_captured());
     }
 
     /// Before the real call. `arguments` are [sorted](Argument::sort), or `None` if not known.
@@ -216,6 +220,9 @@ impl<H: Host> Tracker<H> {
                 self.streams.gate(&mut self.log, &mut self.transfers, stream, wants_markers);
         }
         let has_flag_copy = graph.is_some_and(|graph| self.begin_graph_copies(call, stream, graph));
+        for operation in graph.into_iter().flat_map(Graph::operations) {
+            self.begin_operation(call, stream, operation, true);
+        }
         // In a larger pinned block, a flag could tell of earlier work.
         let signal =
             |this: &mut Self| this.streams.signal(&mut this.log, stream, wants_markers, except);

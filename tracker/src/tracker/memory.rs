@@ -68,10 +68,14 @@ impl<H: Host> Tracker<H> {
         }
         let free = self.memory.free(&mut self.log, call, kind, span, cutoff);
         if kind.is_gpu_drivers() {
-            if let Some(id) =
-                self.memory.blocks.gpu_at(span.start).map(|it| it.id).filter(|&id| id <= cutoff)
-            {
+            let block = self.memory.blocks.gpu_at(span.start).filter(|it| it.id <= cutoff);
+            // A pool keeps the pages.
+            let has_pages = block.is_none_or(|it| !it.what.is_pooled());
+            if let Some(id) = block.map(|it| it.id) {
                 self.end_gpu_block(id, free.as_ref());
+            }
+            if kind == MemoryKind::Device && has_pages {
+                self.memory.release_device_pages(&mut self.log, call, span, cutoff);
             }
             let pinned = (kind == MemoryKind::Pinned).then_some(span);
             self.memory.sweep_driver_pages(&mut self.log, call, pinned, cutoff);
@@ -87,6 +91,17 @@ impl<H: Host> Tracker<H> {
         }
         self.memory.release(&mut self.log, call, route, span, cutoff);
         self.pass_on_changes();
+    }
+
+    /// A GPU driver has mapped the very pages at `span` that it had mapped there at `since`.
+    pub fn pages_returned(&mut self, span: Span, since: u64) {
+        for id in self.memory.holders.ids(span, |it| it.is_on_device && it.has_lost(span)) {
+            self.memory.holders.note_return(id, span, since);
+            if !self.memory.holders[id].has_lost(span) {
+                self.checks.exposures.ended(&mut self.log, id, span);
+            }
+        }
+        self.log.hints().set_has_stale_keys(self.memory.holders.has_stale_keys());
     }
 
     /// The addresses of `span` hold nothing of what they held.
@@ -144,6 +159,7 @@ impl<H: Host> Tracker<H> {
         }
         self.checks.kernels.give_up(&mut self.log, &mut self.memory.blocks);
         self.streams.graphs.forget_where(|_| true);
+        self.forget_captured();
         self.streams.settings.contexts.remove(&context);
         self.repair.iter_mut().for_each(|repair| repair.context_ended(context));
         let is_owned =
@@ -226,7 +242,10 @@ impl<H: Host> Tracker<H> {
                 self.check_in_flight(&Call::named("").at(site), Intrusion::Release, span, cutoff)
             }
             Change::Outlived(id, part) if memory.holders.get(id).is_some_and(is_network) => {
-                checks.stale_uses.window_lost_pages(log, memory, transfers, (id, part))
+                checks.stale_uses.window_lost_pages(log, memory, transfers, (id, part));
+                if memory.holders[id].registration().is_some_and(|it| it.is_exposed) {
+                    checks.exposures.lost(log, transfers, &memory.holders[id], part);
+                }
             }
             _ => {}
         }

@@ -1,6 +1,7 @@
 //! One method for each thing that hooks observe. It only tells the parts, in the right order.
 
 mod accesses;
+mod communicators;
 mod guard;
 mod ipc;
 mod launches;
@@ -33,6 +34,7 @@ pub struct Tracker<H: Host> {
     checks: Checks,
     /// Only under `--guard`.
     repair: Option<Repair>,
+    captured: communicators::Captured,
     /// Whether a communication library has started.
     communicates: bool,
     /// Around all memory that a GPU could ever reach.
@@ -67,6 +69,7 @@ impl<H: Host> Tracker<H> {
             accounting,
             checks,
             repair,
+            captured: Vec::new(),
             communicates: false,
             gpu_envelope: Span::default(),
             latest_message: None,

@@ -6,13 +6,18 @@ use super::Tracker;
 use crate::checks::{Posted, stale_use};
 use crate::host::{Call, Host};
 use crate::log::Id;
-use crate::memory::{Holder, Registered};
+use crate::memory::{Holder, Owner, Registered};
 
 impl<H: Host> Tracker<H> {
     pub fn registered(&mut self, call: &Call, span: Span, mut registered: Registered) {
         registered.event.mpi_call = call.library_call.map_or(0, |name| self.log.call_id(name));
         // The last one with this handle ended unseen, or is ending in another thread.
         self.deregistered(call, registered.event.pinner, registered.handle, u64::MAX);
+        if registered.event.pinner == Pinner::Network && registered.owner == Owner::Program
+            || registered.is_exposed
+        {
+            self.log.hints().note_one_sided();
+        }
         let id = self.memory.register(&mut self.log, call, span, registered).seq;
         let holder = &self.memory.holders[id];
         self.checks.stale_uses.registered(&mut self.log, holder);
@@ -43,8 +48,10 @@ impl<H: Host> Tracker<H> {
     }
 
     pub fn posted(&mut self, call: &Call, posted: &Posted) {
-        let &Posted { adapter, span, request } = posted;
-        if let Some(id) = self.memory.holders.with_stale_key(adapter, request.local_key, span) {
+        let &Posted { adapter, span, request, is_inline } = posted;
+        if !is_inline
+            && let Some(id) = self.memory.holders.with_stale_key(adapter, request.local_key, span)
+        {
             self.checks.stale_uses.stale_key_posted(
                 &mut self.log,
                 &mut self.memory,
@@ -66,6 +73,7 @@ impl<H: Host> Tracker<H> {
 
     pub(super) fn deregister(&mut self, call: &Call, id: Id) -> Option<Box<Holder>> {
         let holder = self.memory.deregister(&mut self.log, call, id)?;
+        self.checks.exposures.ended(&mut self.log, id, holder.span());
         self.accounting.deregistered(&mut self.log, &self.memory, &holder);
         self.checks.wrong_releases.ended(
             &mut self.log,

@@ -5,7 +5,7 @@ use pinwatch_trace::{ALWAYS_COPIED_BYTES, Channel, Hold, MemoryKind, Message, Si
 use super::Tracker;
 use crate::checks::{Invalid, Readback};
 use crate::host::{Call, Host};
-use crate::memory::{Meeting, Use};
+use crate::memory::{Meeting, Owner, Use};
 use crate::transfers::{
     Buffer, Ending, Key, Outcome, RequestEvent, Stream, Ticket, Tickets, count_finished,
 };
@@ -132,6 +132,18 @@ impl<H: Host> Tracker<H> {
     /// `stream` is the one that it is about to go into, if any.
     #[inline]
     pub(super) fn begin(&mut self, call: &Call, buffer: &Buffer, stream: Option<Stream>) -> Ticket {
+        self.begin_by(call, buffer, stream, None)
+    }
+
+    /// For `by`, see [`crate::Registered::serves`].
+    #[inline]
+    pub(super) fn begin_by(
+        &mut self,
+        call: &Call,
+        buffer: &Buffer,
+        stream: Option<Stream>,
+        by: Option<Owner>,
+    ) -> Ticket {
         let Self { log, memory, transfers, checks, streams, .. } = self;
         let (site, span) = (log.site(call), buffer.span);
         self.accounting.transferred(log, span);
@@ -156,8 +168,12 @@ impl<H: Host> Tracker<H> {
         if (buffer.hold, buffer.channel) == (Hold::Epoch, Channel::Network) {
             log.hints().note_one_sided();
         }
-        let usage =
-            pinner.map(|pinner| Use { bytes: buffer.bytes(), pinner, in_place: buffer.in_place() });
+        let usage = pinner.map(|pinner| Use {
+            bytes: buffer.bytes(),
+            pinner,
+            in_place: buffer.in_place(),
+            by,
+        });
         let mut meeting =
             usage.map_or_else(Meeting::default, |usage| memory.meet(log, call, usage));
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use pinwatch_trace::{Access, Channel, Gauge, Hold, Intrusion, Resource, Span};
+use pinwatch_trace::{Access, Gauge, Hold, Intrusion, Resource, Span};
 
 use super::Tracker;
 use crate::checks::conflicts;
@@ -131,14 +131,6 @@ fn set_wait(setting: &mut Wait, wait: Wait) {
 
 /// Copies, memsets and frees.
 impl<H: Host> Tracker<H> {
-    /// Leaves transfers in flight until a wait covers what is in the stream now. This is for a
-    /// library whose transfers a stream orders, and which describes them with [`Hold::Queue`].
-    pub fn enqueue(&mut self, call: &Call, stream: Stream, buffers: &[Buffer]) {
-        self.streams.order.advance(stream);
-        buffers.iter().for_each(|buffer| self.begin_queued(call, stream, buffer));
-        self.streams.forget_answers(&self.log);
-    }
-
     /// For a copy or memset, before the real call.
     pub fn begin_work(&mut self, call: &Call, work: &Work) -> Begun {
         let (&Work { stream, sides, .. }, mut begun) = (work, Begun::default());
@@ -193,7 +185,7 @@ impl<H: Host> Tracker<H> {
 
     pub(super) fn end_work_on(&mut self, call: &Call, span: Span) {
         let queued = self.transfers.in_flight.queued_over(span);
-        let queued = queued.filter(|(_, it)| it.buffer.channel == Channel::Gpu && !it.is_summary);
+        let queued = queued.filter(|(_, it)| !it.is_summary);
         self.transfers.endings.extend(queued.map(|(ticket, _)| Ending::Unseen(ticket)));
         self.end_transfers(call);
     }
@@ -223,7 +215,9 @@ impl<H: Host> Tracker<H> {
                 && bytes <= FLAG_BYTES;
             let is_wanted = match residence {
                 Residence::Device | Residence::Managed | Residence::Pinned if is_queued => {
-                    self.begin_queued(call, stream, &Buffer { hold: Hold::Queue, ..buffer });
+                    let ticket =
+                        self.begin(call, &Buffer { hold: Hold::Queue, ..buffer }, Some(stream));
+                    self.queue(call, stream, ticket);
                     continue;
                 }
                 Residence::Device => is_followed && (self.communicates || is_in_use(self)),
@@ -262,8 +256,7 @@ impl<H: Host> Tracker<H> {
     }
 
     #[inline]
-    fn begin_queued(&mut self, call: &Call, stream: Stream, buffer: &Buffer) {
-        let ticket = self.begin(call, buffer, Some(stream));
+    pub(super) fn queue(&mut self, call: &Call, stream: Stream, ticket: Ticket) {
         self.streams.enqueue(&mut self.log, &mut self.transfers, (stream, ticket), true);
         self.end_transfers(call);
     }

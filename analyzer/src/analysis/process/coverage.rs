@@ -5,6 +5,7 @@ use pinwatch_trace::{Affects, Coverage, Means, Note, Route, Trace, UNFOLLOWED_BY
 
 use crate::input::reading;
 use crate::libraries::setup;
+use crate::model::Use;
 use crate::report::{AccessWatch, CacheState, Check, Watch};
 use crate::rules::Context;
 
@@ -76,12 +77,17 @@ pub fn unused_checks(trace: &Trace) -> Vec<Check> {
 pub fn blind_spots(context: &Context) -> Vec<String> {
     let catalog = &context.trace.catalog;
     let slingshot = setup::is_on_slingshot(catalog).then_some({
-        "Slingshot registers memory without verbs, so its cache is judged only by the releases \
-         that libfabric's hooks hear"
+        "no registration with Slingshot was seen, so its cache is judged only by the releases that \
+         libfabric's hooks hear"
     });
     let stated = catalog.facts_under(facts::BLIND_SPOT).map(|(_, explanation)| explanation);
     let dropped = dropped(context).filter_map(|(text, is_needed)| (!is_needed).then_some(text));
-    stated.chain(slingshot).map(String::from).chain(dropped).collect()
+    let is_exposure = |usage: &Use| usage.stale.iter().any(|holder| usage.is_exposure_of(holder));
+    let exposed = context.history.uses.iter().any(is_exposure).then_some({
+        "memory was released while peers could still reach it through a registration. An access \
+         of theirs is found only if this run's traces hold it"
+    });
+    stated.chain(slingshot).chain(exposed).map(String::from).chain(dropped).collect()
 }
 
 pub fn gaps(context: &Context) -> Vec<String> {

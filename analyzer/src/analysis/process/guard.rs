@@ -56,7 +56,9 @@ fn keys_used_stale(context: &Context) -> FxHashSet<u64> {
         for holder in &usage.stale {
             let repair =
                 context.history.repair_of(holder.record).map_or(u64::MAX, |it| it.record.seq);
-            if usage.is_window_loss() || usage.key_use(holder).is_some_and(|it| it.seq > repair) {
+            if usage.is_window_loss() && !usage.is_exposure_of(holder)
+                || usage.key_use(holder).is_some_and(|it| it.seq > repair)
+            {
                 used.insert(holder.record.seq);
             }
         }
@@ -81,7 +83,7 @@ fn limits(context: &Context) -> Vec<String> {
         ),
         (
             setup::is_on_slingshot(&trace.catalog),
-            "Slingshot's registrations cannot be seen: its cache was told of the releases, but nothing shows that it listened",
+            "no registration with Slingshot was seen: its cache was told of the releases, but nothing shows that it listened",
         ),
     ];
     limits.into_iter().filter(|&(holds, _)| holds).map(|(_, limit)| limit.to_owned()).collect()

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use self::ipc::IpcRecords;
 use self::messages::{Matching, Messages};
-pub use self::remote_access::{FetchAccesses, RemoteAccesses};
+pub use self::remote_access::{FetchAccesses, Peers, RemoteAccesses};
 use self::windows::WindowRecords;
 use super::{Candidate, Context, RULES};
 use crate::input::jobs::Member;
@@ -20,8 +20,8 @@ use crate::report::{Finding, RepairGroup};
 
 const UNREADABLE_MESSAGES: &str =
     "--verify could not read some messages, so they were not compared";
-const HIDDEN_WORK_REQUESTS: &str = "no work request was seen (UCX's mlx5 transports and EFA hide \
-    them), so a send through a stale registration is reported as likely, not confirmed";
+const HIDDEN_WORK_REQUESTS: &str = "no work request was seen (UCX's mlx5 transports, EFA and \
+    Slingshot hide them), so a send through a stale registration is reported as likely, not confirmed";
 const PAST_VERIFY_CAP: &str = "--verify reached its cap, and later messages could not be \
     checked; raise PINWATCH_VERIFY_MIB";
 
@@ -103,10 +103,11 @@ impl<'a> JobContext<'a> {
     }
 
     /// The candidates that stand once their peers have answered, and then the job's own findings.
+    /// The peers are those of the job, and those of the whole run.
     pub fn findings(
         &self,
         lacks_ranks: bool,
-        fetch: FetchAccesses,
+        peers: [Peers<'a>; 2],
     ) -> impl Iterator<Item = (Source, Finding)> {
         let mut all = Vec::new();
         for (participant, &owner) in self.participants.iter().enumerate() {
@@ -115,7 +116,7 @@ impl<'a> JobContext<'a> {
         }
         let (sources, candidates): (Vec<_>, Vec<_>) = all.into_iter().unzip();
         let owners: Vec<_> = candidates.iter().map(|&(owner, _)| owner).collect();
-        let resolved = remote_access::resolve(self, candidates, lacks_ranks, fetch)
+        let resolved = remote_access::resolve(self, candidates, lacks_ranks, peers)
             .zip(owners)
             .map(|(finding, owner)| Some(windows::with_access(self, owner, finding?)));
         let of_processes =

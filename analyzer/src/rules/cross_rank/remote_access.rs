@@ -1,4 +1,4 @@
-//! Decides a stale registration by what the other processes of the job did with its key.
+//! Decides a stale registration by what other processes did with its key.
 //!
 //! When a peer reads a message in place, the sender posts no work request. Only the peer's trace
 //! then shows that the stale key was used.
@@ -10,11 +10,22 @@ use serde::{Deserialize, Serialize};
 
 use super::messages::Message;
 use super::{JobContext, Participant};
+use crate::input::jobs::Member;
 use crate::report::{Finding, Level};
 use crate::rules::Candidate;
 
 /// Loads the remote accesses of the participant at a position. `None` if they cannot be read.
 pub type FetchAccesses<'a> = &'a (dyn Fn(usize) -> Option<RemoteAccesses> + Sync);
+
+/// Processes that can be asked what they accessed.
+#[derive(Clone, Copy)]
+pub struct Peers<'a> {
+    pub participants: &'a [&'a Participant],
+    pub fetch: FetchAccesses<'a>,
+}
+
+/// The clocks of two hosts are taken to agree this well, in nanoseconds.
+const CLOCK_SKEW: u64 = 1_000_000_000;
 
 /// Did a peer reach these bytes through this key, at this time?
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,6 +36,8 @@ pub struct Question {
     /// The finding's message if the answer is yes.
     pub message: String,
     pub unanswered: Unanswered,
+    /// Whether any process may hold the key, and not only those of the same job.
+    pub is_for_whole_run: bool,
     /// Whether this process has seen the registration in work requests of its own.
     pub is_key_visible: bool,
     /// Whether a fresh registration on another adapter has the same key, so that its use proves nothing.
@@ -64,8 +77,9 @@ pub struct RemoteAccesses {
 /// What the job's traces say to a question.
 #[derive(Clone, Copy, Default)]
 struct Answer {
-    /// The rank that used the key.
-    used_by: Option<u32>,
+    /// The position of the peer that used the key, and of one that did if the clocks agree.
+    used_by: Option<usize>,
+    likely_used_by: Option<usize>,
     is_key_visible: bool,
     is_in_doubt: bool,
 }
@@ -100,17 +114,30 @@ pub(super) fn resolve<'a>(
     job: &JobContext,
     candidates: Vec<(&'a Participant, &'a Candidate)>,
     lacks_ranks: bool,
-    fetch: FetchAccesses,
+    [of_job, of_run]: [Peers<'a>; 2],
 ) -> impl Iterator<Item = Option<Finding>> + use<'a> {
-    let answers = ask_peers(job.participants, &candidates, lacks_ranks, fetch);
+    let answers = ask_peers(of_job, &candidates, lacks_ranks, false);
+    let answers = answers.into_iter().zip(ask_peers(of_run, &candidates, lacks_ranks, true));
     let (corrupt, is_hidden) = (job.matching.corrupt_by_rank(), !job.has_work_requests);
-    candidates.into_iter().zip(answers).map(move |((owner, candidate), answer)| {
+    candidates.into_iter().zip(answers).map(move |((owner, candidate), answers)| {
         let rank = owner.member.rank;
         let finding = || Finding { ranks: vec![rank], ..candidate.finding.clone() };
         let Some(question) = &candidate.question else { return Some(finding()) };
         let key = question.access.key;
+        let answer = if question.is_for_whole_run { answers.1 } else { answers.0 };
+        let used_after_release = |peer: usize| {
+            let Member { pid, host, .. } = &of_run.participants[peer].member;
+            format!("process {pid} on {host} gave its adapter the stale registration's key, {key:#x}, for these bytes after their release")
+        };
         let evidence = if let Some(peer) = answer.used_by {
-            format!("rank {peer} gave its adapter the stale registration's key, {key:#x}, during this transfer")
+            match question.is_for_whole_run {
+                true => used_after_release(peer),
+                false => format!("rank {} gave its adapter the stale registration's key, {key:#x}, during this transfer", of_job.participants[peer].member.rank),
+            }
+        } else if let Some(peer) = answer.likely_used_by {
+            let missing_link = Some("only the clocks of two hosts put the access after the release".into());
+            let (message, evidence) = (question.message.clone(), used_after_release(peer));
+            return Some(Finding { level: Level::Likely, message, evidence, missing_link, ..finding() });
         } else if corrupt.get(&rank).is_some_and(|messages| question.is_about_any(messages)) {
             "the registration outlived its pages, and --verify shows that this message arrived wrong".into()
         } else {
@@ -128,14 +155,16 @@ pub(super) fn resolve<'a>(
 
 /// An answer for each candidate. A peer is asked only about the keys that it used.
 fn ask_peers(
-    peers: &[&Participant],
+    Peers { participants: peers, fetch }: Peers,
     candidates: &[(&Participant, &Candidate)],
     lacks_ranks: bool,
-    fetch: FetchAccesses,
+    is_whole_run: bool,
 ) -> Vec<Answer> {
     let mut by_key: FxHashMap<u32, Vec<(usize, &Question)>> = FxHashMap::default();
     for (index, (_, candidate)) in candidates.iter().enumerate() {
-        if let Some(question) = &candidate.question {
+        if let Some(question) = &candidate.question
+            && question.is_for_whole_run == is_whole_run
+        {
             by_key.entry(question.access.key).or_default().push((index, question));
         }
     }
@@ -145,10 +174,7 @@ fn ask_peers(
         for accesses in all.accesses.chunk_by(|a, b| a.key == b.key) {
             for &(index, question) in by_key.get(&accesses[0].key).into_iter().flatten() {
                 let same_host = peer.member.host == candidates[index].0.member.host;
-                answers.push((
-                    index,
-                    Answer::of_peer(question, accesses, peer.member.rank, same_host),
-                ));
+                answers.push((index, Answer::of_peer(question, accesses, position, same_host)));
             }
         }
         (all.is_complete, answers)
@@ -176,8 +202,13 @@ impl Question {
 }
 
 impl Answer {
-    /// `accesses` are those that `rank` made with the question's key.
-    fn of_peer(question: &Question, accesses: &[RemoteAccess], rank: u32, same_host: bool) -> Self {
+    /// `accesses` are those that the `peer` made with the question's key.
+    fn of_peer(
+        question: &Question,
+        accesses: &[RemoteAccess],
+        peer: usize,
+        same_host: bool,
+    ) -> Self {
         let RemoteAccess { addresses: (start, end), times: (from, until), .. } = question.access;
         let mut answer = Self { is_key_visible: true, ..Self::default() };
         for access in accesses.iter().filter(|it| start < it.addresses.1 && it.addresses.0 < end) {
@@ -187,7 +218,12 @@ impl Answer {
             } else if is_meanwhile
                 && (same_host || question.unanswered >= Unanswered::LikelyIfHidden)
             {
-                answer.used_by = Some(rank);
+                answer.used_by = Some(peer);
+            } else if question.is_for_whole_run
+                && access.times.1 >= from.saturating_add(CLOCK_SKEW)
+                && access.times.0 <= until.saturating_sub(CLOCK_SKEW)
+            {
+                answer.likely_used_by = Some(peer);
             }
             // Another host's clock cannot prove that the access came at another time.
             answer.is_in_doubt |= !same_host;
@@ -198,6 +234,7 @@ impl Answer {
     fn and(self, other: Self) -> Self {
         Self {
             used_by: self.used_by.or(other.used_by),
+            likely_used_by: self.likely_used_by.or(other.likely_used_by),
             is_key_visible: self.is_key_visible || other.is_key_visible,
             is_in_doubt: self.is_in_doubt || other.is_in_doubt,
         }

@@ -51,6 +51,17 @@ pub fn blame_cache(
     Finding { cause, fault: fault.into(), fixes, settings: cure.settings, ..story }
 }
 
+pub fn blame_device_cache(story: Finding, cache: &Cache, context: &Context) -> Finding {
+    let cure = cures::turn_off(cache, Some(&context.trace.catalog));
+    Finding {
+        cause: format!("{} released the device memory, and the cache of {} kept its registration", story.api(Role::Release), cache.title),
+        fault: "a library's: the program's calls are legal, and the cache did not notice that the block had changed".into(),
+        fixes: vec![cure.advice, "in the code: allocate the buffer once, at its largest size, and keep it".into()],
+        settings: cure.settings,
+        ..story
+    }
+}
+
 pub fn blame_window(story: Finding) -> Finding {
     Finding {
         cause: format!("{} released pages of a window, which keeps the registration that it was made with", story.api(Role::Release)),
@@ -62,10 +73,22 @@ pub fn blame_window(story: Finding) -> Finding {
 
 /// Blames the program or library that made a registration itself, outside any cache.
 pub fn blame_owner(story: Finding) -> Finding {
+    let undo = match story.api(Role::Registration) {
+        "ncclCommRegister" => "ncclCommDeregister",
+        "ncclCommWindowRegister" => "ncclCommWindowDeregister",
+        "ucp_mem_map" => "ucp_mem_unmap",
+        "cxil_map" => "cxil_unmap",
+        _ => "ibv_dereg_mr or the call of the library that registered it",
+    };
+    let remapping = (story.api(Role::Release) == "cuMemUnmap").then(|| {
+        "if an allocator unmapped it, keep registered memory out of that allocator: in PyTorch, turn expandable_segments off".to_owned()
+    });
+    let fix =
+        format!("deregister the memory first, with {undo}, and register the new memory afterwards");
     Finding {
         cause: format!("{} released the pages while they were still registered", story.api(Role::Release)),
         fault: "the program's, or that of the library that registered the memory: no cache of MPI's was involved".into(),
-        fixes: vec!["deregister the memory (ibv_dereg_mr, ncclCommDeregister) before releasing it".into()],
+        fixes: [fix].into_iter().chain(remapping).collect(),
         ..story
     }
 }

@@ -2,6 +2,7 @@
 
 mod assumed;
 mod blame;
+mod nccl;
 mod observed;
 
 use self::assumed::{latent, on_another_stack};
@@ -41,13 +42,19 @@ With no rebuild, turn the cache off. The finding names the setting for your stac
 OMPI_MCA_mpi_leave_pinned=0, UCX_RCACHE_ENABLE=n or FI_MR_CACHE_MAX_COUNT=0. Or keep the cache
 on, and run the job under `pinwatch record --guard`.
 
+A program may also hold registrations itself, through verbs, NCCL or a transfer engine. Nothing
+hears a release of those: deregister the memory before releasing it. For device memory, cudaFree
+and cuMemUnmap are releases.
+
 ## Levels
 
 - confirmed: a work request carried the stale key, a receive was seen to miss its buffer, or
   `--verify` found the message corrupt. That includes a peer's access to a window whose pages
   were released.
 - likely: the registration outlived its pages and the transfer, and the message was too large to
-  be copied, but the adapter's work was hidden. Also every finding that `--as` adds.
+  be copied, but the adapter's work was hidden. Also every finding that `--as` adds, an NCCL call on
+  memory that was replaced under its registration, and an access from another host that only the
+  clocks put after the release.
 - latent: the same for a message that this stack usually copies. Or no cache held the buffer in
   this run, but more than 12 KiB were transferred, released by a CUDA call or around libc, and
   transferred again; `analyze --as STACK` judges that for a stack. Also a finding that `--guard`
@@ -58,8 +65,9 @@ on, and run the job under `pinwatch record --guard`.
 The kernel monitor hears a release that bypasses libc. Where it cannot run, and in mappings of
 files, the first and last page of at most 64 buffers are sampled. A release that spares both, or
 after which they hold the same bytes, is then missed. The report says how many buffers were only
-sampled. `--as` does not judge messages of up to 1 KiB. Registrations of device memory are not
-judged.
+sampled. `--as` does not judge messages of up to 1 KiB. A cache's registration of device memory is
+reported only if its key is seen in use. Memory from cudaMallocAsync is taken to keep its pages, and
+so is a small block while another is alive in the same 2 MiB.
 ",
 };
 

@@ -2,7 +2,8 @@
 
 use pinwatch_trace::{Comparison, Event, Hold, Record, Remedy, Span, Transfer};
 
-use super::blame::{blame_cache, blame_owner, blame_window};
+use super::blame::{blame_cache, blame_device_cache, blame_owner, blame_window};
+use super::nccl;
 use crate::libraries::{Cache, setup};
 use crate::model::{Holder, Use};
 use crate::report::{Finding, Level, Role, words};
@@ -18,14 +19,24 @@ pub fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candi
     {
         return None;
     }
-    let cache = setup::cache_behind(catalog, holder.record);
     let story = context.stale_story(holder, record, Some(usage));
+    if catalog.call(holder.record.site.call).starts_with("nccl") {
+        return nccl::judge(context, usage, holder, story).map(Candidate::from);
+    }
+    // A program that asks UCX for a registration holds it, whatever the cache hears.
+    let is_held = usage.is_exposure_of(holder) || story.api(Role::Registration) == "ucp_mem_map";
+    let cache = setup::cache_behind(catalog, holder.record).filter(|_| !is_held);
     let blamed = match &cache {
-        _ if usage.is_window_loss() => blame_window(story),
+        _ if usage.is_window_loss() && !usage.is_exposure_of(holder) => blame_window(story),
+        Some(cache) if holder.is_on_device() => blame_device_cache(story, cache, context),
         Some(cache) => blame_cache(story, release, cache, Some(context)),
         None => blame_owner(story),
     };
     let message = match usage.is_window_loss() {
+        true if usage.is_exposure_of(holder) => {
+            "a peer's access went through a stale registration, to pages that had been released"
+                .into()
+        }
         true => format!(
             "a peer's access to the window of {} went to pages that had been released",
             blamed.api(Role::Use)
@@ -48,7 +59,8 @@ pub fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candi
         _ if usage.is_window_loss() && usage.record.get(Transfer::FINISHED) > 0 => {
             Unanswered::LikelyIfHidden
         }
-        _ if usage.is_window_loss() => Unanswered::Dropped,
+        // Caches ask the driver whether a device block is still the same, so only a key accuses one.
+        _ if usage.is_window_loss() || holder.is_on_device() => Unanswered::Dropped,
         cache => match suspect(context, usage, holder, cache.as_ref()?) {
             Ok(unanswered) => unanswered,
             Err(Proof(evidence)) => return confirmed(evidence.into()),
@@ -70,6 +82,7 @@ pub fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candi
         transfer: usage.record.seq,
         message: blamed.message.clone(),
         unanswered,
+        is_for_whole_run: usage.is_exposure_of(holder),
         is_key_visible: context.history.posted_keys.contains(&{ registration.local_key }),
         is_key_shared: usage.fresh.iter().any(|it| matches!(it.event, Event::Registration(it) if it.remote_key == registration.remote_key)),
         can_be_cleared: usage.completion.is_some() && usage.count() == 1,

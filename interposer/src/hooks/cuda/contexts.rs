@@ -62,6 +62,10 @@ fn initialize(call: &mut Call) -> usize {
     result
 }
 
+pub fn has_driver() -> bool {
+    GET_CURRENT.address().is_some()
+}
+
 /// The calling thread's context, or zero.
 pub fn current() -> u64 {
     let mut context = 0;

@@ -1,23 +1,20 @@
 //! The calls that make and end pinned, managed and device memory.
 
 use pinwatch_trace::{MemoryKind, Pinner, Registration, Span};
-use pinwatch_tracker::{NewBlock, Registered, Stream, StreamEvent};
+use pinwatch_tracker::{NewBlock, Owner, Registered, Stream, StreamEvent};
 use rustc_hash::FxHashMap;
 
 use super::{
     Queue, accesses, checksums, contexts, driver_hooks, guard, lifetime_call, lifetime_call_by,
     made, markers, note, on_success, stream,
 };
-use crate::dispatch::{Call, Import};
+use crate::dispatch::Call;
 use crate::host::HINTS;
-use crate::os::{options, sys};
+use crate::os::options;
 use crate::session::{self, Locked};
 
 const ERROR_INVALID_VALUE: i32 = 1;
 const ERROR_ALREADY_REGISTERED: i32 = 712;
-
-static HANDLE_PROPERTIES: Import = Import::new("cuMemGetAllocationPropertiesFromHandle");
-pub static IMPORTS: &[&Import] = &[&HANDLE_PROPERTIES];
 
 /// The kind of each pool's memory, where that is not device memory.
 static POOLS: Locked<FxHashMap<u64, MemoryKind>> = Locked::new();
@@ -34,8 +31,6 @@ driver_hooks! {
     "cuMemFreeAsync" ["", "_ptsz"] => free_in_stream,
     "cuMemHostRegister" ["", "_v2"] => register,
     "cuMemHostUnregister" [""] => unregister,
-    "cuMemMap" [""] => map,
-    "cuMemUnmap" [""] => unmap,
     "cuMemPoolCreate" [""] => create_pool,
     "cuMemGetDefaultMemPool" [""] => find_pool,
     "cuMemGetMemPool" [""] => find_pool,
@@ -51,7 +46,7 @@ driver_hooks! {
 }
 
 /// `CU_MEM_LOCATION_TYPE_HOST`, `_HOST_NUMA` and `_HOST_NUMA_CURRENT`.
-fn is_host(location: u32) -> bool {
+pub fn is_host(location: u32) -> bool {
     (2..=4).contains(&location)
 }
 
@@ -201,8 +196,8 @@ fn register(call: &mut Call) -> usize {
             local_key: 0,
             remote_key: 0,
         };
-        let (handle, flags) = (span.start, call.int(2) as u32);
-        let registered = Registered { event, handle, adapter: 0, flags, is_librarys: false };
+        let flags = call.int(2) as u32;
+        let registered = Registered { flags, ..Registered::new(event, span.start, Owner::Program) };
         finished.record_success(|tracker, seen| tracker.registered(seen, span, registered));
     })
 }
@@ -217,40 +212,6 @@ fn unregister(call: &mut Call) -> usize {
         finished.record_success(|tracker, seen| {
             tracker.stream(seen, StreamEvent::Drained { context: 0 });
             tracker.deregistered(seen, Pinner::GpuDriver, call.word(0), finished.cutoff);
-        });
-    })
-}
-
-fn map(call: &mut Call) -> usize {
-    lifetime_call(call, |finished| {
-        // Larger than `CUmemAllocationProp`, whose third field is the location's type.
-        let mut properties = [0u32; 32];
-        let arguments = [sys::address_of_mut(&mut properties), call.arguments[3]];
-        let is_on_host = finished.error == 0
-        // SAFETY: the function takes that structure, and the handle that was just mapped.
-            && unsafe { HANDLE_PROPERTIES.succeeds(arguments) }
-            && is_host(properties[2]);
-        let kind = if is_on_host { MemoryKind::Pinned } else { MemoryKind::Device };
-        let span = Span::new(call.word(0), call.word(1));
-        let block = NewBlock { is_part: true, ..NewBlock::of_driver(kind, span, 0) };
-        finished.record_success(|tracker, seen| tracker.allocated(seen, block));
-    })
-}
-
-fn unmap(call: &mut Call) -> usize {
-    let blocks = session::observe(call.name(), |tracker, seen| {
-        tracker.stream(seen, StreamEvent::UnknownWait);
-        let over = tracker.blocks_over(Span::new(call.word(0), call.word(1)));
-        let mut blocks: Vec<_> = over.filter(|block| block.kind.is_gpu_drivers()).collect();
-        blocks.sort_unstable_by_key(|block| block.span);
-        blocks
-    });
-    let Some(blocks) = blocks.filter(|blocks| !blocks.is_empty()) else { return call.forward() };
-    lifetime_call(call, |finished| {
-        finished.record_success(|tracker, seen| {
-            for NewBlock { span, kind, .. } in blocks {
-                tracker.freed(seen, kind, span, finished.cutoff);
-            }
         });
     })
 }

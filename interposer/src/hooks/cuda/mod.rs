@@ -10,8 +10,10 @@ mod guard;
 mod ipc;
 mod launches;
 mod lookup;
+mod mappings;
 pub mod markers;
 mod memory;
+pub mod nccl;
 pub mod readback;
 mod sides;
 mod streams;
@@ -44,6 +46,9 @@ use driver_hooks;
 fn enter(call: &mut Call, run: fn(&mut Call) -> usize) -> usize {
     let thread = Thread::current();
     thread.may_call_driver.set(thread.may_call_driver.get() || thread.mpi_call.get().is_none());
+    if thread.is_in_nccl.get() && nccl::is_work(call) {
+        return call.forward();
+    }
     if options::has_extras() { enter_with_extras(call, run) } else { run(call) }
 }
 
@@ -63,6 +68,7 @@ pub fn bindings() -> impl Iterator<Item = &'static Binding> {
     [
         lookup::BINDINGS,
         memory::BINDINGS,
+        mappings::BINDINGS,
         contexts::BINDINGS,
         copies::BINDINGS,
         streams::BINDINGS,
@@ -85,7 +91,7 @@ pub fn forget_addresses() {
         ipc::IMPORTS,
         launches::IMPORTS,
         markers::IMPORTS,
-        memory::IMPORTS,
+        mappings::IMPORTS,
         readback::IMPORTS,
         &[&EXCHANGE_CAPTURE_MODE],
     ];

@@ -52,6 +52,10 @@ unsafe extern "C" fn route_dlsym(
         return lookup_hidden as *const () as usize;
     }
     // SAFETY: `dlsym` takes a C string.
+    if !is_scope && unsafe { hidden_export(name) }.is_some() && is_for_script(caller) {
+        return lookup_for_script as *const () as usize;
+    }
+    // SAFETY: `dlsym` takes a C string.
     let Some(binding) = (unsafe { hooked(name) }) else { return real };
     // UCX overwrites the code of the driver functions that it looks up, which must be the real ones.
     let will_patch =
@@ -117,6 +121,19 @@ unsafe extern "C" fn lookup_hidden(_: usize, name: *const c_char) -> usize {
     unsafe { hidden_export(name) }.map_or(0, |(_, address)| address)
 }
 
+/// A script looks up a mapping call only to make it, and through ours it gets its source line.
+fn is_for_script(caller: usize) -> bool {
+    let is_among =
+        |file: &[u8]| [&b"_ctypes."[..], b"_cffi_backend."].iter().any(|it| file.starts_with(it));
+    elf::with_object_at(caller, |object| is_among(object.file_name())) == Some(true)
+}
+
+unsafe extern "C" fn lookup_for_script(handle: usize, name: *const c_char) -> usize {
+    // SAFETY: the arguments are those of the program's `dlsym`.
+    let (found, ours) = unsafe { (lookup(handle, name), hidden_export(name)) };
+    ours.filter(|&(name, _)| elf::next(name) == Some(found)).map_or(found, |(_, address)| address)
+}
+
 extern "C" fn nothing() -> usize {
     0
 }
@@ -130,7 +147,7 @@ fn notice_new_objects() {
         sys::preserving_errno(|| {
             weak::unbind_missing();
             // SAFETY: a C string.
-            scopes::keep_apart(|| unsafe { lookup(NEXT, c"MPI_Init".as_ptr()) });
+            scopes::keep_apart(|name| unsafe { lookup(NEXT, name.as_ptr()) });
         });
         CHECKED.store(changes, Relaxed);
     }
