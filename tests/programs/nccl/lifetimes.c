@@ -41,9 +41,16 @@ static void *new_block(void)
     return prepared(block);
 }
 
+/* The stand-in runs work when it is waited for, and the second stream is to overtake. */
+static void wait_for_both(void)
+{
+    check(cudaStreamSynchronize(second_stream(UNORDERED)));
+    check(cudaDeviceSynchronize());
+}
+
 static int arrived(void)
 {
-    check(cudaDeviceSynchronize());
+    wait_for_both();
     check(ncclCommDestroy(comm));
     return device_holds(device, LENGTH, NEW);
 }
@@ -93,7 +100,7 @@ static void replay(cudaGraphExec_t executable)
 /* NCCL does not end a communicator while a graph has it. */
 static int arrived_by(cudaGraphExec_t executable)
 {
-    check(cudaDeviceSynchronize());
+    wait_for_both();
     check(cudaGraphExecDestroy(executable));
     return arrived();
 }
