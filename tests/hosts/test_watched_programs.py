@@ -7,19 +7,18 @@ import pytest
 from harness.denials import denied
 from harness.guard import GUARD
 from harness.hazards import HAZARDS, VERIFY, Program, outcomes
+from harness.mpi import mpi_named
 from harness.watching import ACCESS_PROGRAMS, RULE, WATCH, built, launched
 
 PROGRAMS = ("neighbours.c", "requests.c", "windows.c", "threads.c")
-SURROUNDINGS = {
-    "verify": VERIFY,
-    "guard": GUARD,
-    "tcp": {
-        "OMPI_MCA_btl": "self,tcp",
-        "OMPI_MCA_btl_tcp_if_include": "lo",
-        "MPIR_CVAR_NOLOCAL": "1",
-        "UCX_TLS": "tcp,self",
-        "UCX_NET_DEVICES": "lo",
-    },
+SURROUNDINGS = {"verify": VERIFY, "guard": GUARD}
+TCP = {
+    "OMPI_MCA_btl": "self,tcp",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "MPIR_CVAR_NOLOCAL": "1",
+    "UCX_TLS": "tcp,self",
+    "UCX_NET_DEVICES": "lo",
+    "FI_PROVIDER": "tcp",
 }
 
 
@@ -52,6 +51,14 @@ def test_requests_in_another_mode_as_well(check, openmpi, mode):
 @pytest.mark.parametrize("surroundings", SURROUNDINGS)
 def test_in_other_surroundings(check, mpi, source, surroundings):
     check(mpi, source, settings=SURROUNDINGS[surroundings]).assert_silent()
+
+
+# Over TCP, Debian's MPICH hangs in MPI_Finalize if one rank is slower (pmodels/mpich#6596).
+@pytest.mark.full
+@pytest.mark.parametrize("source", PROGRAMS)
+@pytest.mark.parametrize("library", ["openmpi", "mpich5"])
+def test_over_tcp(check, library, source):
+    check(mpi_named(library), source, settings=TCP).assert_silent()
 
 
 @pytest.mark.full

@@ -262,6 +262,24 @@ static bool restarted_collective(void)
     return is_wrong;
 }
 
+/* MPICH 4.0 writes the root's own part when the request is made. */
+static bool persistent_gather(void)
+{
+    int own = 7, gathered = 0;
+    MPI_Request request;
+#if MPI_VERSION >= 4
+    MPI_Gather_init(&own, 1, MPI_INT, &gathered, 1, MPI_INT, 0, MPI_COMM_SELF, MPI_INFO_NULL,
+                    &request);
+    MPI_Start(&request);
+#else
+    MPI_Igather(&own, 1, MPI_INT, &gathered, 1, MPI_INT, 0, MPI_COMM_SELF, &request);
+#endif
+    MPI_Wait(&request, NO_STATUS);
+    if (request != MPI_REQUEST_NULL)
+        MPI_Request_free(&request);
+    return gathered != own;
+}
+
 static bool file(void)
 {
     char *in = new_pages(OLD), *out = new_pages(NEW);
@@ -314,4 +332,5 @@ static bool thousands(void)
 MAIN(CASE(short_message), CASE(cancelled), CASE(no_peer), CASE(freed_sends), CASE(freed_receive),
      CASE(get_status), CASE(by_testany), CASE(by_waitsome), CASE(restarted), CASE(matched_probe),
      CASE(from_bottom), CASE(in_place), CASE(unused_arguments), CASE(restarted_collective),
+     CASE(persistent_gather),
      CASE(file), CASE(large_messages), CASE(thousands))

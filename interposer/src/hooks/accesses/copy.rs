@@ -112,7 +112,7 @@ impl PrivateCopy {
     }
 
     /// `may_go_on`: the library may be writing to the copy, now or later.
-    fn pass_on(&mut self, may_go_on: bool) {
+    pub fn pass_on(&mut self, may_go_on: bool) {
         let name = session::call("").library_call.unwrap_or_default();
         let is_lost = |ticket| {
             watches::step(name, |step| {

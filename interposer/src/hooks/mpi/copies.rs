@@ -66,7 +66,11 @@ impl Redirected {
     }
 
     /// The call has succeeded. Its `request` or its `owner` will end the use of the copies.
-    pub fn keep(self, request: Option<u64>, owner: Option<u64>, is_persistent: bool) {
+    pub fn keep(mut self, request: Option<u64>, owner: Option<u64>, is_persistent: bool) {
+        if is_persistent {
+            // MPICH copies a gather's own part as it makes the request, and not at each start.
+            let _ = side_stack::run(|| self.copies.iter_mut().for_each(|it| it.pass_on(false)));
+        }
         let (request, target) = (request.map(|it| it as usize), self.copies[0].buffer.peer);
         let owner = owner.map(|owner| (owner, target));
         substitutions::add(Substitution { copies: self.copies, request, owner, is_persistent });
