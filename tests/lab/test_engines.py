@@ -1,5 +1,7 @@
 """Programs that register memory themselves, with no MPI and no CUDA."""
 
+import shutil
+
 import pytest
 
 from harness import extras
@@ -23,7 +25,8 @@ IN_CI = ("wr", "target")
 PAIR = '"$@" >server.log & until "$@" 127.0.0.1; do kill -0 $! || exit; sleep 1; done; wait $!'
 TOOLS = {
     "ib_write_bw": "ib_write_bw -F -x 1 -n 20",
-    "ucx_perftest": "env UCX_TLS=rc_verbs,ud_verbs ucx_perftest -t tag_bw -s 65536 -n 20 -w 2",
+    "ucx_perftest": "env UCX_TLS=rc_verbs,ud_verbs UCX_IB_GID_INDEX=0 "
+    "ucx_perftest -t tag_bw -s 65536 -n 20 -w 2",
 }
 
 
@@ -43,15 +46,18 @@ def for_jobs(hows, *variants):
 
 
 @pytest.fixture(scope="module")
-def runs(request, lab, builder):
+def runs(request, lab, builder, work):
     def command(how, variant):
         if how in TOOLS:
             extras.install("perftest", "ucx-utils")
             return Command(["sh", "-c", PAIR, "sh", *TOOLS[how].split()])
         if how == "mooncake":
             extras.install("mooncake")
-            settings = {"MC_GID_INDEX": "1", "PYTHONPATH": str(ROOT / "target/mooncake")}
-            return Command(["/usr/bin/python3", SCRIPT, variant], settings)
+            # The lab cannot see a checkout under /tmp.
+            copy = work / "mooncake"
+            if not copy.exists():
+                shutil.copy(SCRIPT, shutil.copytree(ROOT / "target/mooncake", copy))
+            return Command(["/usr/bin/python3", copy / SCRIPT.name, variant], {"MC_GID_INDEX": "1"})
         return Command([builder.program(SOURCE, flags=["-libverbs"]), variant, how])
 
     def job(how, variant):

@@ -167,7 +167,10 @@ REMAPPED(other_comm, OTHER_COMM)
 
 static int freed_registered(void)
 {
-    void *block = new_block();
+    void *block;
+    /* The block comes after NCCL's own, so that no other gap is nearer than its address. */
+    prepared(device);
+    check(cudaMalloc(&block, LARGE));
     check(ncclCommRegister(comm, block, LARGE, &handle)); /* mark: register-block */
     free_and_regain(block, LARGE);
     return send_again(block);
