@@ -16,18 +16,21 @@ _COMPILERS = {"c": "gcc", "c++": "g++", "fortran": "gfortran"}
 
 
 class Builder:
-    def __init__(self, directory: Path, flags: Sequence[Word] = ()):
-        """`flags` go to every program and library."""
+    def __init__(self, directory: Path, flags: Sequence[Word] = (), tool_prefix: str = ""):
+        """`flags` go to every program and library. `tool_prefix` names cross compilers."""
+        self._tool_prefix = tool_prefix
         self.directory = directory
         self._flags = flags
         self._built: dict[str, Path] = {}
 
     def program(self, *sources: Path, mpi: Mpi | None = None, flags: Sequence[Word] = ()) -> Path:
         """An executable named after the first source, whose suffix gives the language."""
-        return self.compile(_command_line(sources, mpi, [*self._flags, *flags]), sources[0].stem)
+        return self.compile(
+            self._command_line(sources, mpi, [*self._flags, *flags]), sources[0].stem
+        )
 
     def library(self, *sources: Path, mpi: Mpi | None = None, flags: Sequence[Word] = ()) -> Path:
-        command = _command_line(sources, mpi, ["-shared", "-fPIC", *self._flags, *flags])
+        command = self._command_line(sources, mpi, ["-shared", "-fPIC", *self._flags, *flags])
         return self.compile(command, f"{sources[0].stem}.so")
 
     def compile(self, command: Command, name: str) -> Path:
@@ -40,11 +43,16 @@ class Builder:
             self._built[key] = directory / name
         return self._built[key]
 
-
-def _command_line(sources: Sequence[Path], mpi: Mpi | None, flags: Sequence[Word]) -> Command:
-    language = _LANGUAGES[sources[0].suffix.lower()]
-    compiler = mpi.compiler(language) if mpi else Command([_COMPILERS[language]])
-    # Open MPI's obsolete C++ bindings do not compile without warnings.
-    defines = ["-DOMPI_SKIP_MPICXX"] if language == "c++" else []
-    link_flags = mpi.link_flags if mpi else ()
-    return compiler.with_arguments("-g", "-O1", *WARNINGS, *defines, *sources, *flags, *link_flags)
+    def _command_line(
+        self, sources: Sequence[Path], mpi: Mpi | None, flags: Sequence[Word]
+    ) -> Command:
+        language = _LANGUAGES[sources[0].suffix.lower()]
+        compiler = (
+            mpi.compiler(language) if mpi else Command([self._tool_prefix + _COMPILERS[language]])
+        )
+        # Open MPI's obsolete C++ bindings do not compile without warnings.
+        defines = ["-DOMPI_SKIP_MPICXX"] if language == "c++" else []
+        link_flags = mpi.link_flags if mpi else ()
+        return compiler.with_arguments(
+            "-g", "-O1", *WARNINGS, *defines, *sources, *flags, *link_flags
+        )

@@ -12,7 +12,7 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -44,9 +44,14 @@ def mpi_of(stack: str) -> Mpi:
 
 
 class Lab:
-    def __init__(self, work: Path, pinwatch: Pinwatch):
+    def __init__(self, work: Path, pinwatch: Pinwatch, arm_binary: Path | None = None):
+        """With an `arm_binary`, the guest is an Arm machine, which has no openib."""
         self._work = work
         self._pinwatch = pinwatch
+        self._recorder = replace(pinwatch, binary=arm_binary or pinwatch.binary)
+        self._arch = "aarch64" if arm_binary else "x86_64"
+        if arm_binary:
+            return
         output_of(SCRIPTS / "build-openib", ROOT / "target/openib", timeout=BOOT_SECONDS)
         shutil.copytree(ROOT / "target/openib", work / "openib", copy_function=shutil.copyfile)
 
@@ -74,15 +79,16 @@ class Lab:
         script.write_text("".join(_script_line(commands[key], directories[key]) for key in jobs))
 
         limit = BOOT_SECONDS + JOB_SECONDS * len(jobs)
-        lab = Command([SCRIPTS / "rdma-lab", "--dir", self._work, "--timeout", str(limit), "--"])
-        run(lab.with_arguments("bash", script), timeout=limit + BOOT_SECONDS).expect(0)
+        lab = Command([SCRIPTS / "rdma-lab", "--arch", self._arch, "--dir", self._work])
+        lab = lab.with_arguments("--timeout", str(limit), "--", "bash", script)
+        run(lab, timeout=limit + BOOT_SECONDS).expect(0)
         return {key: self._collect(commands[key], directories[key]) for key in jobs}
 
     def _guest_command(self, job: Job, directory: Path) -> Command:
         directory.mkdir()
         command = job.command
         if job.traced:
-            command = self._pinwatch.wrap(command, "record", "-o", directory / "trace")
+            command = self._recorder.wrap(command, "record", "-o", directory / "trace")
         if job.unprivileged:
             # The files that the guest makes belong to the host's user, unless that is root.
             user, group = (os.getuid(), os.getgid()) if os.getuid() else (NOBODY, NOBODY)

@@ -23,7 +23,7 @@ OTHER_MPIS = ("openmpi5", "mpich5", "mpich5-abi", "mvapich4", "intel", "intel-ab
 EVERY_MPI = (*FAMILIES, *(pytest.param(name, marks=pytest.mark.full) for name in OTHER_MPIS))
 """Test parameters, for `mpi_named`."""
 
-_WRAPPERS = {"c": "mpicc", "c++": "mpicxx", "fortran": "mpifort"}
+WRAPPERS = {"c": "mpicc", "c++": "mpicxx", "fortran": "mpifort"}
 # Wrappers from a relocated prefix name compilers that exist only where they were built.
 _SYSTEM_COMPILERS = {
     f"{family}_{variable}": compiler
@@ -59,7 +59,7 @@ class Mpi:
         return next(path for it in directories if (path := it / f"lib{name}.so").exists())
 
     def compiler(self, language: str) -> Command:
-        return self.tool(_WRAPPERS[language], *self.wrapper_flags).with_env(_SYSTEM_COMPILERS)
+        return self.tool(WRAPPERS[language], *self.wrapper_flags).with_env(_SYSTEM_COMPILERS)
 
     def launch(self, program: Command, *options: str, ranks: int = 2) -> Command:
         launcher = self.tool("mpirun", "-n", str(ranks), *options)

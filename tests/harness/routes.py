@@ -14,7 +14,8 @@ from harness.report import Finding
 
 SOURCE = MPI_PROGRAMS / "release_routes.c"
 BUFFER_BYTES = 1 << 20
-PAGE_BYTES = 4096
+PAGE_BYTES = 16384
+"""The largest of the lab's machines."""
 
 HOOKED_ROUTES = ("munmap", "free", "fixed", "madvise", "mremap", "shmdt", "deepbind", "trim")
 """These pass through a libc function that today's caches patch."""

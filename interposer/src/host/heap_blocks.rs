@@ -30,8 +30,6 @@ static IS_OTHER_ALLOCATOR: AtomicBool = AtomicBool::new(false);
 /// no two of them end in the same granule of that size.
 const SHIFTS: [u32; 3] = [5, 9, 16];
 const SLOT_BITS: u32 = 17;
-/// The most by which glibc rounds a block up: in the heap, and in a mapping of its own.
-const SLACK: [u64; 3] = [64, 64, 4096 + 64];
 const ADDRESS_BITS: u32 = 48;
 const ADDRESS: u64 = (1 << ADDRESS_BITS) - 1;
 
@@ -57,6 +55,12 @@ pub unsafe fn usable(start: u64) -> (Span, bool) {
     // A chunk in the heap may also use the first word of the next one.
     let end = start.wrapping_add(header & !7).wrapping_sub(8 + 4 * (header & IS_MMAPPED));
     (Span { start, end }, header & IS_MMAPPED != 0)
+}
+
+/// The most by which glibc rounds a block up: in the heap, or in a mapping of its own.
+#[inline(always)]
+fn slack(table: usize) -> u64 {
+    if table == 2 { sys::page() + 64 } else { 64 }
 }
 
 /// Neighbours get neighbouring slots. The arenas of threads lie a whole number of tables apart, so
@@ -121,7 +125,7 @@ pub fn ending_in(span: Span) -> Result<Option<Span>, &'static Gap> {
     let mut marks = 0;
     for table in [2, 1, 0] {
         let largest = SHIFTS.get(table + 1).map_or(1 << (SHIFTS[2] + SLOT_BITS), |it| 1 << it);
-        let last = span.start.saturating_add(span.len().min(largest) + SLACK[table]);
+        let last = span.start.saturating_add(span.len().min(largest) + slack(table));
         for granule in span.start >> SHIFTS[table]..(last >> SHIFTS[table]) + 1 {
             let slot = slot_at(table, granule);
             let (start, end) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
@@ -146,6 +150,6 @@ fn is_intact(block: Span, slot: &Slot) -> bool {
         // SAFETY: that word was readable just now, and a buffer of this call lies in its block.
         let (usable, _) = unsafe { usable(block.start) };
         let (table, own) = with_slot(usable, |table, own| (table, own));
-        std::ptr::eq(own, slot) && usable.end.wrapping_sub(block.end) <= SLACK[table]
+        std::ptr::eq(own, slot) && usable.end.wrapping_sub(block.end) <= slack(table)
     }
 }

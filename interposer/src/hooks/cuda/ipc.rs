@@ -7,7 +7,7 @@ use pinwatch_tracker::StreamEvent;
 use rustc_hash::FxBuildHasher;
 
 use super::{driver_hooks, lifetime_call, made};
-use crate::dispatch::{Call, Import};
+use crate::dispatch::{Call, Import, entry};
 use crate::os::sys;
 use crate::session;
 
@@ -45,8 +45,8 @@ fn get_handle(call: &mut Call) -> usize {
 }
 
 fn open(call: &mut Call) -> usize {
-    // Passed by value, the handle fills the words that follow the six registers.
-    let token = token(&call.arguments[6..14]);
+    // SAFETY: the second argument is the handle, which is passed by value.
+    let token = token(&unsafe { entry::large_argument(call, 1) });
     lifetime_call(call, |finished| {
         let span = if finished.error == 0 { mapping_at(made(call)) } else { Span::default() };
         session::observe(call.name(), |tracker, seen| {

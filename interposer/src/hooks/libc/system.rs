@@ -5,7 +5,7 @@ use libc::{SYS_brk, SYS_ioctl, SYS_madvise, SYS_mmap, SYS_mremap, SYS_munmap};
 use libc::{SYS_shmat, SYS_shmdt, SYS_userfaultfd};
 use pinwatch_trace::facts;
 
-use crate::dispatch::entry::export_filtered;
+use crate::dispatch::entry::export_hidden;
 use crate::dispatch::{Binding, Call, Hook};
 use crate::host::Code;
 use crate::host::monitor::Obstacle;
@@ -24,11 +24,11 @@ static IOCTL: Binding = Binding::new(&Hook {
     if_missing: FAILED,
 });
 
-export_filtered!("syscall", SYSCALL, "edi" in [
+export_hidden!("syscall", SYSCALL, 0 in [
     SYS_mmap, SYS_munmap, SYS_mremap, SYS_madvise, SYS_brk, SYS_shmat, SYS_shmdt, SYS_userfaultfd,
     SYS_ioctl
 ]);
-export_filtered!("ioctl", IOCTL, "esi" in [userfault::API]);
+export_hidden!("ioctl", IOCTL, 1 in [userfault::API]);
 
 /// Done early, since until then every call enters the hook.
 pub fn resolve() {

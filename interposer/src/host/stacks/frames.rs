@@ -4,7 +4,6 @@
 
 use std::rc::Rc;
 
-use framehop::x86_64::UnwindRegsX86_64;
 use framehop::{FrameAddress, Unwinder as _};
 use pinwatch_trace::Span;
 use pinwatch_tracker::{Cap, Frames, Link};
@@ -15,8 +14,6 @@ use crate::os::{arch, side_stack, sys};
 
 /// Lossless, since frames that are not whole report a gap for a buffer above them.
 const FRAMES: Cap = Cap::lossless(1024, "located-frames");
-/// A function saves no more registers than this below its return address.
-const SAVED_REGISTERS: u64 = 6;
 /// A step this long may lead to another stack, as from a coroutine into what resumed it.
 const LONG_STEP: u64 = 64 << 10;
 
@@ -38,16 +35,14 @@ impl Stacks {
     }
 
     #[cold]
-    fn walk(&mut self, mut ip: u64, mut registers: UnwindRegsX86_64) -> Frames {
+    fn walk(&mut self, mut ip: u64, mut registers: arch::Registers) -> Frames {
         let (stack_pointer, mut read) = (registers.sp(), stack_reader(registers.sp()));
         let mut links = Vec::new();
         // The words that must be the same for the frames to be. `None` if they are not all known.
-        let mut telltales: Option<Vec<recent::Link>> = Some(Vec::new());
+        let mut telltales: Option<Vec<recent::Link>> = Some(vec![(stack_pointer - 8, ip)]);
         let mut saved_frame_pointer = None;
         let is_whole = loop {
-            let place = arch::return_address_place(&registers);
-            links.push(Link { place, address: ip });
-            telltales.iter_mut().for_each(|words| words.push((place, ip)));
+            links.push(Link { place: arch::end_of_frame(&registers), address: ip });
             let Some(at) = FrameAddress::from_return_address(ip) else { break true };
             if !self.has_unwind_entry(ip - 1) || FRAMES.check(links.len()).is_err() {
                 // A fiber's first function returns to the start of one of libc's.
@@ -58,16 +53,17 @@ impl Stacks {
                 Ok(Some(caller)) if is_same_stack(before.sp(), registers.sp()) => ip = caller,
                 end => break matches!(end, Ok(None)),
             }
-            // A frame with an array of variable size ends where its frame pointer says.
-            if registers.sp() == before.bp().wrapping_add(16) && !self.is_ours(at) {
-                telltales = telltales.zip(saved_frame_pointer).map(|(mut words, word)| {
-                    words.push(word);
-                    words
-                });
+            let (step, frame_pointer) = ([&before, &registers], arch::frame_pointer(&registers));
+            let mut add = |word: Option<_>| {
+                telltales.take_if(|words| word.map(|word| words.push(word)).is_none());
+            };
+            if arch::ends_by_frame_pointer(step) && !self.is_ours(at) {
+                add(saved_frame_pointer);
             }
-            if registers.bp() != before.bp() {
-                let places = (0..SAVED_REGISTERS).map(|it| registers.sp() - 16 - 8 * it);
-                let mut words = places.map(|place| (place, registers.bp()));
+            add(arch::return_address_word(step, ip, &mut read));
+            if frame_pointer != arch::frame_pointer(&before) {
+                let mut words =
+                    arch::frame_pointer_places(step).map(|place| (place, frame_pointer));
                 saved_frame_pointer = words.find(|&(place, value)| read(place) == Ok(value));
             }
         };

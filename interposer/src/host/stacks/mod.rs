@@ -172,25 +172,28 @@ impl Stacks {
         self.gap = self.python.capture(&mut self.scratch).err().flatten().or(self.gap);
         let (script_frames, stack_pointer) = (self.scratch.len(), registers.sp());
         // An interrupted instruction has left no return address to be known by.
-        let may_be_recent = script_frames == 0 && interrupted.is_none();
+        let mut may_be_recent = script_frames == 0 && interrupted.is_none();
         if may_be_recent && let Some(id) = self.recent.find(stack_pointer, |at| read(at).ok()) {
             return id;
         }
         self.links.clear();
-        self.links.push((arch::return_address_place(&registers), ip));
+        self.links.push((stack_pointer.wrapping_sub(8), ip));
         if let Some(interrupted) = interrupted {
             at = FrameAddress::from_instruction_pointer(ip);
             self.scratch.push(self.frame(interrupted.after_access));
         }
         // Our own frames are left out, and damaged ones may form a loop.
         while FRAMES.check(self.links.len() / 2).is_ok() {
+            let before = registers;
             let caller = self.unwinder.unwind_frame(at, &mut registers, &mut self.cache, &mut read);
             let Some(caller) = caller.ok().flatten().and_then(FrameAddress::from_return_address)
             else {
                 break;
             };
             at = caller;
-            self.links.push((arch::return_address_place(&registers), at.address()));
+            let word = arch::return_address_word([&before, &registers], at.address(), &mut read);
+            may_be_recent &= word.is_some();
+            self.links.push(word.unwrap_or_default());
             if self.ours.range().contains(&at.address()) {
                 continue;
             }

@@ -8,7 +8,7 @@ use pinwatch_trace::Span;
 use crate::os::descriptors::{self, Descriptor};
 use crate::os::{arch, sys, valgrind};
 
-pub use arch::WATCHPOINTS as COUNT;
+pub const COUNT: usize = 4;
 
 /// Tells our traps from those of the program's own events.
 pub const MARK: u64 = u64::from_le_bytes(*b"pinwatch");
@@ -43,7 +43,7 @@ pub fn open() {
     }
     forget();
     // Earlier kernels kill a thread that has blocked the signal.
-    if sys::kernel_version() < (5, 18) || valgrind::is_present() {
+    if !arch::HAS_WATCHPOINTS || sys::kernel_version() < (5, 18) || valgrind::is_present() {
         return ERROR.store(libc::ENOSYS, Relaxed);
     }
     for place in &PLACES {
@@ -66,7 +66,7 @@ pub fn obstacle() -> Option<&'static str> {
             "the kernel refused perf_event_open, which needs kernel.perf_event_paranoid at 2 or \
              less and no seccomp filter against it"
         }
-        libc::ENOSYS => "they need perf_event_open, Linux 5.18 or later, and no valgrind",
+        libc::ENOSYS => "they need x86-64, perf_event_open, Linux 5.18 or later, and no valgrind",
         _ => "the processor has none to spare",
     })
 }

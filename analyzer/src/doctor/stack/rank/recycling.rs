@@ -223,11 +223,20 @@ unsafe fn overlay(start: Address, protection: c_int, way: Way) -> Address {
 ///
 /// # Safety
 /// Nothing may refer to the memory that the call releases.
-#[cfg(target_arch = "x86_64")]
 unsafe fn raw_syscall(number: c_long, start: Address, third: c_int, fourth: c_int) -> Address {
     let result: c_long;
     // SAFETY: passed on to the caller. The kernel changes only the registers that are named.
     unsafe {
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!(
+            "svc 0",
+            in("x8") number,
+            inlateout("x0") start as c_long => result,
+            in("x1") SIZE, in("x2") c_long::from(third), in("x3") c_long::from(fourth),
+            in("x4") -1 as c_long, in("x5") 0 as c_long,
+            options(nostack),
+        );
+        #[cfg(target_arch = "x86_64")]
         std::arch::asm!(
             "syscall",
             inlateout("rax") number => result,

@@ -1,22 +1,18 @@
-//! What is specific to x86-64 in system calls, thread storage and stacks.
+//! x86-64.
 
-#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
-compile_error!("pinwatch supports x86-64 Linux with glibc only");
-
-use std::arch::{asm, global_asm, naked_asm};
+use std::arch::{asm, naked_asm};
 use std::ffi::c_void;
 
-use framehop::x86_64::UnwindRegsX86_64;
-pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwinderX86_64 as Unwinder};
+pub use framehop::x86_64::{
+    CacheX86_64 as UnwindCache, UnwindRegsX86_64 as Registers, UnwinderX86_64 as Unwinder,
+};
 
+use super::{Frame, THREAD_FLAGS};
 use crate::os::thread::Thread;
 
-/// Far from where the kernel places mappings, so that ours never fill a hole that the program
-/// expects to get back.
-pub const PRIVATE_ADDRESSES: usize = 0x7e80_0000_0000;
 /// The relocations that store a symbol's address: `R_X86_64_64` and `R_X86_64_GLOB_DAT`.
 pub const ADDRESS_RELOCATIONS: [u32; 2] = [1, 6];
-pub const WATCHPOINTS: usize = 4;
+pub const HAS_WATCHPOINTS: bool = true;
 
 /// Returns a negated `errno` on failure.
 ///
@@ -35,22 +31,11 @@ pub unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> isize {
     result
 }
 
-// `thread_local!` would go through `__tls_get_addr`, which may call `malloc` and `free`.
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".balign 16",
-    ".globl pinwatch_thread",
-    ".hidden pinwatch_thread",
-    "pinwatch_thread: .zero {size}",
-    ".popsection",
-    size = const size_of::<Thread>(),
-);
-
 /// This thread's storage, zeroed when the thread starts.
 #[inline]
 pub fn thread_storage() -> *const Thread {
     let address;
-    // SAFETY: the initial-exec sequence for the variable above; it only reads the thread pointer.
+    // SAFETY: the initial-exec sequence for that variable; it only reads the thread pointer.
     unsafe {
         asm!("mov {0}, [rip + pinwatch_thread@gottpoff]", "add {0}, fs:0",
              out(reg) address, options(nostack, pure, nomem));
@@ -102,31 +87,8 @@ pub unsafe extern "C" fn return_from(frame: usize, result: usize) -> ! {
     )
 }
 
-/// Where unwinding starts: the return address and the registers of the caller of a [`call_on_stack`].
-///
-/// # Safety
-/// `frame` must be that of a call which is still running.
-#[inline]
-pub unsafe fn registers_at(frame: usize) -> (u64, UnwindRegsX86_64) {
-    // SAFETY: the frame begins with the caller's frame pointer and the return address.
-    let [bp, ip] = unsafe { *(frame as *const [u64; 2]) };
-    (ip, UnwindRegsX86_64::new(ip, frame as u64 + 16, bp))
-}
-
-/// The registers from which a stack can be unwound. All are zero if there are none.
-#[derive(Clone, Copy)]
-pub struct Frame {
-    pub ip: u64,
-    /// Just past some byte of the instruction that made the access, as a return address would be.
-    pub after_access: u64,
-    sp: u64,
-    bp: u64,
-}
-
-impl Frame {
-    pub fn registers(self) -> (u64, UnwindRegsX86_64) {
-        (self.ip, UnwindRegsX86_64::new(self.ip, self.sp, self.bp))
-    }
+pub(super) fn registers(ip: u64, sp: u64, frame_pointer: u64) -> Registers {
+    Registers::new(ip, sp, frame_pointer)
 }
 
 /// The registers of the code that a signal has interrupted.
@@ -163,12 +125,8 @@ impl Interrupted<'_> {
 
     /// A fault comes before its instruction, and a watchpoint's trap after it.
     pub fn frame(&self, is_fault: bool) -> Frame {
-        Frame {
-            ip: self.ip(),
-            after_access: self.ip() + u64::from(is_fault),
-            sp: self.sp(),
-            bp: self.get(libc::REG_RBP),
-        }
+        let words = [self.ip(), self.sp(), self.get(libc::REG_RBP)];
+        Frame { ip: self.ip(), after_access: self.ip() + u64::from(is_fault), words }
     }
 
     /// Steps over a `push` of `length` bytes, which leaves anything in its word.
@@ -178,9 +136,35 @@ impl Interrupted<'_> {
     }
 }
 
-/// Where the return address lay that unwinding has just followed.
-pub fn return_address_place(registers: &UnwindRegsX86_64) -> u64 {
-    registers.sp().wrapping_sub(8)
+/// The address below which all variables lie of the function that unwinding has just left.
+pub fn end_of_frame(caller: &Registers) -> u64 {
+    caller.sp().wrapping_sub(8)
+}
+
+/// The address and the value of the word from which unwinding has just taken `ip`. Like the next
+/// functions, it takes the registers from before and after that step.
+#[inline]
+pub fn return_address_word(
+    [_, caller]: [&Registers; 2],
+    ip: u64,
+    _read: &mut impl FnMut(u64) -> Result<u64, ()>,
+) -> Option<(u64, u64)> {
+    Some((end_of_frame(caller), ip))
+}
+
+/// Whether the frame's size may vary, as with an array of variable size.
+pub fn ends_by_frame_pointer([own, caller]: [&Registers; 2]) -> bool {
+    caller.sp() == own.bp().wrapping_add(16)
+}
+
+pub fn frame_pointer(registers: &Registers) -> u64 {
+    registers.bp()
+}
+
+/// Where the function may have saved its caller's frame pointer.
+pub fn frame_pointer_places([_, caller]: [&Registers; 2]) -> impl Iterator<Item = u64> {
+    const SAVED_REGISTERS: u64 = 6;
+    (0..SAVED_REGISTERS).map(|it| caller.sp() - 16 - 8 * it)
 }
 
 /// Whether a function's entry has been overwritten in one of the ways that the caches' hooks use.
@@ -204,14 +188,12 @@ pub unsafe fn begins_with_jump(function: usize) -> bool {
 /// # Safety
 /// The stack must be unused, and `run` must not touch thread-local storage, which is the caller's.
 pub unsafe fn spawn(top: usize, run: extern "C" fn() -> !) -> isize {
-    use libc::{CLONE_FILES, CLONE_FS, CLONE_SIGHAND, CLONE_THREAD, CLONE_VM};
-    let flags = (CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD) as usize;
     let result;
     // SAFETY: the new thread leaves this block only by the call, on its own stack.
     unsafe {
         asm!("syscall", "test rax, rax", "jnz 2f", "xor ebp, ebp", "call r12", "2:",
-             inlateout("rax") libc::SYS_clone as isize => result, in("rdi") flags, in("rsi") top,
-             in("r12") run, lateout("rcx") _, lateout("r11") _, options(nostack));
+             inlateout("rax") libc::SYS_clone as isize => result, in("rdi") THREAD_FLAGS as usize,
+             in("rsi") top, in("r12") run, lateout("rcx") _, lateout("r11") _, options(nostack));
     }
     result
 }
