@@ -2,10 +2,14 @@
 
 import re
 import sys
+import zipfile
+from pathlib import Path
 
 import pytest
 
-from harness import particles
+from harness import aarch64, particles
+from harness.build import Builder
+from harness.lab import Job, Lab
 from harness.paths import ROOT, SCRIPTS
 from harness.pinwatch import Pinwatch
 from harness.process import Command, output_of, run
@@ -51,3 +55,17 @@ def test_the_library_exports_what_an_ordinary_build_does(installed, pinwatch):
 def test_an_exception_passes_through_a_hook(installed, builder, openmpi):
     program = builder.program(ROOT / "tests/programs/wheel/throw.cpp", mpi=openmpi)
     assert installed.record(openmpi.launch(Command([program]), ranks=1)).job.stdout == "caught\n"
+
+
+def test_the_wheel_for_aarch64_runs_there(work, pinwatch, tmp_path):
+    output_of(SCRIPTS / "build-wheel", "--arch", "aarch64", tmp_path, timeout=3600)
+    (wheel,) = tmp_path.glob("pinwatch-*manylinux_2_17_aarch64*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = [it for it in archive.namelist() if it.endswith("/scripts/pinwatch")]
+        binary = Path(archive.extract(name, work))
+    binary.chmod(0o755)
+    mpi, builder = aarch64.cross_mpi("openmpi"), Builder(work, tool_prefix=aarch64.TOOL_PREFIX)
+    throws = Command([builder.program(ROOT / "tests/programs/wheel/throw.cpp", mpi=mpi)])
+    recording = Lab(work, pinwatch, binary).run({0: Job(mpi.launch(throws, ranks=1))})[0]
+    assert recording.job.expect(0).stdout == "caught\n"
+    assert recording.report()["processes"][0]["mpi"] == mpi.title

@@ -58,13 +58,14 @@ pub fn system_names() -> libc::utsname {
 
 /// One of the [`system_names`].
 pub fn text_of(name: &[libc::c_char]) -> String {
-    let bytes: Vec<u8> = name.iter().map(|&it| it as u8).take_while(|&it| it != 0).collect();
+    let bytes: Vec<u8> =
+        name.iter().map(|it| it.to_ne_bytes()[0]).take_while(|&it| it != 0).collect();
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// Needs no memory.
 pub fn kernel_version() -> (u32, u32) {
-    let release = system_names().release.map(|it| it as u8);
+    let release = system_names().release.map(|it| it.to_ne_bytes()[0]);
     let number = |digits| str::from_utf8(digits).ok().and_then(|it| it.parse().ok()).unwrap_or(0);
     let mut numbers = release.split(|it| !it.is_ascii_digit()).map(number);
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
