@@ -11,6 +11,7 @@ from harness.hazards import HAZARDS, VERIFY, Program, outcomes
 from harness.lab import Job, Lab, mpi_of
 from harness.paths import ROOT, SCRIPTS
 from harness.process import Command, run
+from harness.report import Report
 from harness.selection import selected_values
 from harness.source import marked
 from harness.watching import ACCESS_PROGRAMS, WATCH
@@ -125,8 +126,7 @@ def test_correct_programs_are_unchanged_and_silent(runs, case):
 def test_the_analyzer_there_reads_the_traces_and_binaries_of_x86(arm_lab, work, resized):
     analyze = Command([work / "pinwatch-aarch64", "analyze", resized.directory, "--format", "json"])
     there = arm_lab.run({0: Job(analyze, traced=False)})[0].job.expect(0)
-    fingerprints = [it["fingerprint"] for it in json.loads(there.stdout)["findings"]]
-    assert fingerprints == [it["fingerprint"] for it in resized.report().findings]
+    assert verdicts(Report(there)) == verdicts(resized.report())
     assert "halo.c" in there.stdout
 
 
