@@ -175,6 +175,7 @@ def long_run(pinwatch, standin, openmpi):
     return pinwatch.record(openmpi.launch(program).with_env({"PINWATCH_MAX_MIB": "1", **MEASURING}))
 
 
+@pytest.mark.full
 def test_peaks_outlast_the_eviction_of_their_events(long_run):
     assert len(long_run.events("allocation")) < 2 * 10000
     peaks = [process["peak_pinned_bytes"] for process in long_run.report()["processes"]]
@@ -186,6 +187,7 @@ def test_peaks_outlast_the_eviction_of_their_events(long_run):
     }
 
 
+@pytest.mark.full
 def test_ranks_add_up_to_their_node_and_can_be_told_apart(long_run):
     (node,) = MemoryReport(long_run)["nodes"]
     assert (node["processes"], node["pinned"]) == (2, {"peak": 70 * MIB, "at_exit": 6 * MIB})
@@ -193,6 +195,7 @@ def test_ranks_add_up_to_their_node_and_can_be_told_apart(long_run):
     assert MemoryReport(long_run, "--rank", "1").held(marked(LOOP, "kept"), "pinned") == 4 * MIB
 
 
+@pytest.mark.full
 def test_a_missing_rank_makes_it_incomplete(long_run, pinwatch, tmp_path):
     first = long_run.files()[0]
     (tmp_path / first.name).write_bytes(first.read_bytes())

@@ -19,7 +19,7 @@ SOURCE = VERBS_PROGRAMS / "engine.c"
 SCRIPT = PYTHON_PROGRAMS / "transfer_engine.py"
 POSTS = ("post", "wr", "wr-list", "receive")
 TARGETS = ("target", "target-wr", "target-inline")
-IN_CI = ("wr", "target")
+IN_CI = ("target-wr",)
 
 # The server needs a moment to listen, so the client tries until it is there.
 PAIR = '"$@" >server.log & until "$@" 127.0.0.1; do kill -0 $! || exit; sleep 1; done; wait $!'

@@ -18,7 +18,7 @@ STACKS = (*CACHING_STACKS, "openib-pinned0", "ucx-norcache", "ofi-userfaultfd")
 # and "sampled" turns the kernel monitor off.
 MODES = ("root", "hidden", "verified", "sampled", "unprivileged")
 QUICK_STACKS = {
-    "root": STACKS,
+    "root": (*CACHING_STACKS, "openib-pinned0"),
     "hidden": ("ofi",),
     "sampled": ("openib",),
     "verified": ("mpich",),
