@@ -10,7 +10,7 @@ import pytest
 from harness.build import Builder
 from harness.cuda import Cuda, StandIn
 from harness.paths import CUDA_PROGRAMS, STANDIN
-from harness.process import Command
+from harness.process import Command, Word
 
 NCCL_PROGRAMS = CUDA_PROGRAMS.parent / "nccl"
 
@@ -33,5 +33,5 @@ def _real() -> Path:
 
 def program(builder: Builder, cuda: Cuda, source: Path) -> Command:
     library = mock(builder, cuda) if isinstance(cuda, StandIn) else _real()
-    link = ["-Xlinker", library, "-Xlinker", f"-rpath={library.parent}", "-lcuda"]
+    link: list[Word] = ["-Xlinker", library, "-Xlinker", f"-rpath={library.parent}", "-lcuda"]
     return cuda.program(source, flags=link)
