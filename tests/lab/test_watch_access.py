@@ -11,13 +11,15 @@ from harness.watching import ACCESS_PROGRAMS, WATCH, access_line, built
 pytestmark = [pytest.mark.lab, pytest.mark.full]
 
 CASES = ("in_a_loop", "by_memset")
+# With any other level, openib finds no way to connect in the lab.
+ONE_THREAD = "-DTHREAD_LEVEL=MPI_THREAD_SINGLE"
 
 
 @pytest.fixture(scope="module")
 def runs(request, lab, builder):
     def job(stack, variant):
-        program = built(builder, mpi_of(stack), "early.c").with_arguments(variant, *CASES)
-        return Job(lab.launch(stack, program).with_env(WATCH))
+        program = built(builder, mpi_of(stack), "early.c", ONE_THREAD)
+        return Job(lab.launch(stack, program.with_arguments(variant, *CASES)).with_env(WATCH))
 
     stacks = selected_values(request, "stack")
     return lab.run({(it, how): job(it, how) for it in stacks for how in ("faulty", "corrected")})

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pinwatch_trace::{Access, Channel, Hold, MemoryKind, Span, facts};
+use pinwatch_trace::{Access, Channel, MemoryKind, Span, facts};
 use pinwatch_tracker::{
     Argument, Buffer, Extent, NewBlock, Operation, Outcome, Side, StreamEvent, Wait, Work,
 };

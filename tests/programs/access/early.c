@@ -1,6 +1,8 @@
 /* Rank 0 touches a buffer before its transfer has ended, in the ways that real programs do. */
 #define _GNU_SOURCE
+#ifndef THREAD_LEVEL
 #define THREAD_LEVEL MPI_THREAD_FUNNELED
+#endif
 #include "pending.h"
 
 #include <pthread.h>
