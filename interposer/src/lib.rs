@@ -6,8 +6,9 @@
 //! - never calls MPI, CUDA or the loader while it holds the tracker's lock;
 //! - never aborts: on any failure it stops recording and says so in the trace.
 //!
-//! Only `--guard` departs from the first two; see [`guard`]. `--watch-access` departs from the first,
-//! and handles signals; see `docs/watch-access.md`. Events of our own, and under `--verify` checksum
+//! Only `--guard` departs from the first two; see [`guard`]. `--watch-access` departs from the first;
+//! see `docs/watch-access.md`. `--on-hazard` may stop or abort. The signals of a crash pass through
+//! our handler on their way to the program's. Events of our own, and under `--verify` checksum
 //! kernels, go into the program's GPU streams.
 //!
 //! Hooks only translate calls for the crate `pinwatch-tracker`, which does the detecting.

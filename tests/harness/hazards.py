@@ -17,7 +17,7 @@ HAZARDS = MPI_PROGRAMS / "hazards"
 VERBS_PROGRAMS = MPI_PROGRAMS.parent / "verbs"
 VERIFY = {"PINWATCH_VERIFY": "1"}
 
-_QUICK = {
+QUICK = {
     # Or else Open MPI tries every other transport first, and lingers after a crash.
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
@@ -45,7 +45,7 @@ class Program:
     def job(self, builder: Builder, mpi: Mpi, variant: str, *cases: str) -> Command:
         flags = [builder.library(self.library, mpi=mpi)] if self.library else []
         executable = builder.program(self.source, mpi=mpi, flags=flags)
-        return mpi.launch(Command([executable, variant, *cases])).with_env(_QUICK)
+        return mpi.launch(Command([executable, variant, *cases])).with_env(QUICK)
 
     def line(self, mark: str) -> Line:
         return marked(self.source, mark)

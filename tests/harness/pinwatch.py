@@ -47,7 +47,7 @@ class Trace:
         return self.pinwatch("analyze", self.directory, *options)
 
     def report(self, *options: Word) -> Report:
-        return Report(self.analyze("--format", "json", *options).expect(0, 1, 3))
+        return Report(self.analyze("--format", "json", *options).expect(0, 1, 3, 4))
 
     def events(self, *kinds: str, options: tuple[str, ...] = ()) -> list[Event]:
         """The dumped events of the given kinds, or of all kinds."""

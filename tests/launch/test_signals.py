@@ -18,8 +18,9 @@ time.sleep(2)
 @pytest.mark.parametrize(
     "senders", [[os.kill], [os.killpg], [os.kill, os.killpg]], ids=["alone", "group", "timeout"]
 )
-def test_a_signal_arrives_once(pinwatch, tmp_path, senders):
-    command = [pinwatch.binary, "run", "--", sys.executable, "-c", COUNTER]
+@pytest.mark.parametrize("verb", ["run", "record"])
+def test_a_signal_arrives_once(pinwatch, tmp_path, senders, verb):
+    command = [pinwatch.binary, verb, "--", sys.executable, "-c", COUNTER]
     with subprocess.Popen(
         command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:
@@ -28,3 +29,14 @@ def test_a_signal_arrives_once(pinwatch, tmp_path, senders):
         for send in senders:
             send(process.pid, signal.SIGTERM)
         assert process.stdout.read() == "term\n"
+
+
+def test_killing_record_kills_the_job(pinwatch, tmp_path):
+    command = [pinwatch.binary, "record", "--", "sh", "-c", "echo ready; read line; echo alive"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, cwd=tmp_path, stdin=pipe, stdout=pipe, text=True) as process:
+        assert process.stdout
+        assert process.stdout.readline() == "ready\n"
+        process.kill()
+        process.wait()
+        assert process.communicate("\n")[0] == ""

@@ -18,6 +18,11 @@ pub const PAGE_SIZE: &str = "page-size";
 /// Present if the writer ties each stale use to its holder and release by a [`crate::Link`].
 pub const LINKED: &str = "linked";
 
+/// Present if the file is not mapped, so that it may lag behind the process.
+pub const UNMAPPED: &str = "unmapped";
+
+/// Present if `--on-hazard abort` has ended the process.
+pub const ABORTED_ON_HAZARD: &str = "aborted-on-hazard";
 /// When the exit handlers ran, in nanoseconds since the epoch.
 pub const EXITED_AT: &str = "exited-at";
 

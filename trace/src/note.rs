@@ -172,6 +172,26 @@ stored_enums! {
         /// Any, but only to one word.
         OneWord = 4,
     }
+
+    /// What a process does in an operation that it waits for.
+    #[non_exhaustive]
+    Part {
+        Send = 0,
+        Receive = 1,
+        Collective = 2,
+        /// Its peers are not followed, as for a file, a window or a neighbourhood.
+        Other = 3,
+    }
+
+    /// What began the end of a process.
+    #[non_exhaustive]
+    Exit {
+        Signal = 0,
+        /// `MPI_Abort`.
+        Abort = 1,
+        /// `exit`, or a return from `main`.
+        Return = 2,
+    }
 }
 
 payloads! {
@@ -305,5 +325,32 @@ payloads! {
         /// A displacement `d` names the address `base + d * unit`.
         base: u64,
         unit: u32,
+    }
+
+    /// The blocking call that one thread is in. Its tallies are written anew for each call.
+    CurrentCall = 78 {}
+
+    /// One of the operations that a [`CurrentCall`] waits for. Its tallies are written anew too.
+    Awaited = 79 {
+        call: Reference,
+        position: u32,
+    }
+
+    /// A communicator other than the world, at the site that made it.
+    Communicator = 80 {
+        /// The same in all its processes, and in other communicators of those processes.
+        group: u64,
+        rank: i32,
+        size: u32,
+        is_inter: bool,
+    }
+
+    /// The process began to end here. Its weight becomes zero if it went on after all.
+    Ending = 81 {
+        how: Exit,
+        /// The signal, or else the status that was asked for.
+        number: i32,
+        /// For a signal, its `si_code`. If that is above zero, the span starts at its `si_addr`.
+        code: i32,
     }
 }

@@ -10,11 +10,13 @@
 //! assert_eq!(record.tallies.last, 9);
 //! ```
 
+use zerocopy::TryFromBytes;
+
 use crate::Tally::{self, Finished, Last, Received, Started, Weight};
 use crate::{
-    Account, Allocation, BareRequest, Export, Growth, Holdings, Import, ImportUse, Interference,
-    Level, Record, Registration, Stray, Tallies, Traffic, Transfer, Waits, WindowAccess,
-    WindowLoss, WorkRequest,
+    Account, Allocation, Awaited, BareRequest, CurrentCall, Export, Growth, Holdings, Import,
+    ImportUse, Interference, Level, Part, Record, Registration, Site, Stray, Tallies, Traffic,
+    Transfer, Waits, WindowAccess, WindowLoss, WorkRequest,
 };
 
 /// One tally of one kind of record, with the type of its value.
@@ -78,6 +80,26 @@ const fn time(tally: Tally) -> Field<Option<Elapsed>> {
     }
 }
 
+/// A site whose call is known.
+const fn site(tally: Tally) -> Field<Option<Site>> {
+    Field {
+        tally,
+        decode: |word| {
+            (word != 0).then_some(Site { call: word as u16, stack: (word >> 16) as u32 })
+        },
+        encode: |site| site.map_or(0, |it| u64::from(it.call) | u64::from(it.stack) << 16),
+    }
+}
+
+/// A rank or a tag. `None` stands for any.
+const fn wildcard(tally: Tally) -> Field<Option<u32>> {
+    Field {
+        tally,
+        decode: |word| word.checked_sub(1).map(|value| value as u32),
+        encode: |value| value.map_or(0, |value| u64::from(value) + 1),
+    }
+}
+
 /// How often the very same thing happened, in any record whose repeats are counted.
 pub const REPEATS: Field<u64> = number(Started);
 /// How many like hazards a hazard's record stands for. Zero if another record stands for it.
@@ -104,6 +126,32 @@ impl Transfer {
 impl BareRequest {
     pub const STARTED: Field<u64> = Transfer::STARTED;
     pub const FINISHED: Field<u64> = Transfer::FINISHED;
+}
+
+impl CurrentCall {
+    /// `None` between calls.
+    pub const SITE: Field<Option<Site>> = site(Last);
+    pub const THREAD: Field<u64> = number(Finished);
+    pub const SINCE: Field<Option<Elapsed>> = time(Received);
+    /// How many operations it waits for. An [`Awaited`] at a later position is out of date.
+    pub const OPERATIONS: Field<u64> = number(Started);
+}
+
+impl Awaited {
+    /// The call that began it.
+    pub const SITE: Field<Option<Site>> = site(Last);
+    pub const PART: Field<Part> = Field {
+        tally: Weight,
+        decode: |word| Part::try_read_from_bytes(&[word as u8]).unwrap_or(Part::Other),
+        encode: |part| part as u64,
+    };
+    /// A rank within the communicator.
+    pub const PEER: Field<Option<u32>> = wildcard(Started);
+    pub const TAG: Field<Option<u32>> = wildcard(Finished);
+    /// A [`crate::Communicator`], or [`Self::WORLD`]. `None` if it is not known.
+    pub const COMMUNICATOR: Field<Option<u64>> = seq(Received);
+    /// No communicator has this sequence number, since a trace begins with its facts.
+    pub const WORLD: u64 = 1;
 }
 
 impl WindowAccess {

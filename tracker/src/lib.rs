@@ -20,6 +20,7 @@ pub use accounting::{Space, SpaceEvent};
 pub use checks::accesses::{Seen, WatchOrder, WatchPlan, Watching};
 pub use checks::{NewWindow, Posted, Readback};
 pub use host::*;
+pub use log::{Alarm, Hazard};
 pub use memory::{NewBlock, Owner, Registered};
 pub use repair::{Delivery, Notice, Outlived, Placeholder};
 pub use streams::{
@@ -28,7 +29,7 @@ pub use streams::{
 };
 pub use tracker::{Begun, Launched, Markers, Plan, Tracker};
 pub use transfers::{
-    Arrays, Buffer, Buffers, Certainty, Layout, Outcome, RequestEvent, Shape, Stream, Ticket,
-    Tickets,
+    Arrays, Buffer, Buffers, Certainty, Entered, Envelope, Layout, Outcome, RequestEvent, Shape,
+    Stream, Ticket, Tickets,
 };
 pub use upgrade::add_links;

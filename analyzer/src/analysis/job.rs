@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use super::Summary;
+use super::{Summary, post_mortem};
 use crate::report::timeline::Story;
 use crate::report::{Finding, Process, Report, words};
 use crate::rules::cross_rank::{FetchAccesses, JobContext, Peers, Source};
@@ -37,6 +37,7 @@ pub fn add(
             repairs.not_repaired.push(group);
         }
     }
+    post_mortem::add(report, job, members, first_process);
     if !missing.is_empty() {
         report.incomplete.push(format!(
             "job {job} has no trace of {}. If hosts do not share the trace directory, use `pinwatch \

@@ -2,7 +2,9 @@
 
 pub mod distributed;
 mod job;
+mod post_mortem;
 mod process;
+mod waiting;
 
 use std::path::{Path, PathBuf};
 
@@ -12,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use self::process::Summary;
 use crate::input::{Selection, jobs, reading, workers};
+use crate::launch::Outcome;
 use crate::libraries::Cache;
 use crate::report::{Report, SCHEMA};
 use crate::rules::cross_rank::{FetchAccesses, Peers, RemoteAccesses};
@@ -79,7 +82,9 @@ impl<'a> Summarizer<'a> {
             let ranks = trace.catalog.fact(facts::WORLD_SIZE).filter(|_| self.is_task);
             self.selection.files.len().max(ranks.and_then(|it| it.parse().ok()).unwrap_or(0))
         });
-        Ok(Summary::of(&trace, &self.symbols, self.options.assumed.as_ref(), pictured_traces))
+        let summary =
+            Summary::of(&trace, &self.symbols, self.options.assumed.as_ref(), pictured_traces);
+        Ok(Summary { outcome: path.parent().and_then(Outcome::read), ..summary })
     }
 
     /// The notes cover only the traces that have been summarized so far.

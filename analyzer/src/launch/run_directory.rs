@@ -15,14 +15,23 @@ use super::environment::is_launcher;
 use crate::input::runs::{MARKER, started_at};
 
 pub fn create(asked: Option<&Path>, program: &OsStr) -> Result<PathBuf> {
-    let inherited = env::var_os("PINWATCH_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let parent = match (asked, inherited) {
+    let parent = match (asked, inherited()) {
         (Some(asked), _) => asked.to_owned(),
         (None, Some(outer_run)) if started_at(&outer_run).is_some() => return Ok(outer_run),
         (None, inherited) => inherited.unwrap_or(DEFAULT_DIRECTORY.into()),
     };
     create_in(&parent, program)
         .with_context(|| format!("cannot write a trace in {}", parent.display()))
+}
+
+fn inherited() -> Option<PathBuf> {
+    env::var_os("PINWATCH_DIR").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+/// Whether [`create`] gives a directory that no other rank and no outer run shares.
+pub fn is_own(asked: Option<&Path>, program: &OsStr) -> bool {
+    let is_nested = asked.is_none() && inherited().is_some_and(|it| started_at(&it).is_some());
+    !is_nested && job_of_this_rank(program).is_none()
 }
 
 /// A new directory under `parent`, which is the same one for all the tasks of a launcher.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::post_mortem;
+use crate::report::post_mortem::call_and_site;
 use crate::report::words::{self, counted};
 use crate::report::{
     AccessWatch, BaselineState, CacheState, Check, Finding, Level, Process, RepairGroup, Repairs,
@@ -12,10 +14,17 @@ use crate::report::{
 /// once.
 pub fn jobs(report: &Report) -> Vec<(String, Vec<String>)> {
     let jobs = report.processes.chunk_by(|a, b| a.job == b.job);
-    jobs.map(|processes| job(processes, report.judged_as.is_some())).collect()
+    let sections = |processes: &[Process]| {
+        let stop = report.post_mortems.iter().find(|it| it.job == processes[0].job);
+        let overview = job(processes, report.judged_as.is_some(), stop.is_some());
+        [overview]
+            .into_iter()
+            .chain(stop.into_iter().flat_map(|it| post_mortem::sections(report, it)))
+    };
+    jobs.flat_map(sections).collect()
 }
 
-fn job(processes: &[Process], assumes_cache: bool) -> (String, Vec<String>) {
+fn job(processes: &[Process], assumes_cache: bool, has_post_mortem: bool) -> (String, Vec<String>) {
     let distinct = |of: fn(&Process) -> &str| processes.iter().map(of).collect::<BTreeSet<_>>();
     let heading = format!(
         "job {}: {} of {} on {}",
@@ -26,7 +35,7 @@ fn job(processes: &[Process], assumes_cache: bool) -> (String, Vec<String>) {
     );
     let mut lines: Vec<(String, Vec<u32>)> = Vec::new();
     for process in processes {
-        for line in describe(process) {
+        for line in describe(process, has_post_mortem) {
             match lines.iter_mut().find(|(known, _)| *known == line) {
                 Some((_, ranks)) => ranks.push(process.rank),
                 None => lines.push((line, vec![process.rank])),
@@ -84,7 +93,10 @@ fn access_lines(processes: &[Process]) -> Vec<String> {
 
 /// What a clean report leaves open, if the job had pending buffers.
 pub fn unused_checks(report: &Report) -> Option<String> {
-    let is_clean = report.findings.is_empty() && report.complete && report.job_failure.is_none();
+    let is_clean = report.findings.is_empty()
+        && report.complete
+        && report.job_failure.is_none()
+        && report.unfinished().is_none();
     let unused: BTreeSet<_> = report.processes.iter().flat_map(|it| &it.unused_checks).collect();
     let adds = unused.iter().map(|check| match check {
         Check::WatchAccess => "--watch-access would find early use of pending buffers",
@@ -112,25 +124,24 @@ fn watch_line(watches: &[&Watch]) -> String {
     )
 }
 
-fn describe(process: &Process) -> impl Iterator<Item = String> {
+fn describe(process: &Process, has_post_mortem: bool) -> impl Iterator<Item = String> {
     let cache = match process.cache {
-        CacheState::None => "none",
-        CacheState::Off => "off",
-        CacheState::On => "on",
+        CacheState::None => "",
+        CacheState::Off => "; the registration cache was off",
+        CacheState::On => "; the registration cache was on",
     };
     let stack = process.mpi.as_ref().zip(process.transport.as_ref());
+    let leave_pinned = process.leave_pinned.as_ref().filter(|_| process.cache != CacheState::None);
+    // Where a rank's current call is known, that says more than its last ones.
+    let is_placed = !process.current_calls.is_empty();
     let lines = [
-        stack
-            .map(|(mpi, transport)| format!("{mpi} over {transport}; registration cache: {cache}")),
-        process
-            .leave_pinned
-            .as_ref()
-            .map(|it| format!("mpi_leave_pinned = {}, from {}", it.value, it.source)),
-        (!process.finished).then(|| {
+        stack.map(|(mpi, transport)| format!("{mpi} over {transport}{cache}")),
+        leave_pinned.map(|it| format!("mpi_leave_pinned = {}, from {}", it.value, it.source)),
+        (!process.finished && !has_post_mortem).then(|| {
             "did not reach its end: it crashed, was killed, aborted or is still running".to_owned()
         }),
-        calls("last calls", &process.last_calls),
-        calls("in flight", &process.in_flight),
+        calls("last calls", &process.last_calls).filter(|_| !is_placed),
+        calls("in flight", &process.in_flight).filter(|_| !is_placed),
     ];
     lines
         .into_iter()
@@ -141,10 +152,7 @@ fn describe(process: &Process) -> impl Iterator<Item = String> {
 
 /// The line has no addresses or sizes, so that ranks which stopped at one place share it.
 fn calls(lead: &str, steps: &[Step]) -> Option<String> {
-    let call = |step: &Step| {
-        step.site.as_ref().map_or(step.api.clone(), |site| format!("{} in {site}", step.api))
-    };
-    let mut calls: Vec<String> = steps.iter().map(call).collect();
+    let mut calls: Vec<String> = steps.iter().map(call_and_site).collect();
     calls.dedup();
     (!calls.is_empty()).then(|| format!("{lead}: {}", calls.join("; ")))
 }
@@ -170,7 +178,13 @@ pub fn verdict(report: &Report) -> String {
         count => format!("{} ({})", counted(count, "finding"), levels.join(", ")),
     };
     let stack = report.judged_as.as_ref().map_or(String::new(), |it| format!(", judged as {it}"));
-    let caveat = if report.complete { "" } else { ", but the trace is incomplete" };
+    let unfinished = report.processes.iter().filter(|it| !it.finished).count() as u64;
+    let caveat = match (report.complete, unfinished) {
+        (true, 0) if report.job_failure.is_some() => ", but the job failed".into(),
+        (true, 0) => String::new(),
+        (true, count) => format!(", but {} did not finish", counted(count, "process")),
+        (false, _) => ", but the trace is incomplete".into(),
+    };
     format!("{found}{}{stack}{caveat}{}", set_aside(report), gate(report))
 }
 
@@ -199,7 +213,7 @@ fn gate(report: &Report) -> String {
 /// The lines have no addresses or counts, so that ranks which did the same share them.
 fn guard_lines(repairs: &Repairs) -> Vec<String> {
     let line = |lead: &str, entry: &RepairGroup| {
-        format!("guard {lead} {}: {}", call_and_site(&entry.release), entry.message)
+        format!("guard {lead} {}: {}", release(&entry.release), entry.message)
     };
     let repaired = repairs.repaired.iter().map(|entry| line("repaired", entry));
     let failed = repairs.not_repaired.iter().map(|entry| line("could NOT repair", entry));
@@ -208,16 +222,13 @@ fn guard_lines(repairs: &Repairs) -> Vec<String> {
     if lines.is_empty() { vec!["guard: on, and saw nothing to repair".into()] } else { lines }
 }
 
-fn call_and_site(step: &Step) -> String {
+fn release(step: &Step) -> String {
     match (&step.site, &step.between[..]) {
-        (Some(site), _) => format!("{} in {site}", step.api),
-        (None, [after, before]) => {
-            format!(
-                "a release that bypassed libc between {} and {}",
-                call_and_site(after),
-                call_and_site(before)
-            )
-        }
-        _ => step.api.clone(),
+        (None, [after, before]) => format!(
+            "a release that bypassed libc between {} and {}",
+            call_and_site(after),
+            call_and_site(before)
+        ),
+        _ => call_and_site(step),
     }
 }

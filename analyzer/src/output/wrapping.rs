@@ -13,9 +13,9 @@ pub fn wrapping(width: usize) -> textwrap::Options<'static> {
         .word_splitter(textwrap::WordSplitter::NoHyphenation)
 }
 
-/// `lead` begins the first line, and `indent` spaces each of the others.
+/// `lead` begins the first line, and `indent` spaces each of the others, beyond the text's own.
 pub fn paragraph(out: &mut dyn Write, lead: &str, indent: usize, text: &str) -> io::Result<()> {
-    let indent = " ".repeat(indent);
+    let indent = " ".repeat(indent + text.len() - text.trim_start_matches(' ').len());
     let options = wrapping(WIDTH).initial_indent(lead).subsequent_indent(&indent);
     writeln!(out, "{}", textwrap::fill(&printable(text), options))
 }

@@ -4,6 +4,7 @@ mod finding;
 mod gate;
 pub mod json;
 mod location;
+pub mod post_mortem;
 mod process;
 mod repository;
 mod shape;
@@ -15,6 +16,7 @@ use serde::Serialize;
 pub use self::finding::{Address, BaselineState, Finding, Level, Role, Step, by_cause};
 pub use self::gate::{BaselineEntry, CauseSite, GateOutcome, Suppressed, Suppression};
 pub use self::location::{Location, file_name};
+use self::post_mortem::PostMortem;
 pub use self::process::{
     AccessWatch, CacheState, Check, LeavePinned, Process, RepairGroup, Repairs, Watch,
 };
@@ -33,8 +35,11 @@ pub struct Report {
     pub notes: Vec<String>,
     /// The stack that `--as` named.
     pub judged_as: Option<String>,
-    /// How the job failed, where `run` saw that.
     pub job_failure: Option<String>,
+    /// Whether `run` has just seen its command fail. That status hides all others.
+    #[serde(skip)]
+    pub has_failed_now: bool,
+    pub post_mortems: Vec<PostMortem>,
     pub processes: Vec<Process>,
     pub findings: Vec<Finding>,
     /// The findings that a suppression took out of `findings`.
@@ -73,14 +78,16 @@ impl Report {
 
     /// Valid only after the gate has set each finding's `fails_gate`.
     pub fn status(&self) -> Status {
-        if self.job_failure.is_some() {
+        if self.has_failed_now {
             Status::JobFailed
         } else if self.findings.iter().any(|finding| finding.fails_gate) {
             Status::Findings
-        } else if self.complete {
-            Status::Passed
-        } else {
+        } else if !self.complete {
             Status::Incomplete
+        } else if self.job_failure.is_some() {
+            Status::JobFailed
+        } else {
+            Status::Passed
         }
     }
 }

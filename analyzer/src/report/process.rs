@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Step;
+use super::post_mortem::{CurrentCall, Death};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Process {
@@ -19,6 +20,10 @@ pub struct Process {
     pub leave_pinned: Option<LeavePinned>,
     /// Whether it finalized MPI or, if it used none, exited.
     pub finished: bool,
+    /// Whether it is known to be alive still, which takes an analysis on its own host.
+    pub running: bool,
+    pub death: Option<Death>,
+    pub current_calls: Vec<CurrentCall>,
     /// For a process that did not finish: its latest recorded calls, oldest first, and the
     /// transfers that were open.
     pub last_calls: Vec<Step>,

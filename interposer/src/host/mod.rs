@@ -4,6 +4,7 @@ pub mod checksum;
 pub mod heap_blocks;
 pub mod modules;
 pub mod monitor;
+pub mod signals;
 mod stacks;
 pub mod storage;
 pub mod watch;

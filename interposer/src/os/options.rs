@@ -59,6 +59,29 @@ pub fn read() {
     VERIFIED_MESSAGES.store(mebibytes.saturating_mul((1 << 20) / SLOT_BYTES), Relaxed);
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnHazard {
+    Warn,
+    Stop,
+    Abort,
+}
+
+pub fn on_hazard() -> Option<OnHazard> {
+    let setting =
+        std::env::var_os("PINWATCH_ON_HAZARD").filter(|_| is_set(c"PINWATCH_ON_HAZARD"))?;
+    Some(match &setting.to_string_lossy().trim().to_ascii_lowercase()[..] {
+        "warn" => OnHazard::Warn,
+        "stop" => OnHazard::Stop,
+        "abort" => OnHazard::Abort,
+        _ => {
+            warning::bad_setting(&format!(
+                "PINWATCH_ON_HAZARD is {setting:?}, not warn, stop or abort; using warn"
+            ));
+            OnHazard::Warn
+        }
+    })
+}
+
 /// The most bytes that the guard keeps out of use.
 pub fn guard_bound() -> u64 {
     mebibytes("PINWATCH_GUARD_MIB", 0, DEFAULT_GUARD_MIB).saturating_mul(1 << 20) as u64

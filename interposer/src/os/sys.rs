@@ -216,6 +216,19 @@ pub fn status_of(path: &CStr) -> Result<libc::stat> {
     }
 }
 
+/// Threads that `work` starts inherit the mask, so no handler ever runs in them.
+pub fn with_signals_blocked<R>(work: impl FnOnce() -> R) -> R {
+    let (all, mut before) = (!0u64, 0u64);
+    let mask = |new: usize, old: usize| {
+        // SAFETY: the sets have 8 bytes, as the kernel's do.
+        unsafe { call(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, new, old, 8]) }
+    };
+    let is_blocked = mask(address_of(&all), address_of_mut(&mut before)).is_ok();
+    let result = work();
+    is_blocked.then(|| mask(address_of(&before), 0));
+    result
+}
+
 /// Runs a write that could raise SIGPIPE or SIGXFSZ, either of which would end the job.
 pub fn without_signals(write: impl FnOnce() -> Result) -> Result {
     let bit = |signal: c_int| 1u64 << (signal - 1);

@@ -37,7 +37,7 @@ pub fn print(line: &str) {
 
 /// Binds a name in the abstract socket namespace, which needs no disk and vanishes with the
 /// process. The socket never listens and never sends.
-fn is_first_of_job(topic: &str) -> bool {
+pub fn is_first_of_job(topic: &str) -> bool {
     let Some(launch) = Launch::of_this_process() else { return true };
     let family = (libc::AF_UNIX as u16).to_ne_bytes();
     let address = [&family, format!("\0pinwatch-{topic}-{}", launch.job).as_bytes()].concat();

@@ -1,6 +1,9 @@
 //! The one tracker of a process: how it starts, how hooks reach it, and how it stops.
 
+mod alarms;
 pub mod early;
+pub mod endings;
+mod flusher;
 mod identity;
 mod locked;
 pub mod measure;
@@ -96,7 +99,8 @@ fn run_step<R>(
     if !is_active() {
         return None;
     }
-    locked(|tracker| {
+    let mut has_alarm = false;
+    let result = locked(|tracker| {
         // SAFETY: the pointer is null or a leaked box, and the lock makes this its only borrow.
         let tracker = unsafe { tracker.as_mut() }.filter(|_| is_active())?;
         let call = call(name.unwrap_or_default());
@@ -108,8 +112,13 @@ fn run_step<R>(
             watches::follow_orders(tracker, &call);
         }
         end_step(tracker);
+        has_alarm = tracker.has_alarm();
         Some(result)
-    })?
+    });
+    if has_alarm {
+        alarms::act(name.unwrap_or("unknown"));
+    }
+    result?
 }
 
 /// For a call that may record nothing else, but may use memory that has been released.
@@ -137,12 +146,13 @@ pub fn end_monitor(obstacle: monitor::Obstacle) {
 pub fn call(name: &'static str) -> Call {
     let thread = Thread::current();
     let (library_call, is_in_driver) = (thread.mpi_call.get(), thread.is_in_driver());
-    Call {
-        name,
-        library_call,
-        is_in_driver,
-        site: Cell::new(is_in_driver.then(|| thread.driver_call.get())),
-    }
+    let site = match is_in_driver {
+        true => Some(thread.driver_call.get()),
+        // A blocking call has walked its stack already.
+        false => Some(thread.mpi_site.get())
+            .filter(|site| site.call != 0 && library_call.is_some_and(|it| std::ptr::eq(it, name))),
+    };
+    Call { name, library_call, is_in_driver, site: Cell::new(site) }
 }
 
 /// Runs a hook's own work that needs the heap or much stack, outside the tracker's lock. If that
@@ -197,6 +207,7 @@ fn wait(attempts: u32) -> bool {
 
 #[inline]
 fn end_step(tracker: &mut Tracker) {
+    flusher::WAS_BUSY.store(true, Relaxed);
     if let Some(gap) = tracker.host().stacks.gap.take() {
         tracker.report(gap);
     }

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use pinwatch_trace::{DEFAULT_DIRECTORY, Stop};
+use pinwatch_trace::{DEFAULT_DIRECTORY, Stop, facts};
 use pinwatch_tracker::Options;
 
 use super::{ACTIVE, DORMANT, HEADER, LOCK, STATE, STOPPED, TRACKER, Tracker};
-use super::{early, flush, identity, locked, modules};
+use super::{alarms, early, endings, flush, flusher, identity, is_active, locked, modules};
 use crate::host::storage::Storage;
-use crate::host::{Process, monitor, watch, witness};
+use crate::host::{Process, monitor, signals, watch, witness};
 use crate::os::thread::Thread;
 use crate::os::{arena, descriptors, options, side_stack, sys, warning};
 
@@ -40,12 +40,16 @@ pub fn start() {
     });
     modules::refresh_modules();
     early::hand_over();
+    if is_active() {
+        signals::take_fatal();
+    }
 }
 
 fn install_handlers() {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.swap(true, Relaxed) {
         std::panic::set_hook(Box::new(|_| side_stack::abandon(Stop::Panic)));
+        endings::listen_for_exit();
         // SAFETY: the handlers are functions of a library that is never unloaded.
         unsafe {
             libc::pthread_atfork(
@@ -80,6 +84,11 @@ fn open_trace() -> Option<Box<Tracker>> {
     };
     let mut tracker = Box::new(Tracker::new(Process::new(), storage, pid, options));
     identity::describe_process(&mut tracker, &host, parent);
+    alarms::prepare(&mut tracker, directory);
+    if !tracker.ring().memory().is_mapped() {
+        tracker.fact(facts::UNMAPPED, "");
+        monitor::allows_threads().then(flusher::start);
+    }
     flush(&mut tracker);
     Some(tracker)
 }
@@ -112,6 +121,7 @@ pub unsafe extern "C" fn in_forked_child() {
     side_stack::reset();
     Thread::current().forget_id();
     watch::reset();
+    signals::give_back_all();
     descriptors::close_all();
     monitor::reset();
     modules::forget();

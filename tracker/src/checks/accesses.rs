@@ -9,7 +9,7 @@ use pinwatch_trace::{
 use rustc_hash::FxHashMap;
 
 use crate::host::{Cap, Gap, Host};
-use crate::log::{FEW, Kept, Log, Occurrence};
+use crate::log::{FEW, Hazard, Kept, Log, Occurrence};
 use crate::memory::Blocks;
 use crate::streams::FLAG_BYTES;
 use crate::transfers::{Buffer, Flying, InFlight, Stream, Ticket};
@@ -213,6 +213,9 @@ impl Accesses {
         let record = log.write(site, Span::new(address, 1), Note::HostAccess(access));
         let is_past_message = (log.get(transfer, Transfer::RECEIVED))
             .is_some_and(|bytes| address - transfer.span.start >= bytes);
+        if !is_past_message {
+            log.raise(Hazard::AccessInFlight, &record, transfer.site);
+        }
         let mut occurrence = Occurrence::new(record, (operation, sensor, is_past_message));
         occurrence.cite(transfer);
         occurrence.attach(&block);

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::conflicts::add_evidence;
 use super::heap_bounds::overrun_block;
 use crate::host::{Cap, Gap, Host};
-use crate::log::{BoundedQueue, FEW, Id, Kept, Log, Occurrence, Table};
+use crate::log::{BoundedQueue, FEW, Hazard, Id, Kept, Log, Occurrence, Table};
 use crate::memory::{Block, Blocks, GpuBlock};
 use crate::transfers::Buffer;
 
@@ -214,6 +214,17 @@ impl Bounds {
         if buffer.hold == Hold::Kernel {
             add_evidence(log, &mut occurrence, (KernelUse::Given, false), Chance::None);
         }
+        // A receive may get a short message, a window may go unused, and a driver checks for itself.
+        let is_sure = !buffer.has_status && buffer.hold != Hold::Exposure && transfer.is_some();
+        match (how, free) {
+            (Straying::PastEnd, _) if is_sure => {
+                log.raise(Hazard::OutOfBounds, &occurrence.record, Site::default())
+            }
+            (Straying::Kept, Some(free)) => {
+                log.raise(Hazard::UseAfterRelease, &occurrence.record, free.site)
+            }
+            _ => {}
+        }
         self.open.insert(key, (occurrence, block.span));
     }
 
@@ -232,6 +243,10 @@ impl Bounds {
             log.set(&occurrence.record, Stray::ERROR, error.map(|error| u64::from(error as u32)));
             log.hurry();
             let start = occurrence.record.span.start;
+            let is_overrun = |bytes| block.range().contains(&start) && bytes > block.end - start;
+            if received.is_some_and(is_overrun) {
+                log.raise(Hazard::OutOfBounds, &occurrence.record, Site::default());
+            }
             occurrence.distinguish((
                 error,
                 received.is_some_and(|it| block.contains(Span::new(start, it))),

@@ -4,14 +4,14 @@
 //! Only the end of that memory is judged, by a free or by the return of its function.
 
 use pinwatch_trace::{
-    Access, Affects, Channel, Intrusion, Lent, Loan as LoanNote, Note, Site, Span,
+    Access, Affects, Channel, Hold, Intrusion, Lent, Loan as LoanNote, Note, Site, Span,
 };
 use rustc_hash::FxHashMap;
 
 use super::conflicts::write_interference;
 use super::frames::{StackBuffers, Tenant};
 use crate::host::{Call, Cap, Gap, Host};
-use crate::log::{FEW, Id, Kept, Log, Table};
+use crate::log::{FEW, Hazard, Id, Kept, Log, Table};
 use crate::memory::Blocks;
 use crate::transfers::{Buffer, Flying, Ticket, count_starts};
 
@@ -69,6 +69,10 @@ impl Loan {
         occurrence.attach([&log.write(Site::default(), self.buffer.span, note)]);
         occurrence.distinguish((what, has_returned, request_free));
         let record = occurrence.record.clone();
+        if self.buffer.hold != Hold::Exposure {
+            let hazard = if has_returned { Hazard::FrameGone } else { Hazard::FreedInFlight };
+            log.raise(hazard, &record, self.transfer.site);
+        }
         log.keep_example(occurrence, &FEW);
         record
     }

@@ -6,7 +6,7 @@ use pinwatch_trace::{Access, Channel, DeadStart, Lent, Note, Site, Span};
 use rustc_hash::FxHashMap;
 
 use crate::host::{Call, Host};
-use crate::log::{FEW, Id, Kept, Log, Occurrence, Table};
+use crate::log::{FEW, Hazard, Id, Kept, Log, Occurrence, Table};
 use crate::memory::Blocks;
 use crate::transfers::{Buffer, count_starts};
 
@@ -107,6 +107,7 @@ impl Part {
         [made, freed.site].into_iter().for_each(|site| log.define_stack(site));
         let site = log.site(call);
         let record = log.write(site, buffer.span, Note::DeadStart(start));
+        log.raise(Hazard::UseAfterRelease, &record, freed.site);
         let mut occurrence = Occurrence::new(record, (made, freed.site, what, is_replaced));
         occurrence.attach(&freed.block);
         log.keep_example(occurrence, &FEW);

@@ -1,5 +1,6 @@
 //! Writes records, and the catalog entries that they refer to.
 
+mod alarms;
 mod bounded;
 mod examples;
 mod kept;
@@ -15,6 +16,7 @@ use pinwatch_trace::{
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+pub use self::alarms::{Alarm, Hazard};
 pub use self::bounded::{BoundedMap, BoundedQueue};
 pub use self::examples::{FEW, ONE, Occurrence};
 pub use self::kept::Kept;
@@ -31,6 +33,8 @@ pub struct Log<H: Host> {
     latest_time: u64,
     unkept: kept::Unkept,
     examples: examples::Examples,
+    /// Only under `--on-hazard`.
+    alarms: Option<alarms::Alarms>,
     calls: FxHashMap<&'static str, u16>,
     /// By the address of the name, which spares hashing its text.
     recent_calls: HashedSlots<(&'static str, u16), 128>,
@@ -56,6 +60,7 @@ impl<H: Host> Log<H> {
             latest_time: started,
             unkept: Default::default(),
             examples: Default::default(),
+            alarms: None,
             calls: Default::default(),
             recent_calls: HashedSlots([("none", 0); _]),
             facts: Default::default(),
@@ -212,6 +217,10 @@ impl<H: Host> Log<H> {
         }
     }
 
+    pub fn stated(&self, key: &str) -> Option<&str> {
+        self.facts.get(key).map(String::as_str)
+    }
+
     pub fn has_fact(&self, key: &str) -> bool {
         self.facts.contains_key(key)
     }
@@ -239,7 +248,8 @@ impl<H: Host> Log<H> {
     }
 
     /// Whether over half of the ring can no longer be reused.
-    fn is_crowded(&self) -> bool {
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
         self.ring.retained() > self.ring.memory().capacity() / 2
     }
 }

@@ -9,6 +9,7 @@ mod lifetimes;
 mod memory;
 mod registrations;
 mod transfers;
+mod whereabouts;
 mod work;
 
 use pinwatch_trace::{Entry, Ring, Site, Span, facts};
@@ -18,17 +19,19 @@ pub use self::work::{Begun, Markers};
 use crate::accounting::Accounting;
 use crate::checks::Checks;
 use crate::host::{Call, Gap, Host, Options};
-use crate::log::Log;
+use crate::log::{Alarm, Kept, Log};
 use crate::memory::Memory;
 use crate::repair::Repair;
 use crate::streams::Streams;
-use crate::transfers::{Requests, Ticket, Transfers};
+use crate::transfers::{Requests, Ticket, Transfers, Waits};
 
 pub struct Tracker<H: Host> {
     log: Log<H>,
     memory: Memory,
     transfers: Transfers,
     requests: Requests,
+    waits: Waits,
+    endings: Vec<Kept>,
     streams: Streams,
     accounting: Accounting,
     checks: Checks,
@@ -65,6 +68,8 @@ impl<H: Host> Tracker<H> {
             memory,
             transfers,
             requests,
+            waits: Waits::default(),
+            endings: Vec::new(),
             streams,
             accounting,
             checks,
@@ -95,6 +100,10 @@ impl<H: Host> Tracker<H> {
         self.log.fact(key, value);
     }
 
+    pub fn stated(&self, key: &str) -> Option<&str> {
+        self.log.stated(key)
+    }
+
     pub fn has_fact(&self, key: &str) -> bool {
         self.log.has_fact(key)
     }
@@ -106,6 +115,23 @@ impl<H: Host> Tracker<H> {
 
     pub fn report(&mut self, gap: &'static Gap) {
         self.log.report(gap);
+    }
+
+    pub fn enable_alarms(&mut self) {
+        self.log.enable_alarms();
+    }
+
+    #[inline]
+    pub fn has_alarm(&self) -> bool {
+        self.log.has_alarm()
+    }
+
+    pub fn take_alarm(&mut self) -> Option<Alarm> {
+        self.log.take_alarm()
+    }
+
+    pub fn call_name(&self, id: u16) -> &'static str {
+        self.log.call_name(id)
     }
 
     pub fn define(&mut self, entry: &Entry) {

@@ -6,6 +6,7 @@ mod layout;
 mod place;
 mod requests;
 mod shared_handles;
+mod waits;
 
 use pinwatch_trace::{Access, Affects, Entry, Event, Hold, Site, Span, Transfer};
 use rustc_hash::FxHashMap;
@@ -15,6 +16,7 @@ pub use self::in_flight::{Among, Flying, InFlight, Ticket, Tickets, count_starts
 pub use self::layout::{Layout, Shape, TOO_SCATTERED};
 pub use self::place::{Place, Stream};
 pub use self::requests::{RequestEvent, Requests};
+pub use self::waits::{Entered, Envelope, Waits};
 use crate::host::{Cap, Gap, Host};
 use crate::log::{Kept, Log, Repeats};
 

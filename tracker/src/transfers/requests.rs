@@ -8,7 +8,9 @@ use pinwatch_trace::{Access, Affects, BareRequest, Hold, Note, Site, Span};
 use rustc_hash::FxHashMap;
 
 use super::shared_handles::SharedHandle;
-use super::{Buffer, Buffers, Ending, Flying, Outcome, Ticket, Tickets, Transfers, count_finished};
+use super::{
+    Buffer, Buffers, Ending, Envelope, Flying, Outcome, Ticket, Tickets, Transfers, count_finished,
+};
 use crate::host::{Call, Cap, Gap, Host};
 use crate::log::{BoundedQueue, Kept, Log};
 
@@ -100,6 +102,13 @@ struct Pending {
     is_cancelled: bool,
     /// If it has no buffer: the record that counts its completion.
     bare: Option<Kept>,
+    envelope: Envelope,
+}
+
+struct Persistent {
+    name: &'static str,
+    buffers: Box<[Buffer]>,
+    envelope: Envelope,
 }
 
 enum State {
@@ -122,7 +131,7 @@ pub struct Requests {
     latest: FxHashMap<u64, Pending>,
     shared: FxHashMap<u64, SharedHandle<Pending>>,
     count: usize,
-    persistent: FxHashMap<u64, (&'static str, Box<[Buffer]>)>,
+    persistent: FxHashMap<u64, Persistent>,
     owners: FxHashMap<u64, Owner>,
     /// The requests of one-sided operations, each with when it began.
     in_epoch: FxHashMap<u64, u64>,
@@ -189,7 +198,7 @@ impl Requests {
                 self.complete(log, transfers, (handle, place), u64::MAX, Outcome::default());
             }
             RequestEvent::Renamed { old, new } => {
-                self.persistent.remove(&old).map(|buffers| self.persistent.insert(new, buffers));
+                self.persistent.remove(&old).map(|request| self.persistent.insert(new, request));
                 if let Some(Pending { state: State::Flying(tickets), bare, .. }) =
                     self.take(log, transfers, (old, 0), u64::MAX)
                 {
@@ -197,7 +206,8 @@ impl Requests {
                 }
             }
             RequestEvent::MadePersistent { handle, name, buffers } => {
-                self.persistent.insert(handle, (name, buffers.into()));
+                let (buffers, envelope) = (buffers.into(), Envelope::NONE);
+                self.persistent.insert(handle, Persistent { name, buffers, envelope });
             }
             RequestEvent::Owned { owner, target, tickets } => {
                 self.own(log, transfers, owner, target, tickets)
@@ -210,9 +220,26 @@ impl Requests {
 
     /// The name of the call that made a persistent request, and its buffers.
     pub fn persistent(&self, handle: u64) -> Option<(&'static str, Buffers)> {
-        self.persistent
-            .get(&handle)
-            .map(|(name, buffers)| (*name, buffers.iter().cloned().collect()))
+        self.persistent.get(&handle).map(|it| (it.name, it.buffers.iter().cloned().collect()))
+    }
+
+    /// For a request that has just been made.
+    #[inline]
+    pub fn set_envelope(&mut self, handle: u64, envelope: Envelope) {
+        if let Some(pending) = self.latest.get_mut(&handle) {
+            pending.envelope = envelope;
+        } else if let Some(request) = self.persistent.get_mut(&handle) {
+            request.envelope = envelope;
+        }
+    }
+
+    /// Where a request began and whom it is for, unless it is known to be complete.
+    #[inline]
+    pub fn awaited(&self, transfers: &Transfers, handle: u64) -> Option<(Site, Envelope)> {
+        let pending = self.latest.get(&handle)?;
+        let flying = pending.tickets().first().map(|&it| &transfers.in_flight[it].record);
+        let envelope = self.persistent.get(&handle).map_or(pending.envelope, |it| it.envelope);
+        Some((flying.or(pending.bare.as_ref())?.site, envelope))
     }
 
     /// The transfers of the request that a completion would end.
@@ -250,8 +277,8 @@ impl Requests {
         bare: Option<Kept>,
     ) -> u64 {
         let since = log.next_seq();
-        let pending =
-            Pending { since, place, state: State::Flying(tickets), is_cancelled: false, bare };
+        let (state, envelope) = (State::Flying(tickets), Envelope::NONE);
+        let pending = Pending { since, place, state, is_cancelled: false, bare, envelope };
         if !log.has_room(&PENDING, self.count) {
             pending.end(log, transfers, Ending::Unseen);
             return since;

@@ -1,6 +1,6 @@
 //! What a process that did not finish was doing, whether or not a rule fired.
 
-use pinwatch_trace::{Event, Record, Transfer};
+use pinwatch_trace::{Event, Hold, Record, Transfer};
 
 use crate::report::{Role, Step};
 use crate::rules::Context;
@@ -11,6 +11,8 @@ const IN_FLIGHT: usize = 8;
 /// The sequence number of a call's last repeat, and its verb. `None` if the program made no call.
 fn last_repeat(record: &Record) -> Option<(u64, &'static str)> {
     match record.event {
+        // This stands for pages that a window or a registration has lost, and for no call.
+        Event::Transfer(it) if it.hold == Hold::Exposure && !it.direct => None,
         Event::Transfer(it) => Some((
             record.seq.max(record.get(Transfer::LATEST).unwrap_or(0)),
             if it.access.writes() { "wrote" } else { "read" },

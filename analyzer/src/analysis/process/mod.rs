@@ -1,15 +1,19 @@
 //! Judges one trace, and keeps only what the report and the rest of the job need of it.
 
 mod coverage;
+mod current_calls;
+mod death;
 mod guard;
 mod last_calls;
 
 use pinwatch_trace::{Gauge, Trace, facts};
 use serde::{Deserialize, Serialize};
 
+use crate::launch::Outcome;
 use crate::libraries::{Cache, setup};
 use crate::model::History;
 use crate::report::Process;
+use crate::report::post_mortem::Membership;
 use crate::report::timeline::Timeline;
 use crate::rules::Context;
 use crate::rules::cross_rank::Participant;
@@ -22,6 +26,13 @@ pub struct Summary {
     pub process: Process,
     pub gaps: Vec<String>,
     pub timeline: Option<Box<Timeline>>,
+    pub memberships: Vec<Membership>,
+    /// Whether the trace tells the call that the process is in, and how it ended.
+    pub has_whereabouts: bool,
+    /// Whether the file is not mapped, so that it may lag behind the process.
+    pub may_lag: bool,
+    /// That of the command which started it, where `record` has kept that.
+    pub outcome: Option<Outcome>,
 }
 
 impl Summary {
@@ -45,6 +56,8 @@ impl Summary {
                     || catalog.fact(facts::FINALIZED).is_some()
             }
         };
+        let has_whereabouts = current_calls::are_recorded(trace);
+        let running = !finished && has_whereabouts && death::is_running(trace);
         let process = Process {
             job: String::new(),
             rank: member.rank,
@@ -57,6 +70,9 @@ impl Summary {
             cache,
             leave_pinned: setup::leave_pinned(catalog),
             finished,
+            running,
+            death: death::of(&context, finished),
+            current_calls: if finished { Vec::new() } else { current_calls::of(&context, running) },
             last_calls: if finished { Vec::new() } else { last_calls::latest(&context) },
             in_flight: if finished { Vec::new() } else { last_calls::in_flight(&context) },
             blind_spots: coverage::blind_spots(&context),
@@ -68,7 +84,18 @@ impl Summary {
         };
         let draw = |traces| Box::new(timeline::draw(&context, &participant.candidates, traces));
         let (gaps, timeline) = (coverage::gaps(&context), pictured_traces.map(draw));
-        Self { participant, process, gaps, timeline }
+        let (memberships, may_lag) =
+            (current_calls::memberships(trace), catalog.fact(facts::UNMAPPED).is_some());
+        Self {
+            participant,
+            process,
+            gaps,
+            timeline,
+            memberships,
+            has_whereabouts,
+            may_lag,
+            outcome: None,
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use pinwatch_tracker::Gap;
 
 use crate::dispatch::entry;
 use crate::host::Code;
-use crate::host::watch::{protection, signals, watchpoints};
+use crate::host::watch::{protection, watchpoints};
 use crate::os::arch::Interrupted;
 use crate::os::thread::{Scoped, Thread};
 use crate::os::{options, side_stack};
@@ -31,7 +31,6 @@ static MEMMOVE: AtomicUsize = AtomicUsize::new(0);
 /// Runs when the library is loaded.
 pub fn prepare() {
     if options::watches_accesses() {
-        signals::prepare(on_signal);
         watchpoints::open();
         // SAFETY: the handler is a function of a library that is never unloaded.
         unsafe { libc::pthread_atfork(None, None, Some(substitutions::reset)) };
@@ -51,22 +50,22 @@ struct Fault {
     is_late: u32,
 }
 
-unsafe extern "C-unwind" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+/// Deals with a signal that one of our sensors has raised, and returns whether it was one.
+///
+/// # Safety
+/// The arguments must be those of the handler that is running.
+pub unsafe fn is_access(signal: c_int, info: *mut siginfo_t, context: *mut c_void) -> bool {
     const ACCESS_ERROR: c_int = 2;
     const PERF_TRAP: c_int = 6;
     // SAFETY: the kernel passes these two, and the information is larger than a `Fault`.
     let (fault, mut interrupted) = unsafe { (&*info.cast::<Fault>(), Interrupted::new(context)) };
-    let is_ours = match (signal, fault.code) {
+    match (signal, fault.code) {
         (libc::SIGSEGV, ACCESS_ERROR) => on_fault(fault.address, &mut interrupted),
         (libc::SIGTRAP, PERF_TRAP) if fault.mark == watchpoints::MARK => {
             (fault.is_late == 0).then(|| on_trap(fault.address, &interrupted));
             true
         }
         _ => false,
-    };
-    if !is_ours {
-        // SAFETY: these are the handler's own arguments.
-        unsafe { signals::pass_on(signal, info, context) }
     }
 }
 

@@ -1,14 +1,17 @@
-//! Under `--watch-access`: the calls that would take SIGSEGV and SIGTRAP from our handler.
+//! Our signal handler, and the calls that would take a signal from it.
 
+use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use libc::{SA_NODEFER, SA_RESETHAND, SA_RESTART, c_int};
+use libc::{SA_NODEFER, SA_RESETHAND, SA_RESTART, SIG_DFL, SIG_IGN, c_int, siginfo_t};
 
 use crate::dispatch::{Binding, Call, gated};
-use crate::host::watch::signals::{self, ARE_TAKEN, Action, SHARED};
+use crate::hooks::accesses;
+use crate::hooks::mpi::jumps;
+use crate::host::signals::{self, ARE_TAKEN, Action, FATAL, WATCHING};
 use crate::os::thread::Thread;
 use crate::os::{options, sys};
-use crate::session;
+use crate::session::{self, endings};
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
 
@@ -28,11 +31,34 @@ static BINDINGS: &[&Binding] = &[
 pub fn resolve() {
     BINDINGS.iter().for_each(|binding| _ = binding.real());
     IS_ON.store(options::watches_accesses(), Relaxed);
+    signals::prepare(on_signal);
+}
+
+unsafe extern "C-unwind" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    // SAFETY: these are the handler's own arguments.
+    unsafe {
+        if options::watches_accesses() && accesses::is_access(signal, info, context) {
+            return;
+        }
+        let handler = signals::programs(signal).handler;
+        let ending = (FATAL.contains(&signal) && handler != SIG_IGN)
+            .then(|| endings::note_signal(info, context, handler != SIG_DFL))
+            .flatten();
+        jumps::or_else(&|| endings::went_on(ending), || signals::pass_on(signal, info, context));
+        // A handler that wants the process to die resets the action. `abort` does so itself.
+        if ending.is_some() && signal != libc::SIGABRT && signals::is_handled(signal) {
+            endings::went_on(ending);
+        }
+    }
 }
 
 /// A child of `vfork` shares our memory, but has handlers of its own.
 fn shared_signal(call: &Call) -> Option<c_int> {
-    Some(call.int(0)).filter(|&it| SHARED.contains(&it) && session::is_owner() && signals::take(it))
+    Some(call.int(0)).filter(|&it| {
+        (FATAL.contains(&it) || WATCHING.contains(&it))
+            && session::is_owner()
+            && signals::is_shared(it)
+    })
 }
 
 fn set_action(call: &mut Call) -> usize {
@@ -63,7 +89,7 @@ fn set_handler(call: &Call, flags: c_int) -> usize {
 /// stay open, and only read back as blocked.
 fn set_mask(call: &mut Call) -> usize {
     let (shared, blocked) =
-        (SHARED.iter().map(|it| 1u64 << (it - 1)).sum::<u64>(), &Thread::current().blocked);
+        (WATCHING.iter().map(|it| 1u64 << (it - 1)).sum::<u64>(), &Thread::current().blocked);
     // SAFETY: the argument is null or points to a set, whose first word holds all of Linux's signals.
     let (before, wanted) = (blocked.get(), unsafe { call.pointee::<u64>(1) });
     let mut set = [0u64; size_of::<libc::sigset_t>() / 8];

@@ -17,7 +17,7 @@ macro_rules! extension_hooks {
             concat!($prefix, $name, $suffix),
             concat!("MPIX_", $name, $suffix),
             $crate::hooks::mpi::NO_SUCH_CALL,
-            |call| $crate::hooks::mpi::outermost(call, $crate::hooks::mpi::mpi_hooks!(@shows $name), $run)
+            |call| $crate::hooks::mpi::outermost(call, $crate::hooks::mpi::mpi_hooks!(@traits $name), $run)
         )
     };
 }

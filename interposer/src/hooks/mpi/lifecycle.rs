@@ -2,12 +2,13 @@
 
 use std::ffi::CStr;
 
-use pinwatch_trace::facts;
+use pinwatch_trace::{Exit, facts};
 
 use super::abi::{Abi, Family};
 use super::queries::Communicator;
 use super::{copies, listeners, mpi_hooks, open_mpi};
 use crate::dispatch::{Call, invoke};
+use crate::host::signals;
 use crate::os::{elf, options, sys};
 use crate::session;
 
@@ -15,6 +16,7 @@ mpi_hooks! {
     "Init" [""] => init,
     "Init_thread" [""] => init,
     "Finalize" [""] => finalize,
+    "Abort" [""] => abort,
     "Session_init" [""] => connect,
     // With sessions, a library may choose its transports only here.
     "Comm_create_from_group" [""] => connect,
@@ -26,7 +28,9 @@ pub fn state(key: &str, value: impl ToString) {
 }
 
 fn init(call: &mut Call, abi: &Abi) -> usize {
+    signals::give_back_fatal();
     let result = connect(call, abi);
+    signals::take_fatal();
     if let Some(world) =
         (result as i32 == 0).then(|| Communicator::of(abi, abi.comm_world)).flatten()
     {
@@ -59,6 +63,13 @@ fn finalize(call: &mut Call, _: &Abi) -> usize {
     let result =
         if options::watches_accesses() { copies::finalizing(call) } else { call.forward() };
     state(facts::FINALIZED, "");
+    result
+}
+
+fn abort(call: &mut Call, _: &Abi) -> usize {
+    let ending = session::endings::note(call.name(), Exit::Abort, call.int(1));
+    let result = call.forward();
+    session::endings::went_on(ending);
     result
 }
 

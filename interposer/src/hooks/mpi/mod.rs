@@ -24,8 +24,10 @@ mod queries;
 mod synchronizing;
 mod transfer;
 mod verify;
+mod waiting;
 
 use self::abi::Abi;
+use self::waiting::Waiting;
 use crate::dispatch::{Binding, Call};
 use crate::hooks::accesses::substitutions;
 use crate::hooks::cuda::readback;
@@ -46,15 +48,15 @@ macro_rules! mpi_hooks {
             $crate::hooks::mpi::mpi_hooks!(@one "PMPI_", $name, $suffix, $run),
         )*)*];
     };
-    (@shows $name:literal) => {
-        const { $crate::hooks::mpi::synchronizing::may_show_completion($name) }
+    (@traits $name:literal) => {
+        &const { $crate::hooks::mpi::Traits::of($name) }
     };
     (@one $prefix:literal, $name:literal, $suffix:literal, $run:expr) => {
         $crate::dispatch::exported!(
             concat!($prefix, $name, $suffix),
             concat!("MPI_", $name, $suffix),
             $crate::hooks::mpi::NO_SUCH_CALL,
-            |call| $crate::hooks::mpi::outermost(call, $crate::hooks::mpi::mpi_hooks!(@shows $name), $run)
+            |call| $crate::hooks::mpi::outermost(call, $crate::hooks::mpi::mpi_hooks!(@traits $name), $run)
         )
     };
 }
@@ -75,6 +77,7 @@ pub fn bindings() -> impl Iterator<Item = &'static Binding> {
         lifecycle::BINDINGS,
         datatypes::BINDINGS,
         verify::BINDINGS,
+        waiting::BINDINGS,
     ];
     families.into_iter().flatten().copied()
 }
@@ -87,24 +90,41 @@ pub fn forget_addresses() {
     }
 }
 
-/// `shows_completion` is [`synchronizing::may_show_completion`].
-fn outermost(call: &mut Call, shows_completion: bool, run: fn(&mut Call, &Abi) -> usize) -> usize {
+/// What a call's name says about it.
+struct Traits {
+    shows_completion: bool,
+    waiting: Waiting,
+}
+
+impl Traits {
+    const fn of(name: &str) -> Self {
+        Self {
+            shows_completion: synchronizing::may_show_completion(name),
+            waiting: Waiting::of(name),
+        }
+    }
+}
+
+fn outermost(call: &mut Call, traits: &Traits, run: fn(&mut Call, &Abi) -> usize) -> usize {
     let is_nested = Thread::current().mpi_call.get().is_some();
     if is_nested && !is_from_callback(call) || !session::begin() && !substitutions::are_any() {
         return call.forward();
     }
     let thread = Thread::current();
-    let outer = thread.mpi_call.replace(Some(call.name()));
-    if HINTS.has_stack_buffers() {
-        session::observe(call.name(), |tracker, seen| tracker.check_frames(seen));
-    }
+    let outer = (thread.mpi_call.replace(Some(call.name())), thread.mpi_site.take());
+    let entered = traits.waiting.enter(call);
     let leave = || {
-        thread.mpi_call.set(outer);
-        if shows_completion {
+        entered.map(|entered| session::record(|tracker| tracker.leave(entered)));
+        thread.mpi_call.set(outer.0);
+        thread.mpi_site.set(outer.1);
+        if traits.shows_completion {
             HINTS.note_news_of_peers();
         }
     };
     let result = jumps::or_else(&leave, || inside(call, run));
+    if let Some(abi) = Abi::current().filter(|_| result as i32 == 0) {
+        traits.waiting.note_results(call, abi);
+    }
     leave();
     result
 }

@@ -24,7 +24,6 @@ mpi_hooks! {
     "Comm_split_type" [""] => forward,
     "Comm_accept" [""] => forward,
     "Comm_connect" [""] => forward,
-    "Comm_disconnect" [""] => forward,
     "Comm_spawn" [""] => forward,
     "Comm_spawn_multiple" [""] => forward,
     "Intercomm_create" [""] => forward,
@@ -59,7 +58,7 @@ pub const fn may_show_completion(name: &str) -> bool {
         b"Iprobe" | b"Improbe" | [b'I', b'n', b't', b'e', b'r', ..] => true,
         [b'I', ..] | [.., b'_', b'i', b'n', b'i', b't'] => false,
         b"Send" | b"Bsend" | b"Rsend" | b"Start" | b"Startall" | b"Request_free" => false,
-        b"Alloc_mem" | b"Free_mem" | b"Pack" | b"Unpack" | b"Reduce_local" => false,
+        b"Comm_free" | b"Alloc_mem" | b"Free_mem" | b"Pack" | b"Unpack" | b"Reduce_local" => false,
         _ => true,
     }
 }

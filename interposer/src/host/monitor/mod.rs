@@ -85,6 +85,11 @@ pub fn look_for_obstacles() {
     }
 }
 
+/// Whether threads that libc does not know of may run.
+pub fn allows_threads() -> bool {
+    ![Obstacle::Setting as u8, Obstacle::Tool as u8].contains(&OBSTACLE.load(SeqCst))
+}
+
 /// From now on nothing more is watched.
 pub fn forbid(obstacle: Obstacle) {
     let _ = OBSTACLE.compare_exchange(0, obstacle as u8, SeqCst, SeqCst);

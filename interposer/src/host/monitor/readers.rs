@@ -67,16 +67,7 @@ static SHOULD_END: AtomicBool = AtomicBool::new(false);
 
 pub fn start(fd: c_int) -> sys::Result<()> {
     FD.store(fd, SeqCst);
-    let (all, mut before) = (!0u64, 0u64);
-    let mask = |new: usize, old: usize| {
-        // SAFETY: the sets have 8 bytes, as the kernel's do.
-        unsafe { sys::call(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, new, old, 8]) }
-    };
-    // The readers inherit this mask, so no handler of the program's ever runs in them.
-    mask(sys::address_of(&all), sys::address_of_mut(&mut before))?;
-    let spawned = READERS[0].spawn(read_first);
-    mask(sys::address_of(&before), 0)?;
-    spawned?;
+    sys::with_signals_blocked(|| READERS[0].spawn(read_first))?;
     wait_until(|| OUTCOME.load(SeqCst) >= 0);
     match OUTCOME.load(SeqCst) {
         0 => Ok(()),

@@ -108,7 +108,7 @@ impl File {
     }
 
     /// Opens the file again if the program has closed every descriptor, as daemons do.
-    fn fd(&mut self) -> sys::Result<c_int> {
+    pub fn fd(&mut self) -> sys::Result<c_int> {
         let descriptor = match self.descriptor.take().filter(Descriptor::is_still_ours) {
             Some(descriptor) => descriptor,
             None => self.name.open()?,

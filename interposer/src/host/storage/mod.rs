@@ -67,15 +67,22 @@ impl Storage {
         self.base
     }
 
-    /// Brings an unmapped file up to date.
+    pub fn is_mapped(&self) -> bool {
+        self.unwritten.is_none()
+    }
+
+    pub fn fd(&mut self) -> Option<i32> {
+        self.file.fd().ok()
+    }
+
+    /// Brings an unmapped file up to date. Needs no memory.
     pub fn flush(&mut self) {
         let Some(unwritten) = self.unwritten.as_mut().filter(|_| !self.frozen) else { return };
-        for pages in unwritten.take(self.position / PAGE) {
+        let written = unwritten.take(self.position / PAGE).try_for_each(|pages| {
             let offset = pages.start * PAGE;
-            if let Err(error) = self.file.write(offset, self.base + offset, pages.len() * PAGE) {
-                return self.freeze(error);
-            }
-        }
+            self.file.write(offset, self.base + offset, pages.len() * PAGE)
+        });
+        written.unwrap_or_else(|error| self.freeze(error));
     }
 
     /// Later pages would contradict the one that is missing.

@@ -20,23 +20,28 @@ impl Unwritten {
     /// two, so they go round the ring and end with the `newest` records: the file never shows a
     /// free without the completion before it. The header follows, since it vouches for the rest,
     /// and always, since a thread without the lock may have changed it.
-    pub fn take(&mut self, newest: usize) -> Vec<Range<usize>> {
-        let mut runs: Vec<Range<usize>> = Vec::new();
-        self.0[0].update(|group| group & !1);
-        for (number, group) in self.0.iter().enumerate() {
-            let mut bits = group.take();
-            while bits != 0 {
-                let page = number * 64 + bits.trailing_zeros() as usize;
-                bits &= bits - 1;
-                match runs.last_mut() {
-                    Some(run) if run.end == page && page != newest + 1 => run.end += 1,
-                    _ => runs.push(page..page + 1),
-                }
+    pub fn take(&self, newest: usize) -> impl Iterator<Item = Range<usize>> {
+        let older = self.take_runs(newest + 1..self.0.len() * 64);
+        older.chain(self.take_runs(1..newest + 1)).chain(std::iter::once(0..1))
+    }
+
+    fn take_runs(&self, mut pages: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        std::iter::from_fn(move || {
+            while pages.start < pages.end && !self.remove(pages.start) {
+                let later = self.0[pages.start / 64].get() >> (pages.start % 64);
+                pages.start += (later.trailing_zeros() as usize).min(64 - pages.start % 64);
             }
-        }
-        let up_to_newest = runs.partition_point(|run| run.start <= newest);
-        runs.rotate_left(up_to_newest);
-        runs.push(0..1);
-        runs
+            let first = pages.next()?;
+            while pages.start < pages.end && self.remove(pages.start) {
+                pages.start += 1;
+            }
+            Some(first..pages.start)
+        })
+    }
+
+    /// Returns whether the page was there.
+    fn remove(&self, page: usize) -> bool {
+        let (group, bit) = (&self.0[page / 64], 1 << (page % 64));
+        group.replace(group.get() & !bit) & bit != 0
     }
 }

@@ -1,8 +1,8 @@
 //! The means by which `--watch-access` sees the program's loads and stores.
 
+pub mod alternate_stacks;
 pub mod pool;
 pub mod protection;
-pub mod signals;
 pub mod snapshot;
 pub mod watchpoints;
 
@@ -16,6 +16,5 @@ pub fn stand_down() {
 pub fn reset() {
     protection::lift_all();
     watchpoints::forget();
-    signals::give_back();
     pool::reset();
 }

@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 use self::slots::Slots;
 use self::watch::Watch;
 use super::{Locked, Tracker, observe};
+use crate::host::watch::alternate_stacks::AlternateStacks;
 use crate::host::watch::protection::Rights;
-use crate::host::watch::signals::AlternateStacks;
 use crate::host::watch::watchpoints;
 use crate::os::thread::Thread;
 

@@ -9,8 +9,8 @@ use super::sighting::{self, Sighting};
 use super::slots::Slot;
 use crate::host::watch::protection::Protection;
 use crate::host::watch::snapshot::Snapshot;
-use crate::host::watch::{pool, signals, watchpoints};
-use crate::host::{checksum, witness};
+use crate::host::watch::{pool, watchpoints};
+use crate::host::{checksum, signals, witness};
 use crate::os::thread::Thread;
 use crate::os::{sys, valgrind};
 use crate::session::Tracker;
@@ -63,7 +63,7 @@ impl Watch {
             sighting,
         };
         let has_handlers =
-            !valgrind::is_present() && signals::SHARED.into_iter().all(signals::take);
+            !valgrind::is_present() && signals::WATCHING.into_iter().all(signals::take);
         if how == Watching::Managed {
             let word = watchpoints::words_of(watch.span()).next().filter(|_| has_handlers);
             // Reading it now would pull its page off the GPU.

@@ -1,5 +1,6 @@
-//! Shares SIGSEGV and SIGTRAP with their other owners. Our handler stands in front, with the mask
-//! and flags that the program asked for, and the program sets and reads back only its own.
+//! Shares the signals of a crash, and those of `--watch-access`, with their other owners. Our handler
+//! stands in front, with the mask and flags that the program asked for, and the program sets and
+//! reads back only its own.
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,17 +9,21 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use libc::{SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, c_int, siginfo_t};
 
 use crate::dispatch::Import;
-use crate::os::sys;
+use crate::os::{options, sys, valgrind};
 
 pub type Handler = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
 
-pub const SHARED: [c_int; 2] = [libc::SIGSEGV, libc::SIGTRAP];
+pub const FATAL: [c_int; 5] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT];
+/// Under `--watch-access`, these also come in a correct program.
+pub const WATCHING: [c_int; 2] = [libc::SIGSEGV, libc::SIGTRAP];
 
 /// Whether our handler is in front. Until then, the program's calls go straight to libc.
 pub static ARE_TAKEN: AtomicBool = AtomicBool::new(false);
 static OURS: AtomicUsize = AtomicUsize::new(0);
 static SIGACTION: Import = Import::new("sigaction");
-static PROGRAMS: [Stored; 2] = [const {
+/// By signal.
+static PROGRAMS: [Stored; libc::SIGSEGV as usize + 1] = [const {
     Stored { handler: AtomicUsize::new(0), flags: AtomicI32::new(0), mask: AtomicU64::new(0) }
 }; _];
 
@@ -55,7 +60,7 @@ impl From<Action> for libc::sigaction {
 }
 
 fn stored(signal: c_int) -> &'static Stored {
-    &PROGRAMS[usize::from(signal == libc::SIGTRAP)]
+    &PROGRAMS[signal as usize]
 }
 
 /// Sets the real action if one is given, and returns the one before.
@@ -74,16 +79,43 @@ pub fn prepare(handler: Handler) {
     SIGACTION.address();
 }
 
+fn is_watching(signal: c_int) -> bool {
+    options::watches_accesses() && WATCHING.contains(&signal)
+}
+
+fn is_ours(action: Action) -> bool {
+    action.handler == OURS.load(Relaxed)
+}
+
+fn is_in_front(signal: c_int) -> bool {
+    exchange(signal, None).is_some_and(is_ours)
+}
+
 /// Puts our handler in front, also of one that was installed past the hooks. Returns whether it is.
 pub fn take(signal: c_int) -> bool {
-    let is_ours = |action: Action| action.handler == OURS.load(Relaxed);
     ARE_TAKEN.store(true, Relaxed);
     exchange(signal, None).is_some_and(|action| {
         is_ours(action) || {
             set_programs(signal, action);
-            exchange(signal, None).is_some_and(is_ours)
+            is_in_front(signal)
         }
     })
+}
+
+/// Valgrind reports a crash itself, and would show our handler in it.
+pub fn take_fatal() {
+    if OURS.load(Relaxed) != 0 && !valgrind::is_present() {
+        FATAL.into_iter().for_each(|signal| _ = take(signal));
+    }
+}
+
+/// Whether the program's action for this signal is the one that we keep for it. A handler that was
+/// installed past the hooks may call ours, so we step in front of it only if we must.
+pub fn is_shared(signal: c_int) -> bool {
+    match is_watching(signal) {
+        true => take(signal),
+        false => FATAL.contains(&signal) && is_in_front(signal),
+    }
 }
 
 /// What the program would read back without us.
@@ -97,19 +129,36 @@ pub fn set_programs(signal: c_int, action: Action) {
     flags.store(action.flags, Relaxed);
     mask.store(action.mask, Relaxed);
     handler.store(action.handler, Relaxed);
-    // The protected page may be part of the stack itself.
-    let flags = action.flags & !SA_RESETHAND | SA_SIGINFO | SA_ONSTACK;
-    exchange(signal, Some(Action { handler: OURS.load(Relaxed), flags, ..action }));
+    // A protected page may be part of the stack itself, and so may a fault that ends the process.
+    let stack = if is_watching(signal) || action.handler == SIG_DFL { SA_ONSTACK } else { 0 };
+    let flags = action.flags & !SA_RESETHAND | SA_SIGINFO | stack;
+    let ours = Action { handler: OURS.load(Relaxed), flags, ..action };
+    // An ignored signal stays ignored across `exec`, which a handled one does not.
+    let is_left_alone = action.handler == SIG_IGN && !is_watching(signal);
+    exchange(signal, Some(if is_left_alone { action } else { ours }));
 }
 
 /// For a forked child.
-pub fn give_back() {
+pub fn give_back_all() {
     if ARE_TAKEN.swap(false, Relaxed) {
-        for signal in SHARED {
-            let is_ours = exchange(signal, None).is_some_and(|it| it.handler == OURS.load(Relaxed));
-            is_ours.then(|| exchange(signal, Some(programs(signal))));
-        }
+        FATAL.into_iter().chain(WATCHING).for_each(give_back);
     }
+}
+
+/// Until [`take_fatal`]. UCX installs its handler past the hooks when it is loaded, and must not
+/// take ours for the one before.
+pub fn give_back_fatal() {
+    FATAL.into_iter().filter(|&signal| !is_watching(signal)).for_each(give_back);
+}
+
+fn give_back(signal: c_int) {
+    is_in_front(signal).then(|| exchange(signal, Some(programs(signal))));
+}
+
+/// Whether a handler of the program's would get the signal now.
+pub fn is_handled(signal: c_int) -> bool {
+    let real = exchange(signal, None).map(|it| if is_ours(it) { programs(signal) } else { it });
+    real.is_some_and(|action| ![SIG_DFL, SIG_IGN].contains(&action.handler))
 }
 
 /// Does what the kernel would have done with a signal that is not ours.
@@ -137,44 +186,6 @@ pub unsafe fn pass_on(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
             }
             // SAFETY: the program installed this function, which may ignore the last two arguments.
             unsafe { std::mem::transmute::<usize, Handler>(handler)(signal, info, context) }
-        }
-    }
-}
-
-/// Stacks for our handler, for the threads whose own stacks hold protected pages.
-#[derive(Default)]
-pub struct AlternateStacks(Vec<(u32, usize)>);
-
-impl AlternateStacks {
-    /// The program's own handlers run there too.
-    const BYTES: usize = 1 << 20;
-
-    /// Returns whether this thread has one now.
-    pub fn provide(&mut self) -> bool {
-        let mut stack = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
-        // SAFETY: `stack` is writable.
-        let asked =
-            unsafe { sys::call(libc::SYS_sigaltstack, [0, sys::address_of_mut(&mut stack)]) };
-        if asked.is_err() || stack.ss_flags & libc::SS_DISABLE == 0 {
-            return asked.is_ok();
-        }
-        let Some(base) = self.take_unused() else { return false };
-        self.0.push((sys::thread_id(), base));
-        stack = libc::stack_t { ss_sp: base as _, ss_flags: 0, ss_size: Self::BYTES };
-        // SAFETY: the stack stays mapped, and is this thread's for as long as it lives.
-        unsafe { sys::call(libc::SYS_sigaltstack, [sys::address_of(&stack), 0]) }.is_ok()
-    }
-
-    fn take_unused(&mut self) -> Option<usize> {
-        let is_unused = |&(thread, _): &(u32, usize)| {
-            let arguments = [std::process::id() as usize, thread as usize, 0];
-            // SAFETY: signal zero only asks whether the thread exists.
-            thread == sys::thread_id() || unsafe { sys::call(libc::SYS_tgkill, arguments) }.is_err()
-        };
-        match self.0.iter().position(is_unused) {
-            Some(place) => Some(self.0.swap_remove(place).1),
-            None => super::pool::Chunk::new(Self::BYTES as u64)
-                .map(|chunk| std::mem::ManuallyDrop::new(chunk).start),
         }
     }
 }

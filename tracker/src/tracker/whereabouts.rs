@@ -1,0 +1,69 @@
+//! The tracker's side of what explains a hang or a crash: the call that each thread is in, and how
+//! the process ends.
+
+use pinwatch_trace::tallies::WEIGHT;
+use pinwatch_trace::{Communicator, Ending, Note, Span};
+
+use super::Tracker;
+use crate::host::{Call, Cap, Host};
+use crate::transfers::{Entered, Envelope};
+
+/// Lossless, since the first one is the cause, and the others follow from it.
+const ENDINGS: Cap = Cap::lossless(8, "endings");
+
+impl<H: Host> Tracker<H> {
+    /// Before a call that may block, until its own `envelopes` or the `requests` are served.
+    #[inline]
+    pub fn enter(
+        &mut self,
+        call: &Call,
+        envelopes: impl Iterator<Item = Envelope>,
+        requests: impl Iterator<Item = u64>,
+    ) -> Option<Entered> {
+        let site = self.log.site(call);
+        let awaited = requests.filter_map(|it| self.requests.awaited(&self.transfers, it));
+        self.waits.enter(&mut self.log, site, envelopes.map(|it| (site, it)).chain(awaited))
+    }
+
+    #[inline]
+    pub fn leave(&mut self, entered: Entered) {
+        self.waits.leave(&self.log, entered);
+    }
+
+    /// For a request that has just been made.
+    #[inline]
+    pub fn set_envelope(&mut self, request: u64, envelope: Envelope) {
+        self.requests.set_envelope(request, envelope);
+    }
+
+    pub fn communicator_made(&mut self, call: &Call, handle: u64, made: Communicator) {
+        self.waits.communicator_made(&mut self.log, call, handle, made);
+    }
+
+    pub fn communicator_freed(&mut self, handle: u64) {
+        self.waits.communicator_freed(handle);
+    }
+
+    /// The sequence number of its record.
+    #[inline]
+    pub fn communicator(&self, handle: u64) -> Option<u64> {
+        self.waits.communicator(handle)
+    }
+
+    /// Returns what [`Self::went_on`] takes. `address` is that of a fault.
+    pub fn ending(&mut self, call: &Call, ending: Ending, address: u64) -> Option<u64> {
+        self.log.has_room(&ENDINGS, self.endings.len()).then(|| {
+            let (site, span) = (self.log.site(call), Span::new(address, 0));
+            let record = self.log.write(site, span, Note::Ending(ending));
+            self.endings.push_mut(record).seq
+        })
+    }
+
+    /// The program has handled the signal of that ending.
+    pub fn went_on(&mut self, ending: u64) {
+        for record in self.endings.extract_if(.., |it| it.seq == ending) {
+            self.log.set(&record, WEIGHT, 0);
+            self.log.hurry();
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Keeps the trace up to date on the blocking call that each thread is in, and on whom that waits for.
+//! The same few records are rewritten for every call, so they take no room as a job runs on.
+
+use pinwatch_trace::{Affects, Awaited, Communicator, CurrentCall, Note, Part, Site, Span};
+
+use crate::host::{Call, Cap, Gap, Host};
+use crate::log::{BoundedMap, Kept, Log};
+
+const CALLS: Cap = Cap::lossy(
+    256,
+    &Gap {
+        name: "current-calls",
+        affects: Affects::Detail,
+        text: "too many threads were inside MPI at once to record which call each one was in",
+    },
+)
+.with_ring_share(64);
+/// Of all calls together. Lossless, since a call still says how many operations it waits for.
+const OPERATIONS: Cap = Cap::lossless(1024, "awaited-operations").with_ring_share(32);
+const OPERATIONS_OF_A_CALL: Cap = Cap::lossless(64, "operations-of-a-call");
+/// Lossless, since the report says so where it meets a communicator that it does not know.
+const COMMUNICATORS: Cap = Cap::lossless(4096, "communicators").with_ring_share(32);
+
+/// Whom an operation is for. A rank or tag of `None` stands for any.
+#[derive(Clone, Copy)]
+pub struct Envelope {
+    pub part: Part,
+    pub peer: Option<u32>,
+    pub tag: Option<u32>,
+    /// See [`Awaited::COMMUNICATOR`].
+    pub communicator: Option<u64>,
+}
+
+impl Envelope {
+    pub const NONE: Self = Self { part: Part::Other, peer: None, tag: None, communicator: None };
+}
+
+/// A call that is under way.
+#[derive(Clone, Copy)]
+pub struct Entered(u32);
+
+struct Place {
+    call: Kept,
+    operations: Vec<Kept>,
+}
+
+pub struct Waits {
+    places: Vec<Place>,
+    idle: Vec<Entered>,
+    operations: usize,
+    /// By handle.
+    communicators: BoundedMap<u64, Kept>,
+}
+
+impl Default for Waits {
+    fn default() -> Self {
+        let communicators = BoundedMap::new(COMMUNICATORS);
+        Self { places: Vec::new(), idle: Vec::new(), operations: 0, communicators }
+    }
+}
+
+impl Waits {
+    /// Each of the `operations` comes with the site that began it.
+    #[inline]
+    pub fn enter(
+        &mut self,
+        log: &mut Log<impl Host>,
+        site: Site,
+        operations: impl Iterator<Item = (Site, Envelope)>,
+    ) -> Option<Entered> {
+        let entered = self.idle.pop().or_else(|| self.add_place(log))?;
+        let (place, mut count) = (&mut self.places[entered.0 as usize], 0);
+        for (site, Envelope { part, peer, tag, communicator }) in operations {
+            if count == place.operations.len()
+                && log.has_room(&OPERATIONS_OF_A_CALL, count)
+                && log.has_room(&OPERATIONS, self.operations)
+            {
+                let awaited = Awaited { call: place.call.seq.into(), position: count as u32 };
+                place.operations.push(write_place(log, Note::Awaited(awaited)));
+                self.operations += 1;
+            }
+            if let Some(record) = place.operations.get(count) {
+                let site = stored(log, site);
+                log.set(record, Awaited::SITE, Some(site));
+                log.set(record, Awaited::PART, part);
+                log.set(record, Awaited::PEER, peer);
+                log.set(record, Awaited::TAG, tag);
+                log.set(record, Awaited::COMMUNICATOR, communicator);
+            }
+            count += 1;
+        }
+        let (site, since) = (stored(log, site), log.elapsed());
+        log.set(&place.call, CurrentCall::OPERATIONS, count as u64);
+        log.set(&place.call, CurrentCall::THREAD, log.host.thread().into());
+        log.set(&place.call, CurrentCall::SINCE, since);
+        // The site goes last, since it vouches for the rest.
+        log.set(&place.call, CurrentCall::SITE, Some(site));
+        Some(entered)
+    }
+
+    #[inline]
+    pub fn leave(&mut self, log: &Log<impl Host>, entered: Entered) {
+        // A child that was forked inside the call has a tracker of its own.
+        if let Some(place) = self.places.get(entered.0 as usize)
+            && log.get(&place.call, CurrentCall::SITE).is_some()
+        {
+            log.set(&place.call, CurrentCall::SITE, None);
+            self.idle.push(entered);
+        }
+    }
+
+    #[cold]
+    fn add_place(&mut self, log: &mut Log<impl Host>) -> Option<Entered> {
+        log.has_room(&CALLS, self.places.len()).then(|| {
+            let call = write_place(log, Note::CurrentCall(CurrentCall {}));
+            self.places.push(Place { call, operations: Vec::new() });
+            Entered(self.places.len() as u32 - 1)
+        })
+    }
+
+    pub fn communicator_made(
+        &mut self,
+        log: &mut Log<impl Host>,
+        call: &Call,
+        handle: u64,
+        made: Communicator,
+    ) {
+        self.communicators.remove(&handle);
+        if self.communicators.has_room(log) {
+            let (site, now) = (log.site(call), log.now());
+            let record = log.write_at(now, site, Span::default(), Note::Communicator(made));
+            self.communicators.insert(log, handle, record);
+        }
+    }
+
+    pub fn communicator_freed(&mut self, handle: u64) {
+        self.communicators.remove(&handle);
+    }
+
+    /// The sequence number of its record.
+    #[inline]
+    pub fn communicator(&self, handle: u64) -> Option<u64> {
+        self.communicators.get(&handle).map(|record| record.seq)
+    }
+}
+
+fn write_place(log: &mut Log<impl Host>, note: Note) -> Kept {
+    log.write(Site::default(), Span::default(), note)
+}
+
+/// Stacks stay in the trace for good, and the stack of a wait must not crowd out evidence.
+#[inline]
+fn stored(log: &mut Log<impl Host>, site: Site) -> Site {
+    if log.is_crowded() {
+        return Site { stack: 0, ..site };
+    }
+    log.define_stack(site);
+    site
+}
