@@ -11,8 +11,8 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 const CRATES: &[(&str, &str)] = &[
     (
         "analyzer/src",
-        "report < input libraries symbols < model < rules < memory launch < timeline < analysis \
-         < gate < output < doctor < commands",
+        "report < libraries symbols < input < model < rules < memory launch < timeline \
+         < analysis < gate < output < doctor < commands",
     ),
     ("interposer/src", "os < dispatch < host < session < guard < hooks"),
     (

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::judging::Judging;
 use super::reporting::{Reporting, Stream};
 use crate::analysis::{self, distributed};
-use crate::input::Selection;
+use crate::input::{Selection, bundle};
 use crate::launch;
 use crate::report::Status;
 
@@ -19,17 +19,17 @@ pub struct Analyze {
     judging: Judging,
     #[command(flatten)]
     reporting: Reporting,
-    /// As one of a launcher's tasks: judge a share of the traces, and leave that in PARTS for `merge`
+    /// Analyze in parallel under mpirun or srun: each task writes its results to the directory PARTS, for `merge`
     #[arg(long, value_name = "PARTS", conflicts_with_all = ["format", "output", "fail_on"])]
     parts: Option<PathBuf>,
-    /// With --parts: also keep what `merge` needs for the formats html and perfetto
+    /// With --parts: also save the timelines that `merge` needs for --format html or perfetto
     #[arg(long, requires = "parts")]
     pictures: bool,
 }
 
 #[derive(clap::Args)]
 pub struct Traces {
-    /// A trace directory. Its newest run is read
+    /// A trace directory, or a file from `pinwatch bundle`. Only the newest run in it is read
     #[arg(value_name = "DIR", default_value = pinwatch_trace::DEFAULT_DIRECTORY)]
     directory: PathBuf,
     /// Read the earlier runs in DIR too
@@ -48,10 +48,16 @@ impl Analyze {
         let mut options = self.judging.options(&self.reporting)?;
         options.with_timelines |= self.pictures;
         if let Some(parts) = &self.parts {
-            // This host may have had no rank. If it had one, `merge` reports the missing trace.
-            let selection = self.traces.find().inspect_err(|error| tracing::warn!("{error:#}"));
+            let selection = match self.traces.find() {
+                // This host may have had no rank. If it had one, `merge` reports the missing trace.
+                Err(error) if !bundle::is_bundle(&self.traces.directory) => {
+                    tracing::warn!("{error:#}");
+                    Selection::default()
+                }
+                found => found?,
+            };
             let directory = launch::shared_directory(parts)?;
-            distributed::write(&selection.unwrap_or_default(), &options, &directory)?;
+            distributed::write(&selection, &options, &directory)?;
             return Ok(Status::Passed);
         }
         self.reporting.check()?;

@@ -25,7 +25,8 @@ fn stack_names() -> String {
 
 fn as_help() -> String {
     format!(
-        "Judge as if the job had run over RDMA on STACK ({}), or where `doctor --save` wrote PROFILE",
+        "Report what would go wrong over RDMA with another MPI library. Name the library ({}), or a \
+         PROFILE that `doctor --save` wrote on the other cluster",
         stack_names()
     )
 }

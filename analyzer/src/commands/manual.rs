@@ -14,6 +14,7 @@ use crate::rules::RULES;
 
 #[derive(clap::Args)]
 pub struct Completions {
+    /// The shell that will load the script
     #[arg(value_enum, ignore_case = true)]
     shell: Shell,
 }
@@ -55,10 +56,15 @@ fn man_page(out: &mut dyn Write) -> io::Result<()> {
         }
     }
     let statuses = STATUSES.lines().skip(1).filter_map(|line| line.trim().split_once("  "));
-    list("EXIT STATUS", statuses).to_writer(out)?;
+    let mut section = list("EXIT STATUS", statuses);
+    section.control("PP", []).text([roman(STATUSES.lines().last().unwrap_or_default())]);
+    section.to_writer(out)?;
     list("RULES", RULES.iter().map(|rule| (rule.name, rule.summary))).to_writer(out)?;
     let files = [
-        ("pinwatch.toml", "Suppressions, the levels that fail, and a budget for pinned memory."),
+        (
+            "pinwatch.toml",
+            "Findings to ignore, the levels that fail, and a limit on pinned memory.",
+        ),
         (pinwatch_trace::DEFAULT_DIRECTORY, "The traces, in a directory for each run."),
     ];
     list("FILES", files.into_iter()).to_writer(out)

@@ -11,10 +11,10 @@ use crate::report::Status;
 
 #[derive(clap::Args)]
 pub struct Merge {
-    /// The directory that `analyze --parts` wrote to. Its newest analysis is read
+    /// The directory that `analyze --parts` wrote to. Only the newest analysis in it is read
     #[arg(value_name = "PARTS")]
     directory: PathBuf,
-    /// Read every analysis in PARTS, as when no one launcher started them all
+    /// Read every analysis in PARTS. Use this if the tasks were not all started by one mpirun or srun
     #[arg(long)]
     all_runs: bool,
     #[command(flatten)]

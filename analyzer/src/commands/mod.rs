@@ -1,6 +1,7 @@
 //! The command line, a file for each command.
 
 mod analyze;
+mod bundle;
 mod destinations;
 mod doctor;
 mod dump;
@@ -27,36 +28,40 @@ use crate::report::Status;
 
 const STATUSES: &str = "\
 Exit status:
-  0  nothing at or above --fail-on
-  1  findings
-  2  bad usage, or no readable trace
+  0  no finding at or above the --fail-on level
+  1  at least one finding at or above that level
+  2  a wrong option, or a trace or other file that cannot be read or written
   3  no findings, but the trace is incomplete
-  4  the job itself failed (run only; record exits as the job does)";
+  4  the job itself failed (run always; analyze and merge when they would otherwise give 0)
 
-/// Finds stale registrations of pinned memory, and other buffer hazards, in MPI and CUDA jobs
+record exits as the job does.";
+
+/// Finds buffers that an MPI or CUDA job frees, changes or reuses while they are still in use or registered
 #[derive(Parser)]
 #[command(name = "pinwatch", version, after_help = STATUSES)]
 enum Command {
-    /// Record a job, then report on standard error
+    /// Run a job, record its calls, and print a report on standard error
     Run(record::Run),
-    /// Record a job: around mpirun, or once per rank
+    /// Run a job and record its calls for later. Put it before mpirun, or before each rank's program
     Record(record::Record),
-    /// Report the hazards in a recorded trace
+    /// Report the bugs in a recorded job, and where it crashed or hangs
     #[command(mut_arg("parts", |parts| parts.conflicts_with_all(gating::FILE_OPTIONS)))]
     Analyze(analyze::Analyze),
-    /// Join the parts that `analyze --parts` wrote under a launcher
+    /// Combine the partial results of `analyze --parts` into one report
     Merge(merge::Merge),
-    /// Show who reserved, touched and pinned host memory
+    /// Show which calls allocated, used and pinned host memory
     Memory(memory::Memory),
     /// List the recorded events, or the history of one address
     Dump(dump::Dump),
-    /// Explain a rule, or mpi_leave_pinned
+    /// Pack a recorded job into one file that can be analyzed without its program or source
+    Bundle(bundle::Bundle),
+    /// Explain a rule, a level of finding, or mpi_leave_pinned
     Explain(explain::Explain),
-    /// Test this machine's GPUs, and an MPI stack, before they bite
+    /// Check this machine's GPU setup, and whether its MPI library can corrupt messages
     Doctor(doctor::Doctor),
     /// Print the path of libpinwatch.so, for LD_PRELOAD
     Lib,
-    /// Print the script that completes pinwatch's options in a shell
+    /// Print a tab-completion script for a shell
     Completions(manual::Completions),
     /// Print the man page: pinwatch man | man -l -
     Man,
@@ -79,6 +84,7 @@ pub fn main() -> ExitCode {
         Command::Memory(memory) => memory.execute(),
         Command::Doctor(doctor) => doctor.execute(),
         Command::Dump(dump) => dump.execute(),
+        Command::Bundle(bundle) => bundle.execute(),
         Command::Explain(explain) => explain.execute(),
         Command::Lib => print_library(),
         Command::Completions(completions) => completions.execute(),

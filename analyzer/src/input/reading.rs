@@ -10,6 +10,7 @@ use pinwatch_trace::{
     Trace, Transfer, facts,
 };
 
+use super::bundle::shown;
 use crate::report::words::counted;
 
 pub fn only(path: &Path, keep: impl FnMut(&Record) -> bool) -> Result<Trace> {
@@ -19,7 +20,7 @@ pub fn only(path: &Path, keep: impl FnMut(&Record) -> bool) -> Result<Trace> {
         ensure!(file.len() <= MAX_TRACE_BYTES, "it is larger than any trace");
         Ok(Trace::read(File::open(path)?, keep)??)
     };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    read().with_context(|| format!("cannot read {}", shown(path).display()))
 }
 
 pub fn whole(path: &Path) -> Result<Trace> {

@@ -9,14 +9,18 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use pinwatch_trace::EXTENSION;
 
+use super::bundle::{self, Bundle, shown};
 use crate::report::words;
+use crate::symbols::Symbols;
 
 /// The ending of the files that `analyze --parts` writes.
 pub const PART_EXTENSION: &str = "part";
 /// An empty file that marks a run, also one that left no trace. Its age is the run's.
 pub const MARKER: &str = "pinwatch-run";
 /// Deep enough for the directories of several hosts, copied side by side.
-const MAX_DEPTH: usize = 3;
+pub(super) const MAX_DEPTH: usize = 3;
+const LEFT_OUT: &str = "only the newest run was read; --all-runs adds";
+const NOT_BUNDLED: &str = "the bundle holds only the newest run; `pinwatch bundle --all-runs` adds";
 
 #[derive(Debug, Default)]
 pub struct Selection {
@@ -24,23 +28,33 @@ pub struct Selection {
     pub files: Vec<PathBuf>,
     /// Whether `record` or `run` made it, so that having no files means that nothing was traced.
     pub is_marked: bool,
+    /// The directories of the selected runs that have a [`MARKER`], with or without traces.
+    pub marked_directories: Vec<PathBuf>,
     pub has_all_runs: bool,
     pub notes: Vec<String>,
+    /// The bundle that the files were unpacked from.
+    bundle: Option<Bundle>,
 }
 
 #[derive(Default)]
 struct Run {
     started: Option<SystemTime>,
     files: Vec<PathBuf>,
+    marked_directories: Vec<PathBuf>,
 }
 
 /// By the name of the run's directory. A bare preload's files belong to the run with no name.
 type Runs = BTreeMap<OsString, Run>;
 
 impl Selection {
-    /// The newest run under `path`, or `all` of them. `path` may also be one trace file.
+    /// The newest run under `path`, or `all` of them. `path` may also be one trace file,
+    /// or a bundle.
     pub fn find(path: &Path, all: bool) -> Result<Self> {
-        Self::of(path, all, EXTENSION)?.with_context(|| {
+        let found = match bundle::is_bundle(path) {
+            true => Self::of_bundle(bundle::open(path)?, all)?,
+            false => Self::of(path, all, EXTENSION)?,
+        };
+        found.with_context(|| {
             format!("{} holds no pinwatch trace (no *.{EXTENSION} file); make one with `pinwatch record -o DIR -- COMMAND`", path.display())
         })
     }
@@ -53,6 +67,23 @@ impl Selection {
                 path.display()
             )
         })
+    }
+
+    /// What resolves these traces' stacks. `extra_dirs` may hold binaries or their debug files.
+    pub fn symbols(&self, extra_dirs: &[PathBuf]) -> Symbols {
+        match &self.bundle {
+            Some(bundle) => Symbols::of_bundle(bundle.symbols.clone(), extra_dirs),
+            None => Symbols::new(extra_dirs),
+        }
+    }
+
+    fn of_bundle(bundle: Bundle, all: bool) -> Result<Option<Self>> {
+        let Some(mut selection) = Self::of(&bundle.directory, all, EXTENSION)? else {
+            return Ok(None);
+        };
+        let worded = if all { NOT_BUNDLED } else { LEFT_OUT };
+        selection.notes.extend(bundle.notes.iter().map(|note| note.replace(LEFT_OUT, worded)));
+        Ok(Some(Self { bundle: Some(bundle), ..selection }))
     }
 
     fn of(path: &Path, all: bool, extension: &str) -> Result<Option<Self>> {
@@ -73,18 +104,21 @@ impl Selection {
             selection.notes.push(left_out(&names));
         }
         selection.is_marked = runs.iter().any(|(name, _)| !name.is_empty());
-        selection.files = runs.into_iter().flat_map(|(_, run)| run.files).collect();
+        for (_, run) in runs {
+            selection.files.extend(run.files);
+            selection.marked_directories.extend(run.marked_directories);
+        }
         selection.files.sort();
         Ok(Some(selection))
     }
 
     /// The error for a selection none of whose files is a trace that can be read.
     pub fn unreadable(&self, problem: &str) -> anyhow::Error {
-        anyhow::anyhow!("no readable trace in {}: {problem}", self.directory.display())
+        anyhow::anyhow!("no readable trace in {}: {problem}", shown(&self.directory).display())
     }
 
     pub fn missing_rank(&self, rank: u32) -> anyhow::Error {
-        anyhow::anyhow!("{} has no trace of rank {rank}", self.directory.display())
+        anyhow::anyhow!("{} has no trace of rank {rank}", shown(&self.directory).display())
     }
 }
 
@@ -97,7 +131,7 @@ fn left_out(names: &[OsString]) -> String {
         true => "the files of a bare preload".to_owned(),
         false => name.to_string_lossy().into_owned(),
     });
-    format!("only the newest run was read; --all-runs adds {}", words::list_at_most(3, names))
+    format!("{LEFT_OUT} {}", words::list_at_most(3, names))
 }
 
 fn search(
@@ -129,6 +163,7 @@ fn search(
     if started.is_some() {
         let run = runs.entry(name).or_default();
         run.started = run.started.max(started);
+        run.marked_directories.push(directory.to_owned());
     }
     Ok(())
 }

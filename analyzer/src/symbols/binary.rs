@@ -11,6 +11,7 @@ use dashmap::DashMap;
 
 use super::names;
 use super::search::{self, ElfFile, Found, Identity};
+use super::stored::{StoredBinary, StoredFrame};
 use crate::report::{Location, file_name};
 
 /// Debug information can name further files, and blazesym may block on opening one.
@@ -35,6 +36,54 @@ impl Binary {
             Found::OtherBuild | Found::Nothing => (None, None),
         };
         Self { path, built, problem, reader: Mutex::new(reader), known: DashMap::new() }
+    }
+
+    /// For a trace from a bundle. Only if the bundle has no lines for it is the binary searched for,
+    /// and only in `directories`.
+    pub fn of_bundle(
+        identity: &Identity,
+        stored: Option<&StoredBinary>,
+        directories: &[PathBuf],
+    ) -> Self {
+        let path = identity.path.to_string_lossy().into_owned();
+        let problem = match stored {
+            Some(stored) => stored.problem.clone(),
+            None => Some(format!("the bundle has no symbols for {path}")),
+        };
+        if problem.is_some()
+            && let Some(moved) = directories.first().and_then(|first| identity.moved_to(first))
+            && let copy @ Self { problem: None, .. } = Self::open(&moved, directories)
+        {
+            return Self { path, ..copy };
+        }
+        let built = stored.and_then(|stored| stored.built).map(SystemTime::from);
+        let binary = Self { path, built, problem, reader: Mutex::new(None), known: DashMap::new() };
+        for (&offset, frames) in stored.iter().flat_map(|stored| &stored.frames) {
+            let location = |frame: &StoredFrame| Location {
+                function: frame.function.clone(),
+                file: frame.file.clone(),
+                line: frame.line,
+                column: frame.column,
+                ..binary.location(offset, "", None)
+            };
+            binary.known.insert(offset, frames.iter().map(location).collect());
+        }
+        binary
+    }
+
+    /// The addresses that have been looked up so far.
+    pub fn store(&self, identity: &Identity) -> StoredBinary {
+        let frame = |location: &Location| {
+            let Location { function, file, line, column, .. } = location.clone();
+            StoredFrame { function, file, line, column }
+        };
+        let known = self.known.iter();
+        StoredBinary {
+            name: identity.name(),
+            built: self.built.map(Into::into),
+            problem: self.problem.clone(),
+            frames: known.map(|it| (*it.key(), it.iter().map(frame).collect())).collect(),
+        }
     }
 
     /// At least one location, innermost first.

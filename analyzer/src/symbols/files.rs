@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 const MAX_SOURCE_BYTES: u64 = 8 << 20;
-const MAX_LINE_BYTES: usize = 1000;
+pub const MAX_LINE_BYTES: usize = 1000;
 
 /// Merely opening a device or a FIFO can block or have effects, so the kind is checked first.
 pub fn open_regular(path: &Path) -> Option<File> {

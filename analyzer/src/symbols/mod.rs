@@ -2,10 +2,12 @@
 
 mod api;
 mod binary;
+mod collector;
 mod files;
 mod names;
 mod origin;
 mod search;
+pub mod stored;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -15,8 +17,10 @@ use dashmap::{DashMap, DashSet};
 use pinwatch_trace::{Catalog, Frame, facts};
 
 use binary::Binary;
+pub use collector::Collector;
 use origin::Origin;
 use search::Identity;
+use stored::Stored;
 
 use crate::report::Location;
 
@@ -41,13 +45,19 @@ pub struct Symbols {
     directories: Vec<PathBuf>,
     binaries: DashMap<Identity, Arc<OnceLock<Arc<Binary>>>>,
     notes: DashSet<String>,
+    /// Takes the place of the files that a trace names, none of which is then opened.
+    bundled: Option<Arc<Stored>>,
 }
 
 impl Symbols {
     /// `extra_dirs` may hold copies of the job's binaries, or their separate debug files.
     pub fn new(extra_dirs: &[PathBuf]) -> Self {
         let directories = [extra_dirs, &[SYSTEM_DEBUG_DIRECTORY.into()]].concat();
-        Self { directories, binaries: DashMap::new(), notes: DashSet::new() }
+        Self { directories, binaries: DashMap::new(), notes: DashSet::new(), bundled: None }
+    }
+
+    pub fn of_bundle(stored: Arc<Stored>, extra_dirs: &[PathBuf]) -> Self {
+        Self { directories: extra_dirs.to_vec(), bundled: Some(stored), ..Self::new(&[]) }
     }
 
     pub fn stack(&self, catalog: &Catalog, stack_id: u32) -> Stack {
@@ -79,6 +89,9 @@ impl Symbols {
 
     /// The text of the line, unless the file has changed since the code was made from it.
     pub fn source_line(&self, location: &Location) -> Option<String> {
+        if let Some(stored) = &self.bundled {
+            return stored.source_line(location);
+        }
         let file = location.file.as_deref()?;
         let text = files::source(file.as_ref(), location.built?)?;
         // Only the trace vouches for a script's path, which must not pull any file into a report.
@@ -111,7 +124,11 @@ impl Symbols {
     fn binary(&self, identity: Identity) -> Arc<Binary> {
         // The map's lock is not held while the files are searched for.
         let cell = self.binaries.entry(identity.clone()).or_default().clone();
-        cell.get_or_init(|| Arc::new(Binary::open(&identity, &self.directories))).clone()
+        let open = || match &self.bundled {
+            Some(all) => Binary::of_bundle(&identity, all.binary(&identity), &self.directories),
+            None => Binary::open(&identity, &self.directories),
+        };
+        cell.get_or_init(|| Arc::new(open())).clone()
     }
 }
 

@@ -12,6 +12,7 @@ use object::{Endianness, Object, ReadCache};
 use pinwatch_trace::{Module, facts};
 
 use super::files::open_regular;
+use super::stored::BinaryName;
 
 /// What a trace knows of a binary.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +32,16 @@ impl Identity {
             build_id: module.build_id.clone(),
             stamp: stamp.map(str::to_owned),
         }
+    }
+
+    pub fn name(&self) -> BinaryName {
+        let path = self.path.to_string_lossy().into_owned();
+        BinaryName { path, build_id: hex(&self.build_id), stamp: self.stamp.clone() }
+    }
+
+    /// The same build, had it run from `directory`. A search for it ignores the original path.
+    pub fn moved_to(&self, directory: &Path) -> Option<Self> {
+        Some(Self { path: directory.join(self.path.file_name()?), ..self.clone() })
     }
 
     pub fn has_build_id(&self) -> bool {
@@ -104,8 +115,7 @@ pub fn find(identity: &Identity, directories: &[PathBuf]) -> Found {
 fn copies(identity: &Identity, directories: &[PathBuf]) -> Vec<PathBuf> {
     let mut places = Vec::new();
     if let [first, rest @ ..] = &identity.build_id[..] {
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        let by_id = format!(".build-id/{first:02x}/{rest}.debug");
+        let by_id = format!(".build-id/{first:02x}/{}.debug", hex(rest));
         places.extend(directories.iter().map(|directory| directory.join(&by_id)));
     }
     if let Some(name) = identity.path.file_name().map(Path::new) {
@@ -115,6 +125,10 @@ fn copies(identity: &Identity, directories: &[PathBuf]) -> Vec<PathBuf> {
     }
     places.retain(|place| *place != identity.path);
     places
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Where debuggers look for a file that goes with `binary`.
