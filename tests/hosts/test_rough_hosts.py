@@ -4,7 +4,8 @@ import pytest
 
 from harness import filesystems
 from harness.denials import NO_MONITOR
-from harness.paths import CUDA_PROGRAMS
+from harness.paths import CUDA_PROGRAMS, MPI_PROGRAMS
+from harness.process import Command
 
 WARNING = "pinwatch: warning:"
 
@@ -36,6 +37,13 @@ def test_a_witness_that_is_closed_unseen_leaves_a_gap(record):
     assert (report.status, report.findings) == (3, [])
     (gap,) = report["incomplete"]
     assert "without a page witness" in gap
+
+
+def test_a_buffer_that_no_descriptor_is_left_to_watch_is_a_gap(pinwatch, builder, mpich):
+    program = Command([builder.program(MPI_PROGRAMS / "few_descriptors.c", mpi=mpich)])
+    report = pinwatch.record(mpich.launch(program, ranks=1)).report("--as", "openmpi-4.1")
+    assert (report.status, report.findings) == (3, [])
+    assert any("page witness" in gap for gap in report["incomplete"])
 
 
 @pytest.mark.parametrize(

@@ -252,6 +252,8 @@ fn give_final_frames(span: Span, pages: [u64; SAMPLES]) -> sys::Result<()> {
         match mappings.iter().find(|it| it.span.range().contains(&page)) {
             Some(mapping) if mapping.is_shared => {}
             Some(mapping) if mapping.protection & libc::PROT_WRITE != 0 => fault_for_writing(page),
+            // The page is there, so the list could not be read, as when no descriptor is free.
+            None if sys::is_readable(page) => return Err(libc::EMFILE),
             _ => return Err(libc::EFAULT),
         }
     }
