@@ -67,7 +67,10 @@ impl Bundle {
             line(format!("    and {}", count(files.len() - MAX_LISTED_FILES, "more file")))?;
         }
 
-        line("  function names, file names and line numbers for the stacks, but no code".into())?;
+        line(
+            "  function names, file names and line numbers from these files, but not the files"
+                .into(),
+        )?;
         for binary in &symbols.binaries {
             line(format!("    {} ({})", binary.name.path, count(binary.frames.len(), "address")))?;
         }

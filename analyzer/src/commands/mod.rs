@@ -36,13 +36,13 @@ Exit status:
 
 record exits as the job does.";
 
-/// Finds buffers that an MPI or CUDA job frees, changes or reuses while they are still in use or registered
+/// Finds buffers that an MPI or CUDA job frees or changes while they are in use or registered
 #[derive(Parser)]
 #[command(name = "pinwatch", version, after_help = STATUSES)]
 enum Command {
     /// Run a job, record its calls, and print a report on standard error
     Run(record::Run),
-    /// Run a job and record its calls for later. Put it before mpirun, or before each rank's program
+    /// Only record a job. Put this before mpirun, or before the program of each rank
     Record(record::Record),
     /// Report the bugs in a recorded job, and where it crashed or hangs
     #[command(mut_arg("parts", |parts| parts.conflicts_with_all(gating::FILE_OPTIONS)))]
@@ -53,7 +53,7 @@ enum Command {
     Memory(memory::Memory),
     /// List the recorded events, or the history of one address
     Dump(dump::Dump),
-    /// Pack a recorded job into one file that can be analyzed without its program or source
+    /// Pack a recorded job into one file, to analyze without its program or source
     Bundle(bundle::Bundle),
     /// Explain a rule, a level of finding, or mpi_leave_pinned
     Explain(explain::Explain),

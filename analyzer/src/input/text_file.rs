@@ -20,6 +20,23 @@ pub fn read(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
+/// A hint to end an error with, if `line` has a character that looks like a space or like nothing.
+/// Text that is pasted from a web page or a chat often does.
+pub fn invisible_hint(line: &str) -> String {
+    let describe = |(column, character): (usize, char)| {
+        let name = match character {
+            '\u{a0}' | '\u{2007}' | '\u{202f}' => "a no-break space",
+            '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {
+                "an invisible character"
+            }
+            _ if character.is_whitespace() && !character.is_ascii() => "an unusual space",
+            _ => return None,
+        };
+        Some(format!(" (column {column} has {name}, U+{:04X}: retype it)", u32::from(character)))
+    };
+    (1..).zip(line.chars()).find_map(describe).unwrap_or_default()
+}
+
 pub fn line_at(text: &[u8], offset: usize) -> u32 {
     text.iter().take(offset).filter(|&&byte| byte == b'\n').count() as u32 + 1
 }
