@@ -24,3 +24,17 @@ def test_an_unknown_topic_lists_the_known_ones(pinwatch):
     error = pinwatch("explain", "everything").expect(2).stderr
     assert "stale-registration" in error
     assert "leave-pinned" in error
+
+
+@pytest.mark.parametrize("topic", ["levels", "confirmed", "likely", "Latent"])
+def test_the_levels_are_explained_under_each_name(pinwatch, topic):
+    text = pinwatch("explain", topic).expect(0).stdout
+    assert re.findall(r"^## (.*)", text, re.MULTILINE)[:3] == ["confirmed", "likely", "latent"]
+    assert "--fail-on" in text
+
+
+def test_each_listed_topic_has_a_page(pinwatch):
+    topics = [line.split()[0] for line in pinwatch("explain").expect(0).stdout.splitlines()]
+    assert {"levels", "leave-pinned", "stale-registration"} <= set(topics)
+    for topic in topics:
+        assert pinwatch("explain", topic).expect(0).stdout.startswith(f"# {topic}\n")

@@ -118,7 +118,7 @@ def test_nvlink_is_sound_but_vulkan_cannot_use_it(judge):
         "vulkan-no-device-group": "advice",
         "far-from-adapter": "advice",
     }
-    assert "the link is sound: CUDA copies at 50.0" in verdict.words("vulkan-no-device-group")
+    assert "the link works: CUDA copies at 50.0" in verdict.words("vulkan-no-device-group")
     assert "CUDA peer copy" in verdict.words("vulkan-no-device-group")
     assert "for GPU 0 on node 0: " in verdict.words("far-from-adapter")
     assert "mlx4_0 on node 1" in verdict.words("far-from-adapter")
@@ -140,7 +140,7 @@ def test_only_gpus_that_vulkan_lists_are_compared(judge, groups, expected):
 def test_a_slow_nvlink_is_not_called_sound(judge):
     verdict = judge(rtx_3090s() | {"peers_on": copies(2, HOST)})
     assert verdict.severities()["slow-nvlink"] == "problem"
-    assert "sound" not in verdict.words("vulkan-no-device-group")
+    assert "the link works" not in verdict.words("vulkan-no-device-group")
 
 
 def test_nodes_of_one_socket_and_adapters_that_are_down_are_not_far(judge):

@@ -72,5 +72,5 @@ def test_releases_that_nothing_forwards_are_blamed_on_a_library(runs, setup):
         (finding,) = cells[case].findings_among(report.findings)
         assert (cells[case].verdict, finding["level"]) == ("CORRUPT", "confirmed")
         assert finding["rule"] == "stale-registration"
-        assert finding["fault"].startswith("a library's")
+        assert finding["fault"].startswith("the program is correct. The bug is in the registration")
         assert "promised to forward" in finding["fault"]

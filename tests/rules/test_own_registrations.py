@@ -13,7 +13,7 @@ def test_a_pinned_registration_goes_stale_and_no_cache_is_blamed(pinwatch, build
     assert (finding["rule"], finding["level"]) == ("stale-registration", "confirmed")
     assert finding.event("registration").line == PROGRAM.line("registration")
     assert finding.event("release").line == PROGRAM.line("release")
-    assert finding["fault"].startswith("the program's")
+    assert finding["fault"].startswith("the bug is in the program")
 
 
 def test_a_limit_that_a_retry_gets_past_is_latent(pinwatch, builder, openmpi):

@@ -12,10 +12,9 @@ use crate::doctor::profile::Profile;
 use crate::doctor::stack::{self, Stack};
 use crate::report::{Status, json};
 
-const STATUSES: &str = "\
-Exit status:
+const STATUSES: &str = "Exit status:
   0  no problem
-  1  a problem, such as a release route that corrupts data
+  1  a problem, such as an MPI stack that corrupts data
   2  bad usage, or the launcher could not start the ranks
   3  no problem, but nothing was proved about the launcher's MPI stack";
 
@@ -25,10 +24,10 @@ pub struct Doctor {
     /// The format of the report
     #[arg(long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
-    /// Write what was found to PROFILE, for --load and `analyze --as`
+    /// Save the results in the file PROFILE, for --load and `analyze --as`
     #[arg(long, value_name = "PROFILE")]
     save: Option<PathBuf>,
-    /// Judge a saved PROFILE in place of this machine
+    /// Report on a saved PROFILE instead of testing this machine
     #[arg(long, value_name = "PROFILE")]
     load: Option<PathBuf>,
     #[command(flatten)]

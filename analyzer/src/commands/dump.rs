@@ -4,30 +4,34 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pinwatch_trace::{Record, Span, Trace};
+use pinwatch_trace::{Event, Note, Record, Site, Span, Trace};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::Format;
 use super::analyze::Traces;
 use crate::input::jobs::{self, Member};
 use crate::input::reading;
+use crate::libraries::is_start_up;
 use crate::output::event_fields::{self, Fields};
 use crate::report::words::printable;
 use crate::report::{Address, Status, json};
 use crate::symbols::Symbols;
 
+const BACKGROUND: &str = "the libraries' start-up and shutdown, and pinwatch's own counters:";
+
 #[derive(clap::Args)]
 pub struct Dump {
     #[command(flatten)]
     traces: Traces,
-    /// Only this rank's events
+    /// Show only this rank's events
     #[arg(long, value_name = "N")]
     rank: Option<u32>,
-    /// Only the events that touch this hexadecimal address
+    /// Show only the events that touch this hexadecimal address
     #[arg(long, value_name = "A", value_parser = |text: &str| Address::try_from(text.to_owned()))]
     address: Option<Address>,
-    /// JSON gives one object on each line
+    /// Text lists the program's own events first; JSON gives one object per line, in sequence
     #[arg(long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
     /// Also look for programs, libraries and their debug files in DIR
@@ -94,14 +98,24 @@ impl Dump {
         }
         let printer = Printer { format: self.format, job, member, trace, symbols };
         let is_wanted = |span: Span| self.address.is_none_or(|it| span.range().contains(&it.0));
-        let mut notes = trace.notes.iter().filter(|it| is_wanted(it.span)).peekable();
-        for record in trace.records.iter().filter(|it| is_wanted(it.span)) {
-            while let Some(note) = notes.next_if(|note| note.seq < record.seq) {
-                printer.print(out, note, event_fields::of_note(note))?;
-            }
-            printer.print(out, record, event_fields::of_event(&trace.catalog, record))?;
+        if self.format == Format::Json || self.address.is_some() {
+            return printer.print_all(out, |span, _, _| is_wanted(span));
         }
-        notes.try_for_each(|note| printer.print(out, note, event_fields::of_note(note)))
+        let mut start_up = FxHashMap::<Site, bool>::default();
+        let mut is_background = |site: Site, is_counter: bool| {
+            is_counter || *start_up.entry(site).or_insert_with(|| printer.is_start_up(site))
+        };
+        let mut has_background = false;
+        printer.print_all(out, |_, site, is_counter| {
+            let is_later = is_background(site, is_counter);
+            has_background |= is_later;
+            !is_later
+        })?;
+        if has_background {
+            writeln!(out, "  {BACKGROUND}")?;
+            printer.print_all(out, |_, site, is_counter| is_background(site, is_counter))?;
+        }
+        Ok(())
     }
 }
 
@@ -115,6 +129,38 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
+    /// In sequence. `is_wanted` gets a record's span and site, and whether it is only a counter.
+    fn print_all(
+        &self,
+        out: &mut dyn Write,
+        mut is_wanted: impl FnMut(Span, Site, bool) -> bool,
+    ) -> io::Result<()> {
+        let is_counter = |note: Note| matches!(note, Note::Watched(_) | Note::AccessesWatched(_));
+        let notes = self.trace.notes.iter();
+        let notes = notes.filter(|it| is_wanted(it.span, it.site, is_counter(it.event)));
+        let mut notes = notes.collect::<Vec<_>>().into_iter().peekable();
+        for record in &self.trace.records {
+            let is_counter = matches!(
+                record.event,
+                Event::Account(_) | Event::Level(_) | Event::Growth(_) | Event::Holdings(_)
+            );
+            if !is_wanted(record.span, record.site, is_counter) {
+                continue;
+            }
+            while let Some(note) = notes.next_if(|note| note.seq < record.seq) {
+                self.print(out, note, event_fields::of_note(note))?;
+            }
+            self.print(out, record, event_fields::of_event(&self.trace.catalog, record))?;
+        }
+        notes.try_for_each(|note| self.print(out, note, event_fields::of_note(note)))
+    }
+
+    fn is_start_up(&self, site: Site) -> bool {
+        let stack = self.symbols.stack(&self.trace.catalog, site.stack);
+        let api = stack.api.as_deref().unwrap_or(self.trace.catalog.call(site.call));
+        is_start_up(api, &stack.frames, stack.site.as_ref())
+    }
+
     fn print<E>(
         &self,
         out: &mut dyn Write,

@@ -17,10 +17,10 @@ pub struct Memory {
     /// The format of the report
     #[arg(long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
-    /// Only this rank's memory
+    /// Show only this rank's memory
     #[arg(long, value_name = "N")]
     rank: Option<u32>,
-    /// How many rows a table of the text shows for each measure
+    /// In each table, show the N largest calls by reserved, resident, pinned and device memory
     #[arg(long, value_name = "N", default_value = "8")]
     top: usize,
     /// Also look for programs, libraries and their debug files in DIR

@@ -14,6 +14,7 @@ use crate::report::Status;
 use crate::report::words::counted;
 
 const SCHEMA: u32 = 1;
+const NO_STACK: &str = "It did not test MPI; to do that, run `pinwatch doctor -- mpirun -n 2`.";
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -51,14 +52,7 @@ impl<'a> Report<'a> {
     }
 
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
-        self.machine.write_text(out)?;
-        writeln!(out)?;
-        match self.stack {
-            Some(stack) => stack.write_text(out)?,
-            None => {
-                writeln!(out, "No MPI stack was tested. For that: pinwatch doctor -- mpirun -n 2")?
-            }
-        }
+        paragraph(out, "", 0, &self.conclusion())?;
         for Diagnosis { code, severity, message, fixes } in &self.diagnoses {
             let severity = match severity {
                 Severity::Problem => "problem",
@@ -69,7 +63,22 @@ impl<'a> Report<'a> {
             paragraph(out, &format!("{severity}[{code}]: "), 2, message)?;
             fixes.iter().try_for_each(|fix| paragraph(out, "  = fix: ", 9, fix))?;
         }
+        if let Some(stack) = self.stack {
+            writeln!(out)?;
+            stack.write_text(out)?;
+        }
+        writeln!(out)?;
+        self.machine.write_text(out)?;
         writeln!(out, "\npinwatch: {}", self.verdict())
+    }
+
+    fn conclusion(&self) -> String {
+        let found = match self.count(Severity::Problem) {
+            0 => "no problem".to_owned(),
+            problems => counted(problems, "problem"),
+        };
+        let stack = self.stack.map_or(NO_STACK.into(), Stack::conclusion);
+        format!("Conclusion: doctor found {found}. {stack}")
     }
 
     fn count(&self, severity: Severity) -> u64 {
@@ -83,7 +92,7 @@ impl<'a> Report<'a> {
         }];
         let (advice, unknown) = (self.count(Severity::Advice), self.count(Severity::Unknown));
         parts.extend((advice > 0).then(|| format!("{} of advice", counted(advice, "piece"))));
-        parts.extend((unknown > 0).then(|| format!("{} not known", counted(unknown, "thing"))));
+        parts.extend((unknown > 0).then(|| counted(unknown, "open question")));
         parts.extend(
             self.has_proved_nothing().then(|| "and nothing proved about the MPI stack".into()),
         );

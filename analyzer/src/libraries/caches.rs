@@ -209,9 +209,10 @@ impl Cache {
             .as_ref()
             .map(|measured| measured.after(release.route, release.by_driver))
         {
-            None => "what its hooks are known to hear",
+            None => "the calls that its memory hooks are known to intercept",
             Some(None) => {
-                "what the hooks of that version hear, since doctor did not measure this route"
+                "the calls that this version is known to intercept, since doctor did not measure \
+                 this kind of release"
             }
             Some(Some(Harm::Breakdown)) => {
                 "doctor's test of such a release there, which hung or crashed"

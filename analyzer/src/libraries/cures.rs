@@ -40,7 +40,8 @@ pub fn turn_off(cache: &Cache, observed: Option<&Catalog>) -> Cure {
             std::mem::replace(&mut settings, vec![KERNEL_MONITOR]).join(" ")
         ),
         _ => format!(
-            "with no rebuild: set {} for the job, which turns {} off at some cost in bandwidth{remarks}",
+            "with no rebuild: set {} for the job, which turns {} off at some cost in \
+             bandwidth{remarks}",
             settings.join(" "),
             if cache.others.is_empty() { "the cache" } else { "each cache in the path" }
         ),
@@ -86,7 +87,8 @@ pub fn guard(cache: &Cache, observed: Option<&Catalog>) -> Option<String> {
     let remarks = appended(untested(cache).as_slice());
     observed.is_none_or(|catalog| catalog.fact(facts::GUARDED).is_none()).then(|| {
         format!(
-            "with no rebuild and the cache on: run the job under `pinwatch record --guard`{remarks}"
+            "to keep the cache on: run the job under `pinwatch record --guard`, which tells the \
+             cache about such releases{remarks}"
         )
     })
 }
@@ -106,9 +108,10 @@ pub fn obstacle(cache: &Cache, observed: &Catalog) -> Option<&'static str> {
         "environment" | "command line" => {
             Some("remove any `--mca mpi_leave_pinned` option, which would override it")
         }
-        "override file" => {
-            Some("the site's openmpi-mca-params-override.conf overrides it, so have that changed")
-        }
+        "override file" => Some(
+            "the site's openmpi-mca-params-override.conf overrides it, so ask an administrator to \
+             change that file",
+        ),
         _ => None,
     }
 }

@@ -3,5 +3,7 @@
 mod caches;
 pub mod cures;
 pub mod setup;
+mod start_up;
 
 pub use self::caches::{Cache, Family, Harm, Measured, Provider};
+pub use self::start_up::is_start_up;

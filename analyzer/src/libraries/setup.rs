@@ -165,6 +165,15 @@ pub fn is_set_off(catalog: &Catalog, cache: &Cache) -> bool {
     is_on_demand || has_no_monitor || cures::off_settings(cache).iter().all(is_set)
 }
 
+/// Whether UCX was loaded, or is built into the MPI library.
+pub fn has_ucx(catalog: &Catalog) -> bool {
+    catalog.fact(facts::UCX_VERSION).is_some() || own_family(catalog) == Some(Family::Ucx)
+}
+
+pub fn has_pytorch(catalog: &Catalog) -> bool {
+    catalog.modules.values().any(|it| String::from_utf8_lossy(&it.path).contains("/libtorch"))
+}
+
 pub fn transport(catalog: &Catalog) -> Option<String> {
     let library = catalog.fact(facts::MPI_LIBRARY)?;
     let component = |framework| component(catalog, framework);

@@ -29,6 +29,18 @@ pub struct ResidentGrowth {
     pub reserved_by: Option<CallSite>,
 }
 
+impl ResidentGrowth {
+    /// Judged by the call that reserved the memory, or else by when it grew.
+    pub fn is_overhead(&self) -> bool {
+        match (&self.reserved_by, &self.during) {
+            (Some(owner), _) => owner.is_overhead(),
+            (None, During::Call { call }) => call.is_overhead(),
+            (None, During::Between { after: None, .. }) => true,
+            (None, _) => false,
+        }
+    }
+}
+
 /// Memory by call site, for one process or summed over several.
 #[derive(Default)]
 pub struct Attribution {

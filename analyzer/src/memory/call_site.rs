@@ -5,6 +5,7 @@ use std::fmt;
 use pinwatch_trace::{Catalog, Site};
 use serde::Serialize;
 
+use crate::libraries::is_start_up;
 use crate::report::Location;
 use crate::symbols::Symbols;
 
@@ -78,6 +79,14 @@ impl CallSite {
     pub fn identity(&self) -> String {
         let frames = self.frames_from(self.site.as_ref()).iter().map(|frame| format!("{frame};"));
         format!("{self} {}", frames.collect::<String>())
+    }
+
+    /// Whether memory that this call holds belongs to a library's start-up, or to pinwatch.
+    pub fn is_overhead(&self) -> bool {
+        // `cudaFree(0)` is the usual way to start CUDA, and no other free takes memory.
+        self.site.is_none()
+            || self.api == "cudaFree"
+            || is_start_up(&self.api, &self.stack, self.site.as_ref())
     }
 
     fn frames_from(&self, frame: Option<&Location>) -> &[Location] {

@@ -25,10 +25,10 @@ use crate::input::{Selection, reading, workers};
 use crate::report::{SCHEMA, words};
 use crate::symbols::Symbols;
 
-const NOT_MEASURED: &str = "resident memory was not recorded, nor address space that was reserved \
-    before the first MPI or CUDA call or past libc; record with --memory";
-const ACCOUNTS_FULL: &str = "there were too many stacks or regions, so the later ones are not \
-    attributed; raising PINWATCH_MAX_MIB makes room for up to 4,096 stacks";
+const NOT_MEASURED: &str = "record with --memory to see resident memory, and the address space \
+    that was reserved before the first MPI or CUDA call or without going through libc";
+const ACCOUNTS_FULL: &str = "there were too many call stacks or memory regions, so the later ones \
+    are not attributed to a call; raising PINWATCH_MAX_MIB makes room for up to 4,096 stacks";
 
 #[derive(Debug, Serialize)]
 pub struct Report {

@@ -15,6 +15,9 @@ const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '
 /// A row that has less than the largest divided by this, in every measure, is left out.
 const NEGLIGIBLE_SHARE: u64 = 200;
 
+/// In each table, this comes between the program's own rows and the rest.
+const OVERHEAD: &str = "  libraries' start-up, pinwatch, and memory with no known owner:";
+
 type Pick = fn(Amount) -> u64;
 const PEAK: Pick = |amount| amount.peak;
 const AT_EXIT: Pick = |amount| amount.at_exit;
@@ -29,10 +32,10 @@ struct Page<'a> {
 pub fn write(out: &mut dyn Write, report: &Report, top: usize) -> io::Result<()> {
     let mut page = Page { out, report, top };
     if !report.processes.is_empty() {
-        page.sites("Who holds it: each call's peak", PEAK)?;
+        page.sites("Peak memory held by each call", PEAK)?;
         page.growth()?;
         page.never_transferred()?;
-        page.sites("Left at exit", AT_EXIT)?;
+        page.sites("Memory still held at exit", AT_EXIT)?;
         page.totals()?;
     }
     report.notes.iter().try_for_each(|note| page.line(&format!("note: {note}")))?;
@@ -78,7 +81,7 @@ impl Page<'_> {
 
     fn end_table(&mut self, left_out: usize) -> io::Result<()> {
         if left_out > 0 {
-            self.line(&format!("  and {left_out} smaller; --format json has them all"))?;
+            self.line(&format!("  and {left_out} smaller; --format json lists them all"))?;
         }
         self.line("")
     }
@@ -95,30 +98,54 @@ impl Page<'_> {
     fn sites(&mut self, title: &str, pick: Pick) -> io::Result<()> {
         let Report { sites, unattributed, processes, .. } = self.report;
         let has_any = |amounts: &Amounts| Measure::ALL.iter().any(|&it| pick(amounts.of(it)) > 0);
-        let sites: Vec<&SiteUsage> = sites.iter().filter(|it| has_any(&it.amounts)).collect();
-        let chosen =
-            largest(&sites.iter().map(|it| &it.amounts).collect::<Vec<_>>(), pick, self.top);
+        let (overhead, own): (Vec<_>, Vec<_>) = (sites.iter())
+            .filter(|it| has_any(&it.amounts))
+            .partition(|it| it.call_site.is_overhead());
         self.heading(&format!(
             "{title}{}",
             if processes.len() > 1 { ", summed over the ranks" } else { "" }
         ))?;
+        let mut left_out = self.site_rows(&own, pick)?;
+        if !overhead.is_empty() || has_any(unattributed) {
+            self.line(OVERHEAD)?;
+        }
+        left_out += self.site_rows(&overhead, pick)?;
+        if has_any(unattributed) {
+            self.row(unattributed, pick, "not attributed: code, stacks, small heap blocks")?;
+        }
+        self.end_table(left_out)
+    }
+
+    /// Gives the number of rows that it left out.
+    fn site_rows(&mut self, sites: &[&SiteUsage], pick: Pick) -> io::Result<usize> {
+        let chosen =
+            largest(&sites.iter().map(|it| &it.amounts).collect::<Vec<_>>(), pick, self.top);
         for SiteUsage { call_site, ranks, amounts, .. } in chosen.iter().map(|&index| sites[index])
         {
             self.row(amounts, pick, &format!("{call_site}{}", self.among(ranks)))?;
         }
-        if has_any(unattributed) {
-            self.row(unattributed, pick, "not attributed: code, stacks, small heap blocks")?;
-        }
-        self.end_table(sites.len() - chosen.len())
+        Ok(sites.len() - chosen.len())
     }
 
     fn growth(&mut self) -> io::Result<()> {
-        let growth = &self.report.growth;
-        let Some(least) = growth.first().map(|it| it.bytes / NEGLIGIBLE_SHARE) else {
+        if self.report.growth.is_empty() {
             return Ok(());
-        };
+        }
+        let (overhead, own): (Vec<_>, Vec<_>) =
+            self.report.growth.iter().partition(|it| it.is_overhead());
+        self.line("When memory became resident, and which call had reserved it")?;
+        let mut left_out = self.growth_rows(&own)?;
+        if !overhead.is_empty() {
+            self.line(OVERHEAD)?;
+        }
+        left_out += self.growth_rows(&overhead)?;
+        self.end_table(left_out)
+    }
+
+    /// Gives the number of rows that it left out.
+    fn growth_rows(&mut self, growth: &[&ResidentGrowth]) -> io::Result<usize> {
+        let least = growth.first().map_or(0, |it| it.bytes / NEGLIGIBLE_SHARE);
         let shown = growth.iter().take(self.top).filter(|it| it.bytes > least).count();
-        self.line("When it became resident, and who had reserved it")?;
         for ResidentGrowth { bytes, times, ranks, during, reserved_by } in &growth[..shown] {
             let steps = if *times > ranks.len() as u64 {
                 format!(", in {times} steps")
@@ -126,11 +153,10 @@ impl Page<'_> {
                 String::new()
             };
             self.line(&format!("{:>12}  {during}{steps}{}", size(*bytes), self.among(ranks)))?;
-            let owner =
-                reserved_by.as_ref().map_or("no call that was seen".into(), ToString::to_string);
+            let owner = reserved_by.as_ref().map_or("an unknown call".into(), ToString::to_string);
             self.line(&format!("{:>12}    reserved by {owner}", ""))?;
         }
-        self.end_table(growth.len() - shown)
+        Ok(growth.len() - shown)
     }
 
     fn never_transferred(&mut self) -> io::Result<()> {
@@ -140,7 +166,9 @@ impl Page<'_> {
         if idle.is_empty() {
             return Ok(());
         }
-        self.line("Pinned, and in no copy or message (a kernel may have used it in place)")?;
+        self.line(
+            "Pinned memory that no copy or message used (a kernel may have accessed it directly)",
+        )?;
         for SiteUsage { call_site, ranks, never_transferred, .. } in idle.iter().take(self.top) {
             self.line(&format!(
                 "{:>12}  {call_site}{}",
@@ -159,7 +187,7 @@ impl Page<'_> {
             PEAK,
             self.top,
         );
-        self.heading("Each rank's peak")?;
+        self.heading("Peak memory of each rank")?;
         for process in chosen.iter().map(|&index| &processes[index]) {
             let job =
                 if has_several_jobs { format!(" of job {}", process.job) } else { String::new() };
@@ -172,7 +200,7 @@ impl Page<'_> {
         let chosen =
             largest(&nodes.iter().map(|it| &it.totals.amounts).collect::<Vec<_>>(), PEAK, self.top);
         self.line(&format!(
-            "Each node over {:.3} s, and its peak",
+            "Memory of each node during the run ({:.3} s), and its peak",
             seconds_per_step * COLUMNS as f64
         ))?;
         chosen.iter().try_for_each(|&index| self.node(&nodes[index]))?;

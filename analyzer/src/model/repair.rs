@@ -40,23 +40,28 @@ impl<'t> Repaired<'t> {
 
     /// What the guard did, or why it could do nothing.
     pub fn outcome(&self, catalog: &Catalog) -> Result<String, String> {
-        const NO_HOOKS: &str = "the registration's owner has no hooks to tell";
+        const NO_HOOKS: &str = "the owner of the registration cannot be told about a release";
         match self.repair.remedy {
-            Remedy::Told => Ok("told the cache, which had missed it".into()),
+            Remedy::Told => {
+                Ok("told the registration cache about this release, which it had missed".into())
+            }
             Remedy::Unregistered => Ok("unregistered the memory from CUDA".into()),
             Remedy::Renewed => Ok("registered the new pages with CUDA in place of the old".into()),
-            Remedy::KeptPages => Ok(format!("{NO_HOOKS}, so the free was put off until it ends")),
-            Remedy::KeptAddress => {
-                Ok(format!("{NO_HOOKS}, so the address was kept out of use until it ends"))
+            Remedy::KeptPages => {
+                Ok(format!("{NO_HOOKS}, so the free was delayed until the memory is deregistered"))
             }
+            Remedy::KeptAddress => Ok(format!(
+                "{NO_HOOKS}, so the address was kept out of use until the memory is deregistered"
+            )),
             Remedy::Unreachable => {
                 Err(format!("{NO_HOOKS}, and the address could not be kept out of use"))
             }
             Remedy::GivenBack => {
-                Err(format!("{NO_HOOKS}, and the program asked for that very address again"))
+                Err(format!("{NO_HOOKS}, and the program asked for the same address again"))
             }
             Remedy::OverBound => Err(format!(
-                "{NO_HOOKS}, and no more than {} or 1,024 buffers are kept out of use; raise PINWATCH_GUARD_MIB",
+                "{NO_HOOKS}, and no more than {} or 1,024 buffers are kept out of use; raise \
+                 PINWATCH_GUARD_MIB",
                 words::bytes(
                     catalog.fact(facts::GUARDED).and_then(|it| it.parse().ok()).unwrap_or(0)
                 )

@@ -17,10 +17,10 @@ pub static RULE: Rule = Rule {
     check: Check::Process(check),
     explanation: "\
 Until a nonblocking transfer is complete, its buffer belongs to the library. The program must not
-write to the source of a send or an upload, and must not touch the target of a receive or a download
-at all. Small messages often arrive at once, so such a program works until they grow or the machine
-is busy. With `record --watch-access`, pinwatch sees the load or the store itself, and gives its
-line and its thread.
+write to the source of a send or an upload, and must not touch the destination of a receive or a
+download at all. Small messages often arrive at once, so such a program works until they grow or the
+machine is busy. With `record --watch-access`, pinwatch sees the load or the store itself, and gives
+its line and its thread.
 
 ## Example
 
@@ -41,12 +41,13 @@ for the stream. To work meanwhile, use another buffer.
 
 ## Blind spots
 
-Stores are seen everywhere, but have a line only in a buffer's whole pages and under a watchpoint.
-Loads are seen only there. The processor has four watchpoints of up to 8 bytes, which go to buffers
-of up to 32 bytes and to the first word of the others. Elsewhere, a store that changes nothing is
-missed, as is a store into a download that has already landed. In managed memory, only the word that
-a kernel's argument points to is watched. Only the first access to each transfer is reported. The
-report counts the buffers by how well they were watched.
+pinwatch detects a store anywhere in the buffer. It can name the line, and detect a load, only in
+the pages that the buffer fills completely and under a hardware watchpoint. The processor has four
+watchpoints of up to 8 bytes each. pinwatch uses them for buffers of up to 32 bytes, and for the
+first word of larger ones. In the rest of a buffer, a store that changes nothing is missed, as is a
+store into a download that has already landed. In managed memory, only the word that a kernel's
+argument points to is watched. Only the first access to each transfer is reported. The report counts
+the buffers by how well they were watched.
 ",
 };
 
@@ -77,11 +78,18 @@ fn judge(context: &Context, record: &Record<Note>, access: HostAccess) -> Option
     let (level, missing_link) = match (access.sensor, received.filter(|&it| it <= offset)) {
         (Sensor::LaterChange, _) => (
             Level::Likely,
-            Some("whether the program and the kernel order their accesses by themselves".into()),
+            Some(
+                "the trace does not show whether the program and the kernel synchronize in some \
+                 other way"
+                    .into(),
+            ),
         ),
         (_, Some(bytes)) => (
             Level::Latent,
-            Some(format!("no message was longer than {}, so none reached it", words::bytes(bytes))),
+            Some(format!(
+                "no message was longer than {}, so none reached the byte that the program accessed",
+                words::bytes(bytes)
+            )),
         ),
         _ => (Level::Confirmed, None),
     };
@@ -93,31 +101,35 @@ fn judge(context: &Context, record: &Record<Note>, access: HostAccess) -> Option
             "a launch returns before its kernel has run, so the host may get the old values",
         ),
         (Hold::Queue, true) => (
-            "target",
+            "destination buffer",
             "queued",
             "an asynchronous copy returns before it has run, so a load may get the old bytes, and a \
              store may be overwritten",
         ),
         (_, true) => (
-            "target",
+            "destination buffer",
             "pending",
             "data may arrive at any time until its transfer completes, so a load may get the old \
              bytes, and a store may be overwritten",
         ),
         (hold, false) => (
-            "source",
+            "source buffer",
             if hold == Hold::Queue { "queued" } else { "pending" },
-            "a source may be read at any time until its transfer completes, so the new bytes may \
-             be sent in place of the old",
+            "the buffer may be read at any time until the transfer completes, so the new bytes \
+             may be sent in place of the old",
         ),
     };
     Some(Finding {
         level,
         missing_link,
-        message: format!("the {buffer} of {began} was {done} while that was still {state}"),
+        message: format!(
+            "the {buffer} of {began} was {done} while the operation was still {state}"
+        ),
         evidence: evidence(access.sensor).into(),
         cause: cause.into(),
-        fault: "the program's: it must complete the transfer before it uses the buffer".into(),
+        fault: "the bug is in the program, which must complete the transfer before it uses the \
+                buffer"
+            .into(),
         fixes: vec![format!("{} before the buffer is {done}", completion(transfer))],
         ..story
     })
@@ -149,22 +161,25 @@ fn access_step(context: &Context, record: &Record<Note>, access: HostAccess, off
         (true, _) => ("access".into(), String::new()),
         (false, _) => (step.api.clone(), format!(", through {}", step.api)),
     };
-    let label = format!("{who} {} byte {offset} of it{through}", verb(access.operation).0);
+    let label = format!("{who} {} byte {offset} of the buffer{through}", verb(access.operation).0);
     Step { api, label, thread: Some(thread), ..step }
 }
 
 fn evidence(sensor: Sensor) -> &'static str {
     match sensor {
-        Sensor::Page => "the instruction faulted on a page of the buffer, which was protected",
-        Sensor::Argument => "the call was given bytes of the buffer",
+        Sensor::Page => {
+            "pinwatch had protected the buffer's pages, and this line touched one of them"
+        }
+        Sensor::Argument => "this call was given a pointer into the buffer",
         Sensor::Comparison => {
-            "the bytes changed in a way that the transfer cannot explain. The store has no line, \
-             since it lay in no whole page and under no watchpoint"
+            "the bytes changed in a way that the transfer cannot explain. pinwatch cannot name \
+             the line that wrote them, because they lay outside the buffer's whole pages and had \
+             no watchpoint"
         }
         Sensor::LaterChange => {
-            "the instruction hit a watchpoint on the word, whose value changed afterwards"
+            "this line hit a hardware watchpoint on the word, and its value changed afterwards"
         }
-        _ => "the instruction hit a watchpoint on the buffer",
+        _ => "this line hit a hardware watchpoint that pinwatch had set on the buffer",
     }
 }
 

@@ -14,8 +14,9 @@ pub static RULE: Rule = Rule {
     explanation: "\
 With `record --verify`, each rank takes the checksum of every point-to-point message as it is sent
 and as it is received, and the analysis matches the two. That needs no knowledge of the network, so
-it works on closed stacks too. It proves the damage; another finding usually names the cause, and
-a likely stale-registration behind a corrupt message becomes confirmed.
+it works on closed stacks too. This rule proves that data was corrupted, and another finding usually
+names the cause. If a likely stale-registration finding concerns the same message, it becomes
+confirmed.
 
 ## Example
 
@@ -24,8 +25,9 @@ a likely stale-registration behind a corrupt message becomes confirmed.
 
 ## Cure
 
-Fix the other findings on the same buffers first. If there are none, run again with the
-registration cache off (`pinwatch explain leave-pinned`), and then suspect the library or hardware.
+Fix the other findings on the same buffers first. If there are none and the job has a registration
+cache, run again with the cache off (`pinwatch explain leave-pinned`). If the data is still wrong,
+suspect the MPI library or the hardware.
 
 ## Levels
 
@@ -69,32 +71,54 @@ fn judge(job: &JobContext, corruption: &Corruption) -> Finding {
             [step(Role::Send, "sent", sender, sent), step(Role::Receive, "received", receiver, got)]
         })
         .collect();
+    let ends = || [sender, receiver].into_iter().filter_map(|rank| job.rank(rank));
+    let has_cache = ends().any(|it| it.has_registration_cache);
+    let causes = [
+        Some("a buffer was changed during the transfer"),
+        has_cache.then_some("the transfer used a stale registration"),
+        ends().any(|it| it.ipc.has_mappings()).then_some("the transfer used a stale IPC handle"),
+        Some("the data was damaged on the way"),
+    ];
+    let fixes = [
+        Some("fix any other findings on these buffers first"),
+        has_cache.then_some(
+            "run again with the registration cache off; `pinwatch explain leave-pinned` lists the \
+             settings",
+        ),
+    ];
     let mut finding = Finding {
         level: Level::Confirmed,
-        ranks: if sender == receiver { vec![sender] } else { vec![sender.min(receiver), sender.max(receiver)] },
+        ranks: if sender == receiver {
+            vec![sender]
+        } else {
+            vec![sender.min(receiver), sender.max(receiver)]
+        },
         count: 1,
-        cause: "a buffer was changed in flight, or the bytes went through a stale registration or handle".into(),
-        fault: "see the other findings on these buffers; with none, the library's or the hardware's".into(),
-        fixes: vec!["fix those findings first, or run with the registration cache off: pinwatch explain leave-pinned".into()],
+        cause: causes.into_iter().flatten().collect::<Vec<_>>().join(", or "),
+        fault: "another finding on these buffers usually names the bug. If there is none, suspect \
+                the MPI library or the hardware"
+            .into(),
+        fixes: fixes.into_iter().flatten().map(String::from).collect(),
         addresses: events.iter().map(|step| step.address).collect(),
         events,
         ..Finding::default()
     };
     if message.is_some() {
         finding.message = format!(
-            "{} got other bytes than {} sent",
+            "{} received different data from what {} sent",
             finding.api(Role::Receive),
             finding.api(Role::Send)
         );
         finding.evidence = format!(
-            "no message of this tag and size left rank {sender} with the checksum that arrived"
+            "the checksum of the received data matches no message that rank {sender} sent with \
+             this tag and size"
         );
     } else {
-        finding.message = format!(
-            "a message from rank {sender} to rank {receiver} arrived with other bytes than were sent"
-        );
+        finding.message =
+            format!("a message from rank {sender} to rank {receiver} was corrupted on the way");
         finding.evidence =
-            "as many messages arrived as left, but the sums of their checksums differ".into();
+            "every message that was sent also arrived, but the sums of their checksums differ"
+                .into();
         finding.fixes.push(
             "raise PINWATCH_VERIFY_MIB and PINWATCH_MAX_MIB to learn which message it was".into(),
         );

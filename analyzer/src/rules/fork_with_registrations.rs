@@ -13,10 +13,10 @@ pub static RULE: Rule = Rule {
     shown_at: Role::Fork,
     check: Check::Process(check),
     explanation: "\
-After fork, parent and child share their pages until one writes. Before Linux 5.9 that holds for
-registered pages too, so the parent's next write moves it to a copy while the adapter keeps the
-original, and the registration is stale. Newer kernels copy pinned pages at the fork, and there
-this rule is silent.
+After fork, parent and child share their pages until one writes. Before Linux 5.9 that is true of
+registered pages too. The parent's next write gives it a copy of the page, while the network adapter
+keeps using the original, so the registration is stale. Newer kernels copy pinned pages at the fork,
+and there this rule is silent.
 
 ## Example
 
@@ -59,13 +59,28 @@ fn check(context: &Context) -> Vec<Finding> {
         Some(Finding {
             level: Level::Likely,
             count: 1,
-            message: format!("{} used a registration whose pages a forked child shares", story.api(Role::Use)),
-            evidence: "the child was alive and had not called exec, and neither this kernel nor libibverbs protects registered pages".into(),
-            missing_link: Some("a write to the buffer since the fork, which would have moved this process to other pages".into()),
-            cause: "before Linux 5.9, a write after fork leaves the registered page to the child".into(),
-            fault: "the program's, on this kernel: it forked after memory had been registered".into(),
+            message: format!(
+                "{} used registered memory that is shared with a forked child",
+                story.api(Role::Use)
+            ),
+            evidence: "the child was alive and had not called exec, and neither this kernel nor \
+                       libibverbs protects registered pages"
+                .into(),
+            missing_link: Some(
+                "the trace does not show whether this process wrote to the buffer after the fork. \
+                 Only such a write makes the registration stale"
+                    .into(),
+            ),
+            cause: "before Linux 5.9, a write after fork gives the parent a copy of the page, \
+                    while the network adapter keeps using the original"
+                .into(),
+            fault: "the program forked after memory had been registered, which is unsafe on this \
+                    kernel"
+                .into(),
             fixes: vec![
-                "with no rebuild: set RDMAV_FORK_SAFE=1, if the child leaves MPI's buffers alone; this advice is untested on such a kernel".into(),
+                "with no rebuild: set RDMAV_FORK_SAFE=1, if the child leaves MPI's buffers alone; \
+                 this advice is untested on such a kernel"
+                    .into(),
                 "in the code: fork before MPI_Init, or start the child with posix_spawn".into(),
             ],
             settings: vec!["RDMAV_FORK_SAFE=1".into()],

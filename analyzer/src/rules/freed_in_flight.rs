@@ -40,21 +40,23 @@ array, or describe the section with a derived datatype.
 
 ## Levels
 
-- confirmed: free, realloc, delete, munmap, a CUDA call or a function's return took bytes that were
-  in flight; or a rank accessed a window after its memory was freed.
+- confirmed: free, realloc, delete, munmap, a CUDA call or a function's return released bytes that a
+  pending transfer was using; or a rank accessed a window after its memory was freed.
 - likely: the same for a block that a queued kernel was given; or the traces leave open which part
   of the window was accessed, or when.
-- latent: the memory of a window, or an attached buffer, was freed before it was withdrawn, and no
-  rank was seen to access it.
+- latent: the memory of a window, or an attached buffer, was freed before the window was freed or
+  the buffer detached, and no rank was seen to access it.
 
 ## Blind spots
 
-A block that goes back to the program's own pool is not noticed. A function's return is noticed at
-the next MPI call on the same stack, and not if the function was inlined, or was entered again from
-the same place. Nor is the end of a block within a function, or of a Fortran temporary of fixed
-size before its function returns. After MPI_Request_free, any call that waits, tests, probes or is
-collective is taken to show completion. A rank with nothing to send or receive in a collective has
-its arrays unchecked. Outside fences, an access to a window counts only if it began after the free.
+A block that goes back to the program's own pool is not noticed. pinwatch notices that a function
+has returned at the next MPI call on the same stack. It misses the return if the function was
+inlined, or was called again from the same place; the report says so if a pending buffer was on the
+stack. It also misses the end of a block within a function, and the end of a Fortran temporary of
+fixed size before its function returns. After MPI_Request_free, any call that waits, tests, probes
+or is collective is assumed to show that the transfer is complete. The arrays of a collective are
+not checked on a rank that has nothing to send or receive. Outside fences, an access to a window
+counts only if it began after the free.
 ",
 };
 
@@ -101,29 +103,47 @@ fn of_loan(
         finding.cause =
             "the library may read the array at any time until the collective is complete".into();
         finding.fault =
-            "the program's: a collective's arrays must live as long as its buffers".into();
+            "the bug is in the program, which must keep the arrays of a nonblocking collective \
+             until it completes"
+                .into();
         finding.fixes =
             vec![format!("keep the {what} until MPI_Wait or MPI_Test has completed the request")];
     }
     if loan.request_free.call != 0 {
         let step = context.step_at(Role::Abandonment, loan.request_free, span);
-        let label = format!("{} gave up the request, but the transfer went on", step.api);
+        let label = format!("{} freed the request, which does not stop the transfer", step.api);
         finding.events.insert(finding.events.len() - 1, Step { label, ..step });
-        finding.evidence = "its request was freed, and no call since its start could have shown that it was complete".into();
-        finding.fixes = vec!["complete the request with MPI_Wait instead of freeing it, or keep the buffer until a reply shows that the message has arrived".into()];
+        finding.evidence =
+            "the request was freed, and no later MPI call could have told the program that the \
+             transfer was complete"
+                .into();
+        finding.fixes = vec![
+            "complete the request with MPI_Wait instead of freeing it, or keep the buffer until a \
+             reply shows that the message has arrived"
+                .into(),
+        ];
     }
     if loan.has_returned {
         finding.events.retain(|step| step.role != Role::Allocation);
         if let Some(step) = finding.events.last_mut() {
-            step.label =
-                format!("by this {}, the stack frame that held {bytes} was gone", step.api);
+            step.label = format!(
+                "when {} was called, the function whose stack frame held {bytes} had returned",
+                step.api
+            );
         }
-        finding.message =
-            format!("the {what} of {began} lay on the stack, and its function returned too early");
+        finding.message = format!(
+            "the {what} of {began} was on the stack of a function that returned before the \
+             operation had completed"
+        );
         finding.fixes.truncate(1);
         finding.fixes.push(match is_in_fortran(&finding.events[0]) {
-            true => "give it the SAVE attribute or declare it in the caller; an expression or an array section is passed as a temporary copy, so pass a contiguous variable instead".into(),
-            false => "make it static, allocate it on the heap, or declare it in the function that completes the transfer".into(),
+            true => "give the variable the SAVE attribute, or declare it in the caller. An \
+                     expression or an array section is passed as a temporary copy, so pass a \
+                     contiguous variable instead"
+                .into(),
+            false => "make the variable static, allocate it on the heap, or declare it in the \
+                      function that completes the transfer"
+                .into(),
         });
     }
     finding
@@ -135,27 +155,30 @@ fn is_in_fortran(step: &Step) -> bool {
 }
 
 fn judge(context: &Context, conflict: &Conflict) -> Finding {
-    let verb = if conflict.how == Intrusion::Free { "gave back" } else { "released" };
+    let verb = if conflict.how == Intrusion::Free { "freed" } else { "released" };
     let (mut story, transfer) =
         (context.conflict_story(conflict, Role::Release, verb), conflict.in_flight.1);
     let is_exposure = transfer.hold == Hold::Exposure;
     if is_exposure
         && let Some(step) = story.events.iter_mut().find(|step| step.role == Role::Transfer)
     {
-        *step = context.step(Role::Transfer, "handed MPI", conflict.in_flight.0);
+        *step = context.step(Role::Transfer, "gave MPI", conflict.in_flight.0);
     }
     let (began, free) = (story.api(Role::Transfer), story.api(Role::Release));
     // C++'s delete, and a compiler's own clean-up, reach the trace as `free` too.
-    let by = if free == "free" { String::new() } else { format!(", by {free}") };
+    let by = if free == "free" { String::new() } else { format!(" by {free}") };
     let ending = match transfer.hold {
-        Hold::Call => "that call has returned in the other thread",
+        Hold::Call => "the other thread has returned from that call",
         Hold::Request | Hold::Partitioned => "MPI_Wait or MPI_Test has completed the request",
-        Hold::Epoch => "a flush, a synchronisation or the matching call has completed it",
+        Hold::Epoch => {
+            "a flush, a synchronization call or the matching end call has completed the operation"
+        }
         Hold::Exposure => "the window is freed, or the memory detached",
         Hold::Queue | Hold::Kernel if free.ends_with("Async") => {
-            "the stream of the free has waited for that work, by cudaStreamWaitEvent, or free it in that work's stream"
+            "that work is done: free it in the same stream, or first make the freeing stream wait \
+             with cudaStreamWaitEvent"
         }
-        Hold::Queue | Hold::Kernel => "its stream has been waited for",
+        Hold::Queue | Hold::Kernel => "you have synchronized with the stream that uses it",
     };
     let mut fixes = vec![format!("keep the buffer until {ending}")];
     let lines: Vec<_> = story
@@ -168,26 +191,46 @@ fn judge(context: &Context, conflict: &Conflict) -> Finding {
         && line.abs_diff(freed_at) <= 1
         && story.events.last().is_some_and(is_in_fortran)
     {
-        fixes.push("if this is the compiler's temporary copy of an array section, pass a contiguous array or a derived datatype".into());
+        fixes.push(
+            "if this is the compiler's temporary copy of an array section, pass a \
+                    contiguous array or a derived datatype"
+                .into(),
+        );
     }
+    let user = if transfer.is_stream_ordered() { "the GPU" } else { "MPI" };
     Finding {
         level: if is_exposure { Level::Latent } else { Level::Confirmed },
         message: match is_exposure {
-            true => format!("memory that {began} had handed to MPI was freed too early{by}"),
-            false => format!("the buffer of {began} was freed while still in flight{by}"),
+            true => format!(
+                "memory that {began} had given to MPI was freed{by} while MPI could still use it"
+            ),
+            false => {
+                format!("the buffer of {began} was freed{by} before the operation had completed")
+            }
         },
         evidence: match is_exposure {
-            true => "no MPI_Win_free, MPI_Win_detach or MPI_Buffer_detach had taken it back".into(),
-            false => format!("nothing had completed that {began} by then"),
+            true => "no MPI_Win_free, MPI_Win_detach or MPI_Buffer_detach had been called for \
+                     this memory"
+                .into(),
+            false => format!("no call had completed the {began} by then"),
         },
-        missing_link: is_exposure
-            .then(|| "any later access to that memory by MPI or a peer".into()),
+        missing_link: is_exposure.then(|| {
+            "the traces show no later access to that memory by MPI or by another rank".into()
+        }),
         cause: match transfer.access.writes() {
-            _ if is_exposure => "MPI may read or write such memory until it is taken back".into(),
-            true => "the data may arrive later, and overwrite whatever has the memory then".into(),
+            _ if is_exposure => {
+                "MPI may read or write this memory until the window is freed or the memory is \
+                 detached"
+                    .into()
+            }
+            true => {
+                "the data may arrive later, and overwrite whatever is stored there by then".into()
+            }
             false => "the data may be read later, when the memory holds something else".into(),
         },
-        fault: "the program's: a buffer must outlive its use by MPI or the GPU".into(),
+        fault: format!(
+            "the bug is in the program, which must keep a buffer until {user} has finished with it"
+        ),
         fixes,
         ..story
     }

@@ -15,8 +15,8 @@ pub static RULE: Rule = Rule {
     explanation: "\
 Within a node, a CUDA-aware MPI library sends device memory by giving its peer an IPC handle.
 cudaIpcGetMemHandle works only for blocks from cudaMalloc. It fails for those of cudaMallocAsync and
-of cuMemMap, which PyTorch's expandable segments use. Some libraries then take another way, and
-MVAPICH 4.1 crashes.
+of cuMemMap, which PyTorch's expandable segments use. Some libraries then send the data another way,
+and MVAPICH 4.1 crashes.
 
 ## Example
 
@@ -26,7 +26,7 @@ MVAPICH 4.1 crashes.
 
 ## Cure
 
-Take the buffers that MPI sends from cudaMalloc, or copy into such a buffer first.
+Allocate the buffers that MPI sends with cudaMalloc, or copy into such a buffer first.
 
 ## Levels
 
@@ -74,12 +74,26 @@ fn judge(context: &Context) -> Option<Finding> {
     Some(Finding {
         level: Level::Likely,
         count: 1,
-        message: format!("{call} could not export a block from {allocation}, and never completed"),
-        evidence: "the driver gave no IPC handle for the block, and the process ended with that transfer open".into(),
-        missing_link: Some("that the refusal is what ended the job".into()),
-        cause: "only a block from cudaMalloc has an IPC handle".into(),
-        fault: "the MPI library's: it should have sent the bytes another way".into(),
-        fixes: vec![format!("take the buffer of {call} from cudaMalloc, or copy it into such a block first")],
+        message: format!(
+            "{call} could not get a CUDA IPC handle for memory from {allocation}, and never \
+             completed"
+        ),
+        evidence: "the CUDA driver refused to make an IPC handle for the block, and the process \
+                   ended with the transfer still pending"
+            .into(),
+        missing_link: Some(
+            "the trace does not prove that this refusal is what ended the job".into(),
+        ),
+        cause: "MPI shares device memory within a node through IPC handles, and only memory from \
+                cudaMalloc can have one"
+            .into(),
+        fault: "the program is correct. The bug is in the MPI library, which should have sent the \
+                data another way"
+            .into(),
+        fixes: vec![format!(
+            "allocate the buffer of {call} with cudaMalloc, or copy the data into such a block \
+             first"
+        )],
         addresses: vec![Address(block.span.start)],
         ..story
     })

@@ -36,7 +36,8 @@ LimitMEMLOCK=infinity for slurmd or sshd, or `--ulimit memlock=-1` for a contain
 
 - confirmed: a registration failed, and would have taken the rank past its limit. The job then
   fails, hangs, or copies its messages, which is slower.
-- latent: the same, but the library made room, registered the buffer after all, and finished.
+- latent: the same, but the library unlocked other memory, registered the buffer after all, and
+  finished.
 
 ## Blind spots
 
@@ -53,18 +54,30 @@ fn check(context: &Context) -> Vec<Finding> {
         Finding {
             level: if has_recovered { Level::Latent } else { Level::Confirmed },
             count: record.get(REPEATS),
-            message: format!("a network registration failed at the locked-memory limit of {}", bytes(denial.limit)),
+            message: format!(
+                "a network registration failed at the locked-memory limit of {}",
+                bytes(denial.limit)
+            ),
             evidence: format!(
                 "the rank had {} locked when its request for {} failed: {}",
                 if denial.pinned == 0 { "nothing".into() } else { bytes(denial.pinned) },
                 bytes(record.span.len()),
                 std::io::Error::from_raw_os_error(denial.error)
             ),
-            missing_link: has_recovered.then(|| "any harm: the library made room and tried again, so this run was only slower".into()),
+            missing_link: has_recovered.then(|| {
+                "no transfer failed. The library unlocked other memory and tried again, so this \
+                 run was only slower"
+                    .into()
+            }),
             cause: "the rank inherited RLIMIT_MEMLOCK from the process that started it".into(),
-            fault: "the system's set-up: RDMA needs a limit as large as the memory that a rank may use".into(),
+            fault: "the problem is in the system's configuration: RDMA needs a limit as large as \
+                    the memory that a rank may use"
+                .into(),
             fixes: vec![
-                "raise it where the ranks start: `ulimit -l unlimited`, `memlock unlimited` in /etc/security/limits.conf, LimitMEMLOCK=infinity for slurmd or sshd, or `--ulimit memlock=-1` for a container".into(),
+                "raise the limit where the ranks start: `ulimit -l unlimited`, `memlock \
+                 unlimited` in /etc/security/limits.conf, LimitMEMLOCK=infinity for slurmd or \
+                 sshd, or `--ulimit memlock=-1` for a container"
+                    .into(),
             ],
             addresses: vec![Address(record.span.start)],
             events: vec![step],

@@ -4,25 +4,27 @@ use pinwatch_trace::{MemoryKind, Stray, Straying};
 
 use super::story::intent;
 use super::{Check, Context, Rule};
+use crate::libraries::setup;
 use crate::model::InvalidAccess;
 use crate::report::{Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
     name: "memory-kind-changed",
-    summary: "A process died in a transfer whose address had changed between host and device memory.",
+    summary: "A process died in a transfer whose address had changed between host and device \
+              memory.",
     cause: &[Role::Release, Role::Reallocation],
     shown_at: Role::Reallocation,
     check: Check::Process(check),
     explanation: "\
 CUDA hands out one range of addresses for pinned host memory and for device memory. A library that
-remembers which of the two an address is, as UCX does, must hear of every free. If it misses one,
+remembers which of the two an address is, as UCX does, must intercept every free. If it misses one,
 it reads device memory with the CPU, or asks the driver to share host memory, and crashes.
 
 ## Example
 
     cudaHostAlloc(&buffer, bytes, 0);
     MPI_Send(buffer, ...);        // remembered as host memory
-    cudaFreeHost(buffer);         // unheard
+    cudaFreeHost(buffer);         // the library misses this
     cudaMalloc(&buffer, bytes);   // the same address
     MPI_Send(buffer, ...);        // crashes
 
@@ -34,7 +36,7 @@ time; pinwatch's tests do not cover that setting.
 ## Levels
 
 - likely: the process died in the new block's first transfer, and nothing had asked the driver what
-  the address now was. The library's cache itself cannot be seen.
+  kind of memory the address now held. The library's cache itself cannot be seen.
 
 ## Blind spots
 
@@ -66,24 +68,28 @@ fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
     };
     let (was, is) =
         if invalid.kind == MemoryKind::Device { ("device", "host") } else { ("host", "device") };
+    let keep = "allocate both buffers once and keep them, so that no address changes between host \
+                and device memory";
+    let setting = setup::has_ucx(&context.trace.catalog).then_some(
+        "set UCX_MEMTYPE_CACHE=n, so that UCX asks the driver each time; this advice is untested",
+    );
     Some(Finding {
         level: Level::Likely,
         message: format!(
-            "the process died in {}, on {is} memory whose address had been {was} memory",
+            "the process died in {}, whose buffer is {is} memory at an address that used to be \
+             {was} memory",
             story.api(Role::Use)
         ),
-        evidence: "the transfer never ended, and nothing asked the driver what the address now was"
+        evidence: "the transfer never finished, and the library did not ask the CUDA driver what \
+                   kind of memory the address now holds"
             .into(),
-        missing_link: Some("what the library took the address for cannot be seen".into()),
+        missing_link: Some("pinwatch cannot see which kind of memory the library assumed".into()),
         cause: format!(
             "a library that misses {} still treats the address as {was} memory",
             story.api(Role::Release)
         ),
-        fault: "the MPI library's, provided that it supports device memory at all".into(),
-        fixes: vec![
-            "allocate both buffers once and keep them, so that no address changes sides".into(),
-            "with UCX, set UCX_MEMTYPE_CACHE=n (untested)".into(),
-        ],
+        fault: "the bug is in the MPI library, provided that it is CUDA-aware".into(),
+        fixes: [keep].into_iter().chain(setting).map(String::from).collect(),
         ..story
     })
 }

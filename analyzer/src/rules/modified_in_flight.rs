@@ -36,46 +36,57 @@ Use a buffer for each pending transfer, or complete the transfer before the buff
 
 ## Blind spots
 
-The store itself is not seen, only the two calls around it; --watch-access gives its line. A change that is undone before the
-completion is missed. In device or managed memory, only the sources of MPI calls are compared. A
-store into the buffer of a pending receive is found only within its first 512 bytes, for 32 receives at
-a time, and if the message changes the same byte.
+pinwatch does not see the store itself, only the two calls around it; --watch-access gives its line.
+A change that is undone before the completion is missed. In device or managed memory, only the
+sources of MPI calls are compared. A store into the buffer of a pending receive is found only within
+its first 512 bytes, for 32 receives at a time, and if the message changes the same byte.
 ",
 };
 
 fn check(context: &Context) -> Vec<Finding> {
     let judge = |conflict: &Conflict| {
-        let story = context.conflict_story(conflict, Role::Completion, "found other bytes in");
+        let story = context.conflict_story(conflict, Role::Completion, "found changed data in");
         let (began, ended) = (story.api(Role::Transfer), story.api(Role::Completion));
         let wait = if conflict.in_flight.1.hold == Hold::Queue {
-            "wait for its stream"
+            "synchronize with its stream"
         } else {
             "complete it"
         };
         let (buffer, evidence, cause) = match conflict.in_flight.1.access.writes() {
             true => (
-                "target",
-                "a byte of the buffer changed twice, and arriving data writes each only once",
-                "data may arrive at any time until its transfer completes, so either write can be lost",
+                "destination buffer",
+                "a byte of the buffer changed twice, but an arriving message writes each byte \
+                 only once",
+                "data may arrive at any time until its transfer completes, so either write can be \
+                 lost",
             ),
             false => (
-                "source",
-                "the buffer's checksum at the completion differs from the one at the start",
-                "a source may be read at any time until its transfer completes",
+                "source buffer",
+                "the buffer's checksum changed between the start of the transfer and its \
+                 completion",
+                "the buffer may be read at any time until the transfer completes, so the new data \
+                 may be sent in place of the old",
             ),
         };
         Finding {
             level: Level::Confirmed,
             message: match began == ended {
                 // The repeat of a queued copy takes over from it, and so makes the comparison.
-                true => format!("the {buffer} of {began} was changed while that was still queued"),
-                false => format!("the {buffer} of {began} was changed before {ended} completed it"),
+                true => {
+                    format!("the {buffer} of {began} was changed while the copy was still queued")
+                }
+                false => format!(
+                    "the {buffer} of {began} was changed before {ended} completed the transfer"
+                ),
             },
             evidence: evidence.into(),
             cause: cause.into(),
-            fault: "the program's: something wrote to the buffer between these two calls".into(),
+            fault: "the bug is in the program, which wrote to the buffer between these two calls. \
+                    Record with --watch-access to find the line"
+                .into(),
             fixes: vec![format!(
-                "give each pending {began} a buffer of its own, or {wait} before the buffer is written"
+                "give each pending {began} a buffer of its own, or {wait} before the buffer is \
+                 written"
             )],
             ..story
         }

@@ -30,8 +30,8 @@ Make the count, the datatype and the offset fit the block, or allocate more.
 ## Levels
 
 - confirmed: the buffer's last byte lies beyond the block, and for a copy or memset the call failed.
-- latent: a receive had room beyond the block, but its messages were shorter; or a window or an
-  attached buffer is larger than its block.
+- latent: a receive's count reached past the end of the block, but its messages were shorter; or a
+  window or an attached buffer is larger than its block.
 
 ## Blind spots
 
@@ -55,7 +55,9 @@ fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
         // The driver accepted the range, so the block must be larger than the trace shows.
         Some(0) => return None,
         Some(error) => format!(", and the driver returned error {error}"),
-        None if invalid.was_fatal(context.trace) => ", and the process died meanwhile".into(),
+        None if invalid.was_fatal(context.trace) => {
+            ", and the process died during the transfer".into()
+        }
         None => String::new(),
     };
     let is_harmless = invalid.transfer.is_some_and(|record| stops_within(context, record, block));
@@ -72,20 +74,27 @@ fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
     Some(Finding {
         level: if is_harmless || is_exposure { Level::Latent } else { Level::Confirmed },
         message: format!(
-            "{} was given {} more than its {} block has",
+            "the buffer of {} extends {} past the end of its {} block",
             story.api(Role::Use),
             words::bytes(excess),
             invalid.memory()
         ),
         evidence: format!(
-            "the block{size} ends at {:#x} and the buffer at {:#x}{ending}",
+            "the block{size} ends at {:#x}, but the buffer ends at {:#x}{ending}",
             block.end, span.end
         ),
         missing_link: is_harmless
-            .then(|| "the messages were too short to pass the end, so this run was unharmed".into())
-            .or(is_exposure.then(|| "any access by MPI or a peer beyond the block".into())),
+            .then(|| {
+                "no message was long enough to pass the end of the block, so this run was unharmed"
+                    .into()
+            })
+            .or(is_exposure.then(|| {
+                "the traces show no access past the end of the block by MPI or by another rank"
+                    .into()
+            })),
         cause: "the size and the offset add up to more than was allocated".into(),
-        fault: "the program's: a buffer must lie within its block".into(),
+        fault: "the bug is in the program, which must pass a buffer that fits in its allocation"
+            .into(),
         fixes: vec![format!(
             "correct the size or the offset, or ask {allocator} for at least {} bytes",
             span.end.saturating_sub(block.start)

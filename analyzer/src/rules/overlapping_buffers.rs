@@ -3,21 +3,23 @@
 use pinwatch_trace::{Hold, Intrusion, Record, Transfer};
 
 use super::{Check, Context, Rule, queued_work};
+use crate::libraries::setup;
 use crate::model::Conflict;
 use crate::report::{Finding, Level, Role, words};
 
 pub static RULE: Rule = Rule {
     name: "overlapping-buffers",
-    summary: "Bytes that one transfer, copy or kernel writes were in use by another at the same time.",
+    summary: "Bytes that one transfer, copy or kernel writes were in use by another at the same \
+              time.",
     cause: &[Role::Transfer, Role::Use],
     shown_at: Role::Use,
     check: Check::Process(check),
     explanation: "\
-From the start of a receive until its completion, its buffer is the library's, and the buffer of a
-send may be read at any time until then. If two transfers share bytes and one writes them, the
+From the start of a receive until its completion, its buffer belongs to the library, and the buffer
+of a send may be read at any time until then. If two transfers share bytes and one writes them, the
 result depends on timing. Bytes are compared, so interleaved datatypes are fine, and so are several
-sends from one buffer. The same holds for GPU work that is queued while a transfer is pending, and for
-work in two streams that no event orders.
+sends from one buffer. The same holds for GPU work that is queued while a transfer is pending, and
+for work in two streams that no event orders.
 
 ## Example
 
@@ -27,17 +29,17 @@ work in two streams that no event orders.
 
 ## Cure
 
-Give each transfer its own buffer, or complete the first before the second begins. Within one
-call, use MPI_IN_PLACE or MPI_Sendrecv_replace. Order two streams with cudaStreamWaitEvent. If a
-pool gave the memory out again, tell it of the other stream, as with record_stream in PyTorch.
+Give each transfer its own buffer, or complete the first before the second begins. Within one call,
+use MPI_IN_PLACE or MPI_Sendrecv_replace. Order two streams with cudaStreamWaitEvent. If a memory
+pool reused the block, tell the pool about the other stream, as with record_stream in PyTorch.
 
 ## Levels
 
-- confirmed: the two shared bytes. For a kernel, `--verify` saw it write them.
-- likely: a kernel was given a block of which the other side writes every byte. With `--verify`,
-  also a kernel whose input is overwritten.
-- latent: a receive had room that reached into the other buffer, but its messages were shorter. Also
-  a kernel whose writes only `--verify` would show, and two kernels that both wrote one byte.
+- confirmed: the two buffers overlapped. For a kernel, `--verify` saw it write them.
+- likely: a kernel was given a block that the other operation overwrites completely. With
+  `--verify`, also a kernel whose input is overwritten.
+- latent: a receive's count reached into the other buffer, but its messages were shorter. Also a
+  kernel whose writes only `--verify` would show, and two kernels that both wrote one byte.
 
 ## Blind spots
 
@@ -72,9 +74,12 @@ fn with_another(context: &Context, conflict: &Conflict, intruder: (&Record, Tran
     Finding {
         level: if is_harmless { Level::Latent } else { Level::Confirmed },
         message: match is_one_call {
-            true => format!("{second} was given the same bytes to read and to write"),
+            true => format!("the send and receive buffers of {second} overlap"),
             false => {
-                format!("{second} was given bytes that an earlier {first} still had in flight")
+                format!(
+                    "the buffer of {second} overlaps the buffer of an earlier {first} that is \
+                     still pending"
+                )
             }
         },
         evidence: format!(
@@ -88,14 +93,16 @@ fn with_another(context: &Context, conflict: &Conflict, intruder: (&Record, Tran
             }
         ),
         missing_link: is_harmless.then(|| {
-            "a message long enough to reach the shared bytes, so this run was unharmed".into()
+            "no message was long enough to reach the shared bytes, so this run was unharmed".into()
         }),
         cause: "MPI may read or write a buffer at any time until its transfer completes".into(),
-        fault: "the program's: a buffer that is being written must not be in any other use".into(),
+        fault: "the bug is in the program, which must not use a buffer while another operation \
+                may write to it"
+            .into(),
         fixes: vec![match (is_one_call, conflict.in_flight.1.hold) {
             (true, _) => "use separate buffers, or MPI_IN_PLACE, or MPI_Sendrecv_replace".into(),
             (_, Hold::Epoch) => {
-                "use a separate buffer, or flush or synchronise between the two calls".into()
+                "use a separate buffer, or flush or synchronize between the two calls".into()
             }
             (_, Hold::Call) => {
                 format!("use a separate buffer, or wait for the thread that is in {first}")
@@ -113,13 +120,21 @@ fn across_streams(
 ) -> Finding {
     let finding = with_another(context, conflict, intruder);
     let (first, second) = (finding.api(Role::Transfer), finding.api(Role::Use));
+    let wait = format!(
+        "record an event after the earlier {first}, and make the second stream wait for it with \
+         cudaStreamWaitEvent"
+    );
+    let pool = setup::has_pytorch(&context.trace.catalog).then(|| {
+        "if PyTorch's allocator reused the memory, call record_stream on the tensor, so that the \
+         allocator waits for the first stream"
+            .into()
+    });
     Finding {
-        message: format!("{second} was given bytes that an earlier {first} in another stream may still have been using"),
+        message: format!(
+            "{second} uses memory that an earlier {first} in another stream may still be using"
+        ),
         cause: "work in two streams runs in any order, unless an event or a wait orders it".into(),
-        fixes: vec![
-            format!("record an event after the earlier {first}, and make the second stream wait for it with cudaStreamWaitEvent"),
-            "if a pool gave the memory out again, tell it of the first stream: in PyTorch, call record_stream on the tensor".into(),
-        ],
+        fixes: [wait].into_iter().chain(pool).collect(),
         ..finding
     }
 }
@@ -129,10 +144,13 @@ fn with_itself(context: &Context, conflict: &Conflict) -> Finding {
     story.events.pop();
     Finding {
         level: Level::Confirmed,
-        message: format!("{} was to write some bytes twice", story.api(Role::Transfer)),
-        evidence: "its elements add up to more bytes than they cover".into(),
+        message: format!("the receive buffer of {} overlaps itself", story.api(Role::Transfer)),
+        evidence: "the sizes of the buffer's elements add up to more than the memory that they \
+                   cover"
+            .into(),
         cause: "the blocks of its datatype, or its counts and displacements, overlap".into(),
-        fault: "the program's: only a buffer that is sent may name a byte twice".into(),
+        fault: "the bug is in the program: MPI allows overlapping elements only in a send buffer"
+            .into(),
         fixes: vec![
             "make each stride or displacement at least as large as the block before it".into(),
         ],

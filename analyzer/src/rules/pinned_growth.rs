@@ -31,9 +31,9 @@ Release each one when its step is over, or make one before the loop and reuse it
 ## Levels
 
 - confirmed: a process went over the budget for pinned memory in pinwatch.toml.
-- latent: one stack reached a new peak at least 64 times, with a wait for the GPU before each; it was
-  still growing in the last fifth of the time since it began; and at least 64 were left at the end.
-  If they hold 256 MiB, 8 are enough.
+- latent: the number held by one call stack reached a new peak at least 64 times, with a wait for
+  the GPU before each peak. It was still growing in the last fifth of the time since the first, and
+  at least 64 were left at the end. If they hold 256 MiB, 8 are enough.
 
 ## Blind spots
 
@@ -72,24 +72,27 @@ fn judge(context: &Context, record: &Record) -> Option<Finding> {
     };
     let (made, bytes) = (record.get(Holdings::MADE), record.get(Holdings::BYTES_ALIVE));
     let left = left_at_end(record);
-    let size =
-        if bytes > 0 { format!(", which hold {}", words::bytes(bytes)) } else { String::new() };
+    let size = if bytes > 0 { format!(", holding {}", words::bytes(bytes)) } else { String::new() };
     let step = context.step_at(role, record.site, Span::new(0, bytes));
     let api = step.api.clone();
     Some(Finding {
         level: Level::Latent,
         count: left,
-        message: format!("the {things} of {api} kept piling up"),
+        message: format!("{api} keeps creating {things} that are never released"),
         evidence: format!(
-            "{left} of {made} were left at the end{size}, and their number was still rising"
+            "{left} of the {made} {things} were still there at the end{size}, and their number \
+             was still rising"
         ),
-        missing_link: Some("the host was not seen to run out of memory".into()),
+        missing_link: Some(
+            "the host did not run out of memory in this run, as far as the trace shows".into(),
+        ),
         cause: format!("{things} take host memory until they are released"),
-        fault: "the program's, unless this is a pool that had yet to fill".into(),
+        fault: "the leak is in the program, unless these belong to a pool that was still filling"
+            .into(),
         fixes: vec![format!(
-            "call {release} when each is no longer needed, or make one and reuse it"
+            "call {release} when each is no longer needed, or create one and reuse it"
         )],
-        events: vec![Step { label: format!("{api} made {made} {things}"), ..step }],
+        events: vec![Step { label: format!("{api} created {made} {things}"), ..step }],
         ..Finding::default()
     })
 }

@@ -5,8 +5,8 @@ use pinwatch_trace::{Chance, Intrusion, KernelUse};
 use crate::model::Conflict;
 use crate::report::{Finding, Level, words};
 
-pub const UNSEEN_ACCESS: &str =
-    "the kernel's own loads and stores, so it may have left that argument unused";
+pub const UNSEEN_ACCESS: &str = "pinwatch cannot see a kernel's loads and stores, so the kernel \
+    may not have used that argument";
 
 /// Takes a finding that would hold for a copy with no wait, and says what else is known.
 pub fn graded(finding: Finding, conflict: &Conflict) -> Finding {
@@ -26,7 +26,7 @@ pub fn graded(finding: Finding, conflict: &Conflict) -> Finding {
         _ => "a large upload from pageable memory happened to wait for the stream",
     };
     let missing_link =
-        Some(format!("this run was unharmed: {waited}, and a program cannot count on that"));
+        Some(format!("this run was unharmed, because {waited}. A program cannot rely on that"));
     Finding { level: Level::Latent, missing_link, ..finding }
 }
 
@@ -42,21 +42,27 @@ fn of_kernel(conflict: &Conflict) -> Option<(Level, String, Option<&'static str>
     };
     let whole = match conflict.how {
         Intrusion::Transfer => format!(
-            "{kernel} was given a pointer into {bytes}, and the other side writes all of that block"
+            "{kernel} was given a pointer into {bytes}, and the other operation overwrites that \
+             whole block"
         ),
         _ => format!("{kernel} was given a pointer into {bytes}, and nothing had waited for it"),
     };
     let changed = format!(
-        "checksums before and after {kernel} show a change within {bytes}, which the other side uses"
+        "checksums before and after {kernel} show a change within {bytes}, which the other \
+         operation uses"
     );
-    const BY_CPU: &str = "that the kernel made the change, since the CPU can write this memory too";
+    const BY_CPU: &str = "the trace does not prove that the kernel made the change, since the CPU \
+        can write this memory too";
     Some(match conflict.kernel {
         KernelUse::None => return None,
         KernelUse::Given => (Level::Likely, whole, Some(UNSEEN_ACCESS)),
         KernelUse::Unverified => (
             Level::Latent,
             format!("{kernel} was given the {bytes} that are sent, and nothing ordered the two"),
-            Some("whether the kernel writes those bytes or only reads them; --verify would tell"),
+            Some(
+                "the trace does not show whether the kernel writes those bytes or only reads \
+                 them; --verify would tell",
+            ),
         ),
         KernelUse::Wrote => (Level::Confirmed, changed, None),
         KernelUse::ChangedAtArgument => (Level::Likely, changed, Some(BY_CPU)),
@@ -64,19 +70,29 @@ fn of_kernel(conflict: &Conflict) -> Option<(Level, String, Option<&'static str>
         KernelUse::InputOverwritten => (
             Level::Likely,
             format!(
-                "{kernel} was given the {bytes} that the other side writes, from their first byte"
+                "{kernel} was given the {bytes} that the other operation overwrites, starting at \
+                 their first byte"
             ),
-            Some("the kernel's loads, so it may not have read that argument"),
+            Some(
+                "pinwatch cannot see a kernel's loads, so the kernel may not have read that \
+                 argument",
+            ),
         ),
         KernelUse::BothWrote => (
             Level::Latent,
             format!("checksums show that each kernel changed the byte at {:#x}", span.start),
-            Some("how they wrote it; atomic operations would be correct"),
+            Some(
+                "the trace does not show how the kernels wrote that byte. If both used atomic \
+                 operations, the program is correct",
+            ),
         ),
         _ => (
             Level::Latent,
             whole,
-            Some("whether the kernel uses that pointer, which lies in a large structure"),
+            Some(
+                "the pointer is one field of a large argument, and the trace does not show \
+                 whether the kernel uses it",
+            ),
         ),
     })
 }

@@ -12,8 +12,8 @@ pub static RULE: Rule = Rule {
     shown_at: Role::Mapping,
     check: Check::Job(check),
     explanation: "\
-cudaFree gives no memory back while another process has the block mapped. If a peer opens a handle
-at each step and never closes it, the GPU runs out of memory although everything was freed.
+cudaFree does not release the memory while another process has the block mapped. If a peer opens a
+handle at each step and never closes it, the GPU runs out of memory although everything was freed.
 
 ## Example
 
@@ -67,11 +67,11 @@ fn judge(shares: &[SharedBlock]) -> Option<Finding> {
     let story = Finding { events: first.story(), ..Finding::default() };
     let (fault, fix) = match first.mapping.is_by_mpi {
         true => (
-            "the MPI library's: its cache of mappings had no bound in this run",
+            "the leak is in the MPI library, whose cache of IPC mappings kept growing",
             "reuse the device buffers that are sent, in place of allocating new ones",
         ),
         false => (
-            "the program's: each mapping must be closed",
+            "the leak is in the program, which must close each IPC mapping",
             "call cudaIpcCloseMemHandle for each mapping, before the owner frees the block",
         ),
     };
@@ -80,16 +80,19 @@ fn judge(shares: &[SharedBlock]) -> Option<Finding> {
         ranks: first.ranks(),
         count: retained.len() as u64,
         message: format!(
-            "{} gave no memory back, because a peer kept the blocks mapped",
+            "{} did not release the device memory, because another process still had it mapped",
             story.api(Role::Release)
         ),
         evidence: format!(
-            "{} of {opened} mappings from this line held freed blocks, {} in all",
+            "{} of the {opened} IPC mappings that this line opened kept freed blocks alive, {} in \
+             all",
             retained.len(),
             words::bytes(bytes)
         ),
-        missing_link: Some("the GPU was not seen to run out of memory".into()),
-        cause: "device memory stays taken until its last IPC mapping is closed".into(),
+        missing_link: Some(
+            "the GPU did not run out of memory in this run, as far as the trace shows".into(),
+        ),
+        cause: "device memory stays allocated until its last IPC mapping is closed".into(),
         fault: fault.into(),
         fixes: vec![fix.into()],
         addresses: vec![story.events[0].address],

@@ -15,7 +15,7 @@ pub static RULE: Rule = Rule {
     shown_at: Role::Release,
     check: Check::Process(check),
     explanation: "\
-cudaHostRegister pins the pages that are at an address now. The driver does not hear of free or
+cudaHostRegister pins the pages that are at an address now. The driver is not told about free or
 munmap, so when new memory gets that address, a copy still goes to the old pages and reports
 success. Registering the new memory fails with error 712.
 
@@ -37,12 +37,13 @@ With no rebuild, `pinwatch record --guard` does that for the program.
 - confirmed: a copy began inside the stale registration, or the driver refused a new one.
 - likely: the same for an upload of up to 24 KiB, which the driver may take from the new pages, and
   for a kernel that was given an address there.
-- latent: the address was not used again, but the program went on copying. Also a finding that
-  `--guard` repaired.
+- latent: the address was not used again, but the program made more CUDA copies afterwards. Also a
+  finding that `--guard` repaired.
 
 ## Blind spots
 
-A registration that was never used again, and whose pages were released around libc, is not seen.
+pinwatch misses a registration whose pages were released without going through libc, unless the
+program uses the address again.
 ",
 };
 
@@ -82,7 +83,7 @@ fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Finding> {
         let finding = Finding {
             level: Level::Confirmed,
             message: format!(
-                "{} failed, because the memory that had this address is still registered",
+                "{} failed, because released memory at the same address is still registered",
                 story.api(Role::Use)
             ),
             evidence: format!("the driver returned error {}", { refusal.error }),
@@ -105,7 +106,7 @@ fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Finding> {
     let finding = Finding {
         level: if may_be_inline { Level::Likely } else { Level::Confirmed },
         message: format!(
-            "{} went through a stale CUDA registration, to pages that had been released",
+            "{} used a stale CUDA registration, which points to pages that had been released",
             story.api(Role::Use)
         ),
         evidence: match error {
@@ -117,7 +118,9 @@ fn used(context: &Context, usage: &Use, holder: &Holder) -> Option<Finding> {
             }
         },
         missing_link: may_be_inline.then(|| {
-            "the driver takes so small an upload from the new pages if its stream is idle".into()
+            "the data may have been right in this run: if the stream is idle, the driver reads so \
+             small an upload from the new pages"
+                .into()
         }),
         ..story
     };
@@ -144,7 +147,9 @@ fn left_behind(context: &Context, holder: &Holder) -> Option<Finding> {
                 "{} released memory that is still registered with CUDA",
                 story.api(Role::Release)
             ),
-            evidence: "the registration was never ended, and the program went on copying".into(),
+            evidence: "the memory was never unregistered, and the program made more CUDA copies \
+                       afterwards"
+                .into(),
             missing_link: Some("no copy used this address again, so this run was unharmed".into()),
             ..story
         };
@@ -163,7 +168,8 @@ fn repaired(context: &Context, repaired: &Repaired) -> Option<Finding> {
                 "repaired: {} released memory that was still registered with CUDA",
                 story.api(Role::Release)
             ),
-            evidence: "the program went on copying, and --guard ended the registration before that"
+            evidence: "the program made more CUDA copies afterwards, but --guard had unregistered \
+                       the old pages by then"
                 .into(),
             ..story
         };
@@ -174,19 +180,24 @@ fn repaired(context: &Context, repaired: &Repaired) -> Option<Finding> {
 fn blame(finding: Finding, holder: &Holder) -> Finding {
     let (release, registration) = (finding.api(Role::Release), finding.api(Role::Registration));
     let cause = format!(
-        "the driver does not hear of {release}, so it kept the pages that {registration} had pinned"
+        "the CUDA driver is not told when {release} releases memory, so it keeps using the pages \
+         that {registration} had pinned"
     );
     let (fault, fix) = if holder.registration().is_some_and(|it| it.mpi_call != 0) {
         (
             format!(
-                "the MPI library's: it registered the program's buffer with CUDA inside {registration}, and missed its release"
+                "the program is correct. The bug is in the MPI library, which registered the \
+                 program's buffer with CUDA inside {registration}, and missed its release"
             ),
-            "allocate the buffer once and keep it, or take it from cudaHostAlloc, which MPI need not register and nobody need cudaHostUnregister",
+            "allocate the buffer once and keep it, or allocate it with cudaHostAlloc, so that MPI \
+             has no need to register it and no cudaHostUnregister is needed",
         )
     } else {
         (
-            "the program's: memory must be unregistered before it is released".to_owned(),
-            "call cudaHostUnregister, with the address that was registered, before releasing the memory",
+            "the bug is in the program, which must unregister memory before releasing it"
+                .to_owned(),
+            "call cudaHostUnregister, with the address that was registered, before releasing the \
+             memory",
         )
     };
     Finding { cause, fault, fixes: vec![fix.into()], ..finding }

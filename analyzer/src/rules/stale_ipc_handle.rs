@@ -47,7 +47,7 @@ fn check<'a>(job: &'a JobContext) -> Findings<'a> {
     Box::new(ipc::join(job.participants).into_iter().filter_map(|share| judge(&share)))
 }
 
-const UNGUARDED: &str = "the guard does not act on the IPC mappings of device memory";
+const UNGUARDED: &str = "the guard does not repair the IPC mappings of device memory";
 
 /// Under `--guard`: each free that left a stale mapping behind, with a rank that it concerns.
 pub(super) fn not_repaired(job: &JobContext) -> Vec<(u32, RepairGroup)> {
@@ -87,12 +87,15 @@ fn judge(share: &SharedBlock) -> Option<Finding> {
         Finding { events: share.story().into_iter().chain(usage).collect(), ..Finding::default() };
     let (fault, fix) = match mapping.is_by_mpi {
         true => (
-            "the MPI library's: it kept the handle in a cache, and missed the free",
+            "the program is correct. The bug is in the MPI library, which cached the handle and \
+             missed the free",
             "allocate the device buffer once and keep it, or switch off the library's IPC cache",
         ),
         false => (
-            "the program's: a block must outlive its handles and mappings",
-            "call cudaIpcCloseMemHandle before the owner frees the block, and send a new handle for each new block",
+            "the bug is in the program, which must keep a block until its handles and mappings \
+             are no longer used",
+            "call cudaIpcCloseMemHandle before the owner frees the block, and send a new handle \
+             for each new block",
         ),
     };
     let setting = share.peer.ipc.cache_off.clone().filter(|_| mapping.is_by_mpi);
@@ -109,9 +112,9 @@ fn judge(share: &SharedBlock) -> Option<Finding> {
             story.api(role)
         ),
         evidence,
-        cause:
-            "a handle names the memory that was exported, not the block that has its address now"
-                .into(),
+        cause: "an IPC handle keeps pointing to the old memory, even if a new block gets the same \
+                address"
+            .into(),
         fault: fault.into(),
         fixes: advice.chain([fix.into()]).collect(),
         settings: setting.into_iter().collect(),

@@ -38,12 +38,13 @@ needs MPI_Cancel and then MPI_Wait.
 
 ## Blind spots
 
-Generalized requests are not followed. Libraries give all calls that finish at once the same handle,
-so among those the oldest may be named, which need not be the one.
+Generalized requests are not followed. MPI libraries return the same handle for all calls that
+complete immediately. If one of those is lost, the report may name the oldest of them rather than
+the lost one.
 ",
 };
 
-const LOST_REQUEST: &str = "its request was overwritten, left out of a wait, or never waited for";
+const COMPLETE_IT: &str = "keep the request and complete it with MPI_Wait or MPI_Test";
 
 fn check(context: &Context) -> Vec<Finding> {
     let (trace, catalog) = (context.trace, &context.trace.catalog);
@@ -57,33 +58,23 @@ fn check(context: &Context) -> Vec<Finding> {
     }
     let judge = |record: &Record| {
         let Event::Transfer(transfer) = record.event else { return None };
-        let open = Some(record.unfinished()).filter(|&open| open > 0)?;
+        (record.unfinished() > 0).then_some(())?;
         let cure = match transfer.hold {
             Hold::Request | Hold::Partitioned if transfer.access.writes() => {
-                "keep its request and complete it with MPI_Wait; if no message will come, call MPI_Cancel first"
+                "keep the request and complete it with MPI_Wait; if no message will come, call \
+                 MPI_Cancel first"
             }
-            Hold::Request | Hold::Partitioned => {
-                "keep its request and complete it with MPI_Wait or MPI_Test"
-            }
+            Hold::Request | Hold::Partitioned => COMPLETE_IT,
             Hold::Epoch => {
                 "complete its request, or close the epoch or the file operation that it belongs to"
             }
             Hold::Call | Hold::Exposure | Hold::Queue | Hold::Kernel => return None,
         };
         let step = context.step(Role::Transfer, "began a transfer of", record);
+        let counts = (record.get(Transfer::STARTED), record.get(Transfer::FINISHED));
         Some(Finding {
-            level: Level::Confirmed,
-            count: open,
-            message: format!("{} was never completed", step.api),
-            evidence: tally(record.get(Transfer::STARTED), record.get(Transfer::FINISHED)),
-            cause: LOST_REQUEST.into(),
-            fault:
-                "the program's: until a transfer is completed, its buffer is neither valid nor free"
-                    .into(),
-            fixes: vec![cure.into()],
             addresses: vec![Address(record.span.start)],
-            events: vec![step],
-            ..Finding::default()
+            ..never_completed(step, record.unfinished(), counts, cure)
         })
     };
     let bare = trace.notes.iter().filter_map(|note| bare_request(context, note));
@@ -92,27 +83,32 @@ fn check(context: &Context) -> Vec<Finding> {
 
 fn bare_request(context: &Context, note: &Record<Note>) -> Option<Finding> {
     let Note::BareRequest(_) = note.event else { return None };
-    let open = Some(note.unfinished()).filter(|&open| open > 0)?;
+    (note.unfinished() > 0).then_some(())?;
     let step = context.step_at(Role::Transfer, note.site, note.span);
-    Some(Finding {
+    let step = Step { label: format!("{} began a request with no buffer", step.api), ..step };
+    let counts = (note.get(BareRequest::STARTED), note.get(BareRequest::FINISHED));
+    Some(never_completed(step, note.unfinished(), counts, COMPLETE_IT))
+}
+
+fn never_completed(step: Step, open: u64, (started, finished): (u64, u64), cure: &str) -> Finding {
+    let (started, finished) = (counted(started, "time"), counted(finished, "time"));
+    Finding {
         level: Level::Confirmed,
         count: open,
         message: format!("{} was never completed", step.api),
-        evidence: tally(note.get(BareRequest::STARTED), note.get(BareRequest::FINISHED)),
-        cause: LOST_REQUEST.into(),
-        fault: "the program's: every request must be completed, even one that moves no data".into(),
-        fixes: vec!["keep its request and complete it with MPI_Wait or MPI_Test".into()],
-        events: vec![Step {
-            label: format!("{} began a request with no buffer", step.api),
-            ..step
-        }],
+        evidence: format!(
+            "the operation was started {started} and completed {finished} before MPI_Finalize"
+        ),
+        cause: "the request variable was overwritten, left out of an MPI_Waitall, or never waited \
+                for"
+        .into(),
+        fault: "the bug is in the program, which must complete every nonblocking call before \
+                MPI_Finalize"
+            .into(),
+        fixes: vec![cure.into()],
+        events: vec![step],
         ..Finding::default()
-    })
-}
-
-fn tally(started: u64, finished: u64) -> String {
-    let (started, finished) = (counted(started, "time"), counted(finished, "time"));
-    format!("it was started {started} and completed {finished} before MPI_Finalize")
+    }
 }
 
 /// Reported only for a process's last transfer. A later one could be a reply that proves arrival.
@@ -128,19 +124,28 @@ fn abandoned_receive(context: &Context) -> Option<Finding> {
     if context.trace.records.iter().any(is_later) {
         return None;
     }
-    let story = context.conflict_story(conflict, Role::Abandonment, "gave up the request for");
+    let story = context.conflict_story(conflict, Role::Abandonment, "freed the request for");
     Some(Finding {
         level: Level::Latent,
         message: format!(
             "the request of {} was freed instead of completed",
             story.api(Role::Transfer)
         ),
-        evidence: "the receive was active and not cancelled, and no later transfer ended".into(),
-        missing_link: Some("a read of the buffer before the message had arrived".into()),
-        cause: "without its request, nothing tells when the data of a receive has arrived".into(),
-        fault: "the program's: the MPI standard says never to free an active receive".into(),
+        evidence: "the receive was active and not cancelled, and no later message could have told \
+                   the program that its data had arrived"
+            .into(),
+        missing_link: Some(
+            "the trace does not show whether the program read the buffer before the message \
+             arrived"
+                .into(),
+        ),
+        cause: "once the request is freed, the program cannot know when the data has arrived"
+            .into(),
+        fault: "the bug is in the program: the MPI standard says never to free an active receive"
+            .into(),
         fixes: vec![
-            "complete it with MPI_Wait; if no message will come, call MPI_Cancel first".into(),
+            "complete the request with MPI_Wait; if no message will come, call MPI_Cancel first"
+                .into(),
         ],
         ..story
     })

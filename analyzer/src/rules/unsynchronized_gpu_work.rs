@@ -31,10 +31,11 @@ streams it waits for no other stream.
 
 ## Levels
 
-- confirmed: the MPI call shared bytes with a copy or memset that no wait had covered. With
-  `--verify`, also with a kernel that was seen to write them.
+- confirmed: the MPI call shared bytes with a copy or memset that the program had not waited for.
+  With `--verify`, also with a kernel that was seen to write them.
 - likely: a receive covers a whole block that a queued kernel was given. With `--verify`, also a
-  receive into a kernel's input, and a change of pinned or managed memory from a kernel's argument on.
+  receive into a kernel's input, and a change of pinned or managed memory that starts where a
+  kernel's argument points.
 - latent: a send begins at a queued kernel's argument, and only `--verify` would tell whether the
   kernel writes there. Also work that was waited for by chance: by a large upload from pageable
   memory, or because the MPI library had set SYNC_MEMOPS.
@@ -42,9 +43,9 @@ streams it waits for no other stream.
 ## Blind spots
 
 A kernel's loads are not seen, nor is a pointer that it finds in memory, nor a store that leaves the
-bytes as they were. Work is excused, and counted in the report, if the host may have learnt of its end
-through a flag or a host function that had been reached, or if it may have been waiting for the host.
-A graph with nodes other than kernels, copies and memsets is not looked into.
+bytes as they were. Work gives no finding, but is counted in the report, if the host may have learnt
+that it was done from a flag or a host function, or if it may have been waiting for the host. A
+graph is not checked if it has nodes other than kernels, copies and memsets.
 ",
 };
 
@@ -62,7 +63,8 @@ fn judge(context: &Context, conflict: &Conflict) -> Option<Finding> {
         (context.conflict_story(conflict, Role::Use, "used"), conflict.record.span);
     let (queued, call) = (story.api(Role::Transfer), story.api(Role::Use));
     let mut evidence = format!(
-        "they share {} at {:#x}, and no wait in between covered the queued work",
+        "both calls use {} at {:#x}, and the program did not synchronize with the queued work \
+         between them",
         words::bytes(shared.len()),
         shared.start
     );
@@ -73,18 +75,23 @@ fn judge(context: &Context, conflict: &Conflict) -> Option<Finding> {
         record
             .get(Transfer::RECEIVED)
             .filter(|_| usage.access == Access::Read && used.span.start == record.span.start)?;
-        evidence = "the message begins at the kernel's argument, and the bytes there changed while it was queued".into();
-        missing_link = Some("which bytes the kernel writes, and when, cannot be seen");
+        evidence = "the message begins at the kernel's argument, and the bytes there changed \
+                    while it was queued"
+            .into();
+        missing_link = Some("the trace does not show which bytes the kernel writes, or when");
     }
     let finding = Finding {
         level: if missing_link.is_some() { Level::Latent } else { Level::Confirmed },
-        message: format!("{call} used a buffer before the work of {queued} had been waited for"),
+        message: format!("{call} used a buffer without waiting for {queued} to finish with it"),
         evidence,
         missing_link: missing_link.map(String::from),
         cause: format!("{queued} only queues its work, and MPI does not wait for streams"),
-        fault: "the program's: GPU work must be complete before MPI gets its buffer".into(),
+        fault: "the bug is in the program, which must wait for the GPU before it passes the \
+                buffer to MPI"
+            .into(),
         fixes: vec![format!(
-            "before {call}, call cudaStreamSynchronize on the stream of {queued}, or wait for an event recorded after it"
+            "before {call}, call cudaStreamSynchronize on the stream of {queued}, or wait for an \
+             event recorded after it"
         )],
         ..story
     };

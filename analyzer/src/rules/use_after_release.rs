@@ -16,12 +16,12 @@ pub static RULE: Rule = Rule {
     shown_at: Role::Use,
     check: Check::Process(check),
     explanation: "\
-After cudaFreeHost or cudaFree, the address leads nowhere until CUDA hands it out again. MPI
-crashes on it, and CUDA returns an error that is easily ignored. A small pinned block shares its
-pages with its neighbours, so using it goes unnoticed until they are freed too.
+After cudaFreeHost or cudaFree, the address is invalid until CUDA hands it out again. MPI crashes on
+it, and CUDA returns an error that is easily ignored. A small pinned block shares its pages with its
+neighbours, so using it goes unnoticed until they are freed too.
 
-A persistent request keeps the address that it was made with. Once that heap block is freed or moved,
-as when a vector grows, each MPI_Start transfers whatever has the memory then.
+A persistent request keeps the address that it was made with. Once that heap block is freed or
+moved, as when a vector grows, each MPI_Start transfers whatever is stored at the old address.
 
 ## Example
 
@@ -65,12 +65,7 @@ fn dead_start(context: &Context, note: &Record<Note>) -> Option<Finding> {
     };
     let (made, freed, started) = (
         step(Role::Transfer, start.made, "made a persistent request for", note.span),
-        step(
-            Role::Release,
-            start.free,
-            "gave back",
-            Span::new(start.freed_start, start.freed_bytes),
-        ),
+        step(Role::Release, start.free, "freed", Span::new(start.freed_start, start.freed_bytes)),
         step(Role::Use, note.site, intent(start.access), note.span),
     );
     let block = start.block.get().and_then(|seq| context.history.record(seq));
@@ -80,16 +75,23 @@ fn dead_start(context: &Context, note: &Record<Note>) -> Option<Finding> {
         count: note.occurrences(),
         message: format!(
             "{} started a request of {} whose {} had been freed",
-            started.api, made.api, name_of_lent(start.what)
+            started.api,
+            made.api,
+            name_of_lent(start.what)
         ),
-        evidence: "the heap block was freed or moved after the request was made, and before this start".into(),
+        evidence: "the heap block was freed or moved after the request was made, and before this \
+                   start"
+            .into(),
         missing_link: start.is_replaced.then(|| {
-            "a new block has the same address, and the program may have checked that it is the one meant".into()
+            "a new block has the same address, so the program may have reused the request on \
+             purpose"
+                .into()
         }),
-        cause: "a persistent request keeps the address that it was made with".into(),
-        fault: "the program's: a block must outlive its uses".into(),
+        cause: "a persistent request keeps the buffer address that it was created with".into(),
+        fault: "the bug is in the program, which must not use memory after freeing it".into(),
         fixes: vec![format!(
-            "when the block is freed or moves, call MPI_Request_free and then {} with the new address; or allocate the largest size first",
+            "when the block is freed or moves, call MPI_Request_free and then {} with the new \
+             address; or allocate the largest size first",
             made.api
         )],
         addresses: vec![Address(note.span.start)],
@@ -106,13 +108,15 @@ fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
                 .into()
         }
         (Straying::Kept, _) => {
-            "no block had the address, and its pages were left only because of a neighbour".into()
+            "the address was in no allocated block. It was still readable only because another \
+             block shares its pages"
+                .into()
         }
         (Straying::Released, Some(error @ 1)) => {
-            format!("no block had the address, and the driver returned error {error}")
+            format!("the address was in no allocated block, and the driver returned error {error}")
         }
         (Straying::Released, _) if invalid.was_fatal(context.trace) => {
-            "the address was unreadable, and the process died before the call's work was over"
+            "the address was unreadable, and the process died before the operation had finished"
                 .into()
         }
         _ => return None,
@@ -124,10 +128,11 @@ fn judge(context: &Context, invalid: &InvalidAccess) -> Option<Finding> {
         missing_link: invalid.is_kernels.then(|| queued_work::UNSEEN_ACCESS.into()),
         message: format!("{usage} was given {} memory that {release} had freed", invalid.memory()),
         evidence,
-        cause: "the pointer outlived its block".into(),
-        fault: "the program's: a block must outlive its uses".into(),
+        cause: "the program kept a pointer to the block after freeing it".into(),
+        fault: "the bug is in the program, which must not use memory after freeing it".into(),
         fixes: vec![format!(
-            "call {release} after the last use, or give {usage} the pointer to the block that replaced it"
+            "call {release} after the last use, or give {usage} the pointer to the block that \
+             replaced it"
         )],
         ..story
     })

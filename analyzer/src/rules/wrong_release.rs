@@ -9,13 +9,13 @@ use crate::report::{Address, Finding, Level, Role};
 
 pub static RULE: Rule = Rule {
     name: "wrong-release",
-    summary: "CUDA memory was released with the wrong call or the wrong address, and so stayed.",
+    summary: "CUDA memory was released with the wrong call or the wrong address, and so leaked.",
     cause: &[Role::Allocation, Role::Registration, Role::Release],
     shown_at: Role::Release,
     check: Check::Process(check),
     explanation: "\
 Each way to get CUDA memory has its own way to give it back. Any other CUDA call returns an error
-and releases nothing, which shows much later as growth. free crashes, or corrupts the heap.
+and releases nothing, so the memory leaks. free crashes, or corrupts the heap.
 
 ## Example
 
@@ -74,16 +74,16 @@ fn judge(context: &Context, record: &Record) -> Option<Finding> {
             }
         },
         evidence: match rejection.error {
-            0 => "the heap was given a block that it never handed out".into(),
+            0 => "free was given memory that did not come from malloc".into(),
             error => {
                 format!("the driver returned error {error}, and nothing released the memory later")
             }
         },
         cause: match offset {
             0 => "each kind of CUDA memory has its own call to release it".into(),
-            _ => format!("the address lies {offset} bytes after the start"),
+            _ => format!("the address is {offset} bytes past the start of the block"),
         },
-        fault: "the program's: the memory was never released".into(),
+        fault: "the bug is in the program, which leaks this memory".into(),
         fixes: vec![format!(
             "call {proper} with the address at which the memory starts, and check its result"
         )],

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 
-use pinwatch_trace::Affects;
+use pinwatch_trace::{Affects, facts};
 use rustc_hash::FxHashMap;
 
 use crate::host::{Frames, Gap, Host, Link};
@@ -19,6 +19,8 @@ static CUT_SHORT: Gap = Gap {
     text: "a pending buffer may have lain on a part of the stack that could not be unwound, so it \
            is not known whether its function returned too early",
 };
+const UNSEEN_RETURNS: &str = "a pending buffer was on the stack. pinwatch would miss an early \
+    return of its function if that was inlined, or called again from the same place";
 /// A buffer further above the last known frame than this is taken to lie elsewhere.
 const USUAL_STACK_BYTES: u64 = 8 << 20;
 
@@ -42,6 +44,7 @@ pub struct StackBuffers {
     stacks: FxHashMap<Link, Stack>,
     /// By address, with its stack. There is one entry for each transfer or loan at most.
     tenants: BTreeMap<(u64, Tenant), Link>,
+    has_had_tenants: bool,
 }
 
 /// The address below which nothing that lay in the `old` frames is left.
@@ -60,6 +63,9 @@ impl StackBuffers {
             self.stacks.entry(outermost).or_insert(Stack { frames, tenants: 0 }).tenants += 1;
             self.tenants.insert((address, tenant), outermost);
             log.hints().set_has_stack_buffers(true);
+            if !std::mem::replace(&mut self.has_had_tenants, true) {
+                log.fact(&[facts::BLIND_SPOT, "returns"].concat(), UNSEEN_RETURNS);
+            }
         } else if !frames.is_whole && address - outermost.place < USUAL_STACK_BYTES {
             log.report(&CUT_SHORT);
         }

@@ -77,15 +77,15 @@ pub fn unused_checks(trace: &Trace) -> Vec<Check> {
 pub fn blind_spots(context: &Context) -> Vec<String> {
     let catalog = &context.trace.catalog;
     let slingshot = setup::is_on_slingshot(catalog).then_some({
-        "no registration with Slingshot was seen, so its cache is judged only by the releases that \
-         libfabric's hooks hear"
+        "pinwatch saw no registration with Slingshot, so it judges that cache only by which \
+         releases libfabric is known to intercept"
     });
     let stated = catalog.facts_under(facts::BLIND_SPOT).map(|(_, explanation)| explanation);
     let dropped = dropped(context).filter_map(|(text, is_needed)| (!is_needed).then_some(text));
     let is_exposure = |usage: &Use| usage.stale.iter().any(|holder| usage.is_exposure_of(holder));
     let exposed = context.history.uses.iter().any(is_exposure).then_some({
-        "memory was released while peers could still reach it through a registration. An access \
-         of theirs is found only if this run's traces hold it"
+        "memory was released while other processes could still reach it through a registration. \
+         pinwatch finds their accesses only if they were recorded in this run"
     });
     stated.chain(slingshot).chain(exposed).map(String::from).chain(dropped).collect()
 }
@@ -99,8 +99,9 @@ pub fn gaps(context: &Context) -> Vec<String> {
             "the MPI library has an unknown binary interface, so its calls were not recorded".into()
         }),
         (cache == CacheState::On && is_denied && watch(trace).is_none()).then(|| {
-            "a registration cache was on, but page witnesses were denied, so a release that \
-             bypassed libc would have gone unseen"
+            "a registration cache was on, but the system did not let pinwatch keep references to \
+             the buffers' pages (page witnesses), so it would have missed a release that bypassed \
+             libc"
                 .into()
         }),
     ];

@@ -28,7 +28,7 @@ pub fn repairs(context: &Context) -> Option<Repairs> {
             Ok(_) if has_failed => (
                 &mut repairs.not_repaired,
                 "ignored".to_owned(),
-                "the registration's owner went on using it, whatever the guard did".to_owned(),
+                "the library that owns the registration kept using it after the repair".to_owned(),
             ),
             Ok(done) => (&mut repairs.repaired, words::name_of(repaired.repair.remedy), done),
             Err(why) => (&mut repairs.not_repaired, words::name_of(repaired.repair.remedy), why),
@@ -71,19 +71,23 @@ fn limits(context: &Context) -> Vec<String> {
     let limits = [
         (
             trace.stopped().is_some_and(|stop| stop != Stop::Storage),
-            "it stopped with the recording, and repaired nothing from then on",
+            "the guard stopped when the recording did, and repaired nothing after that",
         ),
         (
             has(facts::NO_WITNESSES),
-            "page witnesses were denied, so outside the kernel monitor releases that bypass libc were NOT guarded",
+            "the system did not let pinwatch keep references to the buffers' pages (page \
+             witnesses), so releases that bypass libc were NOT guarded unless the kernel monitor \
+             reported them",
         ),
         (
             has(facts::GUARD_UNWITNESSED),
-            "more buffers were registered than have page witnesses, so a release of theirs that bypassed libc may NOT have been guarded",
+            "too many buffers were registered for pinwatch to keep references to all their pages \
+             (page witnesses), so a release that bypassed libc may NOT have been guarded",
         ),
         (
             setup::is_on_slingshot(&trace.catalog),
-            "no registration with Slingshot was seen: its cache was told of the releases, but nothing shows that it listened",
+            "pinwatch saw no registration with Slingshot. It told that cache about the releases, \
+             but cannot check that the cache acted on them",
         ),
     ];
     limits.into_iter().filter(|&(holds, _)| holds).map(|(_, limit)| limit.to_owned()).collect()

@@ -38,11 +38,11 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Measure {
-    /// Those that no other process computes on
+    /// Only GPUs that no other process is using
     Idle,
-    /// Busy ones too, which takes memory and bandwidth from their jobs
+    /// Busy GPUs too, which takes memory and bandwidth from their jobs
     All,
-    /// Only read the topology
+    /// Run no transfers, and only read the topology
     None,
 }
 

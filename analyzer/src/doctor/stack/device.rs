@@ -53,7 +53,9 @@ impl DeviceReuse {
             format!("a send from a device buffer that was freed and allocated again {harm}");
         let setting = self.cure.as_ref().map(|(setting, outcome)| match outcome {
             Outcome::Ok => {
-                format!("set {setting} for the job: doctor tried that, and it gave right data")
+                format!(
+                    "set {setting} for the job: doctor tried that, and the data was then correct"
+                )
             }
             _ => format!("{setting} should cure it, but doctor tried that, and it did not"),
         });

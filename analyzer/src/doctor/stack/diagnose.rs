@@ -25,7 +25,7 @@ impl Stack {
     /// Why the test of this stack proved nothing.
     pub(super) fn why_unproved(&self) -> String {
         let diagnosis = self.failed_control().or_else(|| self.no_rdma());
-        diagnosis.map_or("no release route could be tested".into(), |it| it.message)
+        diagnosis.map_or("no way of releasing a buffer could be tested".into(), |it| it.message)
     }
 
     fn failed_control(&self) -> Option<Diagnosis> {
@@ -43,7 +43,8 @@ impl Stack {
             Outcome::Crashed => "crashed",
             Outcome::Untested => "did not finish",
         };
-        let message = format!("plain transfers {how}, so no release route was judged");
+        let message =
+            format!("plain transfers {how}, so no way of releasing a buffer could be tested");
         Some(diagnosis("no-transfers", Severity::Unknown, &message, &[MORE_OUTPUT]))
     }
 
@@ -56,13 +57,14 @@ impl Stack {
             _ => "",
         };
         let message = format!(
-            "transfers move the old pages, with no error, after a release by {}{cuda}",
+            "MPI silently transfers the old pages if a buffer's address is reused after a release \
+             by {}{cuda}",
             (!routes.is_empty()).then(|| routes.join(", "))?
         );
         let fixes = [
             &self.cure_advice(),
-            "or keep the cache, and run the job under `pinwatch run --guard`, which tells it of such \
-             releases; doctor did not try that",
+            "or keep the cache, and run the job under `pinwatch run --guard`, which tells the \
+             cache about such releases; doctor did not try that",
             "to see whether a program releases memory that way: `pinwatch run -- COMMAND` here, or \
              `pinwatch run --as PROFILE -- COMMAND` anywhere, with the PROFILE that --save writes",
         ];
@@ -86,7 +88,8 @@ impl Stack {
 
     pub(super) fn cure_advice(&self) -> String {
         let Some(cure) = self.cure() else {
-            return "turn the stack's registration cache off; doctor could not tell whose it is"
+            return "turn the stack's registration cache off; doctor could not tell which library \
+                    owns it"
                 .into();
         };
         let settings = cure.settings.join(" ");
@@ -100,7 +103,10 @@ impl Stack {
             _ => String::new(),
         };
         let result = match cure.works {
-            Some(true) => format!("doctor tried that, and every such route gave right data{cost}"),
+            Some(true) => format!(
+                "doctor tried that, and the data was then correct after each of those \
+                 releases{cost}"
+            ),
             Some(false) => {
                 return format!(
                     "{settings} should turn the cache off, but doctor tried that, and it did not \
@@ -144,7 +150,7 @@ impl Stack {
             }
             Some(_) => TWO_HOSTS,
         };
-        let message = format!("{what}, so right data proves nothing");
+        let message = format!("{what}, so this test proves nothing about jobs that use RDMA");
         Some(diagnosis(code, Severity::Unknown, &message, &[fix]))
     }
 
@@ -157,15 +163,15 @@ impl Stack {
         let listed = listed.reduce(|list, route| list + ", " + &route)?;
         let fixes: &[&str] = match self.as_configured.outcome(CUDA) {
             Outcome::Untested => &[
-                "for cudaFreeHost, give rank 0 a GPU. Until then, go by the route `fixed`, which \
-                 driver 580 takes",
+                "to test cudaFreeHost, give rank 0 a GPU. Until then, use the result for `fixed`, \
+                 because driver 580 frees pinned memory that way",
             ],
             _ => &[],
         };
         Some(diagnosis(
             "routes-untested",
             Severity::Unknown,
-            &format!("not tested: {listed}"),
+            &format!("these ways of releasing a buffer were not tested: {listed}"),
             fixes,
         ))
     }

@@ -28,13 +28,13 @@ pub struct Options {
     /// The MPI library that the ranks load [default: the launcher's own]
     #[arg(long, value_name = "FILE", requires = "launcher")]
     mpi_library: Option<PathBuf>,
-    /// A transfer that takes longer than this has hung
+    /// Treat a transfer that takes longer than this as a hang
     #[arg(long, value_name = "SECONDS", default_value = "20", value_parser = seconds())]
     transfer_timeout: u32,
     /// How long the launcher, MPI and CUDA may each take to start
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds())]
     start_timeout: u32,
-    /// What starts two ranks, without a program: `mpirun -n 2` or `srun -N 2 -n 2`
+    /// A command that starts two ranks, with no program: `mpirun -n 2` or `srun -N 2 -n 2`
     #[arg(last = true, value_name = "LAUNCHER", conflicts_with = "load")]
     launcher: Vec<OsString>,
 }

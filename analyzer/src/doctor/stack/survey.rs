@@ -32,7 +32,7 @@ impl Stack {
             start_seconds: options.start_timeout,
             ..Plan::default()
         };
-        progress("trying each release route");
+        progress("testing each way of releasing a buffer");
         let first = start(launcher, &mut plan)?;
         let job = job_of(&first, options)?;
         plan.library = Some(job.library.clone().into());
@@ -78,7 +78,9 @@ impl Stack {
             let settings = cures::turn_on(&cache.known());
             self.with_cache_on = bandwidth_if_on(options, Plan { settings, ..plan });
             if self.with_cache_on.is_none() {
-                self.notes.push("the cache could not be turned on to see what it buys".into());
+                self.notes.push(
+                    "the cache could not be turned on to measure its effect on bandwidth".into(),
+                );
             }
         }
     }

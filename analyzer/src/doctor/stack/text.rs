@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::facts::{Outcome, SeenCache, Stack};
-use super::routes::{self, MESSAGE_BYTES};
+use super::routes::{self, CONTROL, MESSAGE_BYTES};
 use super::verdicts::{Bandwidth, Rdma};
 use crate::libraries::Family;
 use crate::output::wrapping::paragraph;
@@ -12,6 +12,29 @@ use crate::report::words::{self, counted, printable};
 const LABEL_WIDTH: usize = 18;
 
 impl Stack {
+    /// What the test of host buffers showed, in one sentence.
+    pub fn conclusion(&self) -> String {
+        let (mpi, releases) = (&self.job.mpi, || self.as_configured.releases());
+        let count = |is: fn(Outcome) -> bool| releases().filter(|it| is(it.worst())).count();
+        let tested = counted(count(|it| it != Outcome::Untested) as u64, "way");
+        let tested = format!("the {tested} of releasing a buffer that doctor tested");
+        match (count(|it| it == Outcome::Corrupt), count(Outcome::is_harm)) {
+            _ if self.as_configured.outcome(CONTROL) == Outcome::Corrupt => {
+                format!("{mpi} delivers wrong data even when no buffer is released.")
+            }
+            (corrupt @ 1.., _) if self.has_sound_control() => {
+                format!("{mpi} silently delivers wrong data after {corrupt} of {tested}.")
+            }
+            (_, harmful @ 1..) if self.has_sound_control() => {
+                format!("{mpi} hangs or crashes after {harmful} of {tested}.")
+            }
+            _ if self.proves_anything() => {
+                format!("{mpi} delivered correct data over RDMA after each of {tested}.")
+            }
+            _ => format!("The test could not show whether {mpi} corrupts data over RDMA."),
+        }
+    }
+
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "MPI stack")?;
         for (label, text) in self.rows() {
@@ -25,7 +48,7 @@ impl Stack {
             writeln!(out, "{}", printable(line.trim_end()))
         };
         row("", "", "", "")?;
-        row("release route", "send", "receive", "")?;
+        row("released by", "send", "receive", "")?;
         let is_proof = self.has_sound_control() && self.rdma() == Rdma::Used;
         let word = |outcome| match outcome {
             Outcome::Ok if is_proof => "ok",
@@ -48,6 +71,7 @@ impl Stack {
             Some(host) if !self.spans_hosts() => format!("on {host}"),
             _ => format!("between {hosts}"),
         };
+        let may_use_rdma = self.rdma() != Rdma::Unused;
         let mut rows = vec![
             ("library", format!("{} ({})", job.mpi, job.library)),
             ("tested", format!("{}, with {ranks} of {}, {place}", self.measured_at, self.launcher)),
@@ -56,7 +80,7 @@ impl Stack {
             rows.push(("transport", network.transport.clone()));
             rows.extend(network.caches.is_empty().then(|| ("cache", "none was seen".into())));
             rows.extend(network.caches.iter().map(|cache| ("cache", describe(cache))));
-            rows.extend(network.leave_pinned.iter().map(|it| {
+            rows.extend(network.leave_pinned.iter().filter(|_| may_use_rdma).map(|it| {
                 let other = network.caches.iter().find(|cache| cache.family != Family::OpenMpi);
                 let remark = other.map_or("", |_| "; it does not control that cache");
                 ("mpi_leave_pinned", format!("{}, from {}{remark}", it.value, it.source))
@@ -65,7 +89,9 @@ impl Stack {
         rows.extend(self.speeds().map(|speeds| ("bandwidth", speeds)));
         rows.extend(self.device_reuse.iter().map(|it| ("device buffer", it.describe())));
         let limit = job.memlock_bytes.map_or("unlimited".into(), words::bytes);
-        rows.push(("locked memory", format!("{limit} inside the ranks")));
+        if may_use_rdma || !job.adapters.is_empty() {
+            rows.push(("locked memory", format!("{limit} inside the ranks")));
+        }
         rows.extend(self.notes.iter().map(|note| ("note", note.clone())));
         rows
     }
@@ -86,13 +112,13 @@ fn describe(cache: &SeenCache) -> String {
     let why = match (cache.family, cache.on) {
         _ if !cache.settings.is_empty() => format!("with {}", cache.settings.join(" ")),
         (Family::OpenMpi, _) => "by mpi_leave_pinned".into(),
-        (_, true) => "its default".into(),
-        (_, false) => "by a configuration file, or for want of memory hooks".into(),
+        (_, true) => "by default".into(),
+        (_, false) => "by a configuration file, or because it has no memory hooks".into(),
     };
     let evidence = match (cache.observed, cache.on) {
         (false, _) => "judged by the settings alone",
-        (true, true) => "a registration outlasted its transfer",
-        (true, false) => "each registration ended with its transfer",
+        (true, true) => "a buffer stayed registered after its transfer",
+        (true, false) => "each buffer was deregistered after its transfer",
     };
     format!("{}: {}, {why} ({evidence})", cache.known().title, if cache.on { "on" } else { "off" })
 }

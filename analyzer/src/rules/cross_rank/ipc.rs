@@ -129,6 +129,10 @@ impl IpcRecords {
         Self { cache_off, is_guarded: context.is_guarded(), ..ipc }
     }
 
+    pub fn has_mappings(&self) -> bool {
+        !self.mappings.is_empty()
+    }
+
     /// How many mappings were made at the site of `open`, and when the last one was.
     pub fn mappings_like(&self, open: Call) -> (usize, u64) {
         self.opened.get(&open.step).copied().unwrap_or_default()

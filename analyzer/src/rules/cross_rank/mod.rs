@@ -16,14 +16,15 @@ pub use self::remote_access::{FetchAccesses, Peers, RemoteAccesses};
 use self::windows::WindowRecords;
 use super::{Candidate, Context, RULES};
 use crate::input::jobs::Member;
-use crate::report::{Finding, RepairGroup};
+use crate::report::{CacheState, Finding, RepairGroup};
 
 const UNREADABLE_MESSAGES: &str =
     "--verify could not read some messages, so they were not compared";
-const HIDDEN_WORK_REQUESTS: &str = "no work request was seen (UCX's mlx5 transports, EFA and \
-    Slingshot hide them), so a send through a stale registration is reported as likely, not confirmed";
-const PAST_VERIFY_CAP: &str = "--verify reached its cap, and later messages could not be \
-    checked; raise PINWATCH_VERIFY_MIB";
+const HIDDEN_WORK_REQUESTS: &str = "pinwatch saw none of the job's RDMA operations (UCX's mlx5 \
+    transports, EFA and Slingshot hide them), so it can report a send through a stale \
+    registration only as likely";
+const PAST_VERIFY_CAP: &str = "--verify ran out of room for checksums, so later messages could \
+    not be checked; raise PINWATCH_VERIFY_MIB";
 
 /// What the rules keep of one process until the rest of its job has been read.
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,6 +37,7 @@ pub struct Participant {
     has_work_requests: bool,
     /// Whether the network registered any buffer that was being transferred.
     has_registered_buffers: bool,
+    pub(super) has_registration_cache: bool,
 }
 
 /// What a rule that joins ranks may look at.
@@ -69,6 +71,7 @@ impl Participant {
             windows: WindowRecords::of(context),
             has_work_requests: records.iter().any(|it| matches!(it.event, Event::WorkRequest(_))),
             has_registered_buffers: !context.history.buffer_registrations.is_empty(),
+            has_registration_cache: context.cache == CacheState::On,
         }
     }
 }

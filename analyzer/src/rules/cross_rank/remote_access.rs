@@ -127,19 +127,38 @@ pub(super) fn resolve<'a>(
         let answer = if question.is_for_whole_run { answers.1 } else { answers.0 };
         let used_after_release = |peer: usize| {
             let Member { pid, host, .. } = &of_run.participants[peer].member;
-            format!("process {pid} on {host} gave its adapter the stale registration's key, {key:#x}, for these bytes after their release")
+            format!(
+                "process {pid} on {host} gave its adapter the stale registration's key, \
+                     {key:#x}, for these bytes after their release"
+            )
         };
         let evidence = if let Some(peer) = answer.used_by {
             match question.is_for_whole_run {
                 true => used_after_release(peer),
-                false => format!("rank {} gave its adapter the stale registration's key, {key:#x}, during this transfer", of_job.participants[peer].member.rank),
+                false => format!(
+                    "rank {} gave its adapter the stale registration's key, {key:#x}, during this \
+                     transfer",
+                    of_job.participants[peer].member.rank
+                ),
             }
         } else if let Some(peer) = answer.likely_used_by {
-            let missing_link = Some("only the clocks of two hosts put the access after the release".into());
+            let missing_link = Some(
+                "the access was on another host, so it came after the release only if the two \
+                 clocks agree"
+                    .into(),
+            );
             let (message, evidence) = (question.message.clone(), used_after_release(peer));
-            return Some(Finding { level: Level::Likely, message, evidence, missing_link, ..finding() });
+            return Some(Finding {
+                level: Level::Likely,
+                message,
+                evidence,
+                missing_link,
+                ..finding()
+            });
         } else if corrupt.get(&rank).is_some_and(|messages| question.is_about_any(messages)) {
-            "the registration outlived its pages, and --verify shows that this message arrived wrong".into()
+            "the registration was still cached after its pages were released, and --verify shows \
+             that this message was corrupted"
+                .into()
         } else {
             let stands = match question.unanswered {
                 Unanswered::Dropped => false,
@@ -149,7 +168,13 @@ pub(super) fn resolve<'a>(
             return stands.then(finding);
         };
         let message = question.message.clone();
-        Some(Finding { level: Level::Confirmed, message, evidence, missing_link: None, ..finding() })
+        Some(Finding {
+            level: Level::Confirmed,
+            message,
+            evidence,
+            missing_link: None,
+            ..finding()
+        })
     })
 }
 

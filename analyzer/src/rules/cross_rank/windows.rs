@@ -134,13 +134,18 @@ impl Loss {
         }
         Some(match () {
             _ if !freed.contains(&lowest) || !freed.contains(&highest) => Some(
-                "that line also accessed other parts of the window, and may have left this one alone after the free",
+                "that line also accessed other parts of the window, so it may not have touched \
+                 this part after the free",
             ),
             _ if is_by_fence => None,
             _ if !is_meanwhile => Some(
-                "that line accessed the address before the free and after the detach, but perhaps not between",
+                "that line accessed the address before the free and after the detach, but perhaps \
+                 not between",
             ),
-            _ if !is_same_host => Some("the order rests on the clocks of two hosts"),
+            _ if !is_same_host => Some(
+                "the access was on another host, so it came after the free only if the two clocks \
+                 agree",
+            ),
             _ => None,
         })
     }
@@ -168,7 +173,8 @@ pub(super) fn with_access(job: &JobContext, owner: &Participant, mut finding: Fi
         if let Some((link, peer)) = finding.missing_link.as_mut().zip(lacking) {
             let rank = peer.member.rank;
             *link += &format!(
-                "; the trace of rank {rank} was too small to keep all of its own, so raise PINWATCH_MAX_MIB"
+                ". But the trace of rank {rank} was too small to keep all of that rank's \
+                 accesses, so raise PINWATCH_MAX_MIB"
             );
         }
         return finding;
@@ -177,9 +183,12 @@ pub(super) fn with_access(job: &JobContext, owner: &Participant, mut finding: Fi
     let (rank, address) = (peer.member.rank, loss.address(access.displacements.0));
     finding.level = if doubt.is_some() { Level::Likely } else { Level::Confirmed };
     finding.missing_link = doubt.map(String::from);
-    finding.message = format!("{}, and {} then accessed it", finding.message, step.api);
-    finding.evidence =
-        format!("{}, and the {} of rank {rank} was not over by then", finding.evidence, step.api);
+    finding.message =
+        format!("{}, and {} then accessed the freed memory", finding.message, step.api);
+    finding.evidence = format!(
+        "{}, and the {} of rank {rank} had not completed before the free",
+        finding.evidence, step.api
+    );
     let label = format!("in rank {rank}, {} accessed the window at {address:#x}", step.api);
     finding.events.push(Step { label, address: Address(address), ..step.clone() });
     finding

@@ -30,15 +30,28 @@ pub fn on_another_stack(context: &Context, usage: &Use, cache: &Cache) -> Option
         let (record, release) = reuse(usage, buffer, cache.copy_threshold())?;
         let is_heard = buffer.is_heard_by(cache);
         // A buffer that outgrows the registration gets a new one.
-        if is_heard || !buffer.record.span.outer_pages(context.trace.page_size()).contains(usage.span()) {
+        if is_heard
+            || !buffer.record.span.outer_pages(context.trace.page_size()).contains(usage.span())
+        {
             return None;
         }
-        let story = blame_cache(context.stale_story(buffer, record, Some(usage)), release, cache, None);
+        let story =
+            blame_cache(context.stale_story(buffer, record, Some(usage)), release, cache, None);
         let finding = Finding {
             level: Level::Likely,
-            message: format!("on {}, {} would go through a stale registration", cache.title, story.api(Role::Use)),
-            evidence: "the buffer fits inside an earlier one whose pages were released, and neither is small enough to be copied".into(),
-            missing_link: Some(format!("no registration by {} was observed: this rests on {}", cache.title, cache.why_missed(release))),
+            message: format!(
+                "on {}, {} would use a stale registration and transfer the wrong pages",
+                cache.title,
+                story.api(Role::Use)
+            ),
+            evidence: "the buffer lies inside an earlier buffer whose pages were released, and \
+                       both messages are large enough to be sent by RDMA rather than copied"
+                .into(),
+            missing_link: Some(format!(
+                "the trace holds no registration by {}. This prediction is based on {}",
+                cache.title,
+                cache.why_missed(release)
+            )),
             ..story
         };
         Some(Candidate::from(finding))
@@ -50,7 +63,10 @@ pub fn latent(context: &Context, usage: &Use) -> Option<Candidate> {
         |buffer: &&Holder| !buffer.was_registered && context.cache != CacheState::Off;
     usage.earlier_buffers.iter().rev().filter(unregistered).find_map(|buffer| {
         let (record, release) = reuse(usage, buffer, LATENT_BYTES)?;
-        let is_unhooked = matches!(release.route, Route::Unseen | Route::File | Route::RemapOver | Route::DiscardLocked);
+        let is_unhooked = matches!(
+            release.route,
+            Route::Unseen | Route::File | Route::RemapOver | Route::DiscardLocked
+        );
         if !is_unhooked && !release.by_driver {
             return None;
         }
@@ -60,22 +76,36 @@ pub fn latent(context: &Context, usage: &Use) -> Option<Candidate> {
             .filter(|name| Cache::named(name).is_some_and(|cache| !buffer.is_heard_by(&cache)))
             .collect();
         let who = match missed_by.len() {
-            0 => "the known caches hear that, but another driver version or size may go another way".to_owned(),
-            _ if is_unhooked => "no cache that relies on hooks hears that".to_owned(),
-            _ => format!("these stacks do not hear that: {}", missed_by.join(", ")),
+            0 => "The known registration caches notice such a release, but another driver version \
+                  or block size may release pages differently"
+                .to_owned(),
+            _ if is_unhooked => {
+                "No cache that relies on memory hooks notices such a release".into()
+            }
+            _ => format!("These MPI stacks miss such a release: {}", missed_by.join(", ")),
         };
+        let check = format!(
+            "check whether your cluster's MPI is affected, by naming it after --as: pinwatch \
+             analyze DIR --as {}",
+            missed_by.first().unwrap_or(&"ucx")
+        );
         let finding = Finding {
             level: Level::Latent,
             message: format!(
-                "{} reused an address whose pages {} had released; `--as STACK` tells whether a stack would move the old ones",
+                "{} reused an address whose pages {} had released, which can corrupt data on a \
+                 cluster with RDMA",
                 story.api(Role::Use),
                 story.api(Role::Release)
             ),
-            evidence: "the address was transferred before and after its pages were released".into(),
-            missing_link: Some("no registration cache held this buffer, so this run was unharmed".into()),
-            cause: format!("{}; {who}", how_released(&story, release)),
-            fault: "the program's calls are legal; a cache that misses the release would be at fault".into(),
-            fixes: [code_cures(release), vec![format!("judge this trace for your cluster: pinwatch analyze DIR --as {}", missed_by.first().unwrap_or(&"ucx"))]].concat(),
+            evidence: "MPI used this address both before and after its pages were released".into(),
+            missing_link: Some(
+                "no registration cache held this buffer, so this run was unharmed".into(),
+            ),
+            cause: format!("{}. {who}", how_released(&story, release)),
+            fault: "the program is correct. The bug would be in an MPI library whose registration \
+                    cache misses the release"
+                .into(),
+            fixes: [code_cures(release), vec![check]].concat(),
             ..story
         };
         Some(Candidate::from(finding))

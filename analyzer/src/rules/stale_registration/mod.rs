@@ -15,59 +15,62 @@ use crate::report::{CacheState, Role};
 
 pub static RULE: Rule = Rule {
     name: "stale-registration",
-    summary: "A transfer went through a network registration whose pages had been released.",
+    summary: "A transfer used an RDMA registration of pages that had been released.",
     cause: &[Role::Release],
     shown_at: Role::Release,
     check: Check::WithPeers(check),
     explanation: "\
-An RDMA adapter moves bytes to and from pages that were registered with it. That is slow to set
-up, so MPI libraries cache registrations by address, and rely on hooks to hear when memory is
-released. If a release escapes the hooks and the address comes back, the next transfer moves the
-old pages: a send delivers old data, and a receive leaves its buffer unwritten. No call fails.
+An RDMA adapter moves bytes to and from pages that were registered with it. That is slow to set up,
+so MPI libraries cache registrations by address, and intercept calls such as munmap to learn when
+memory is released. If they miss a release and new memory gets the same address, the next transfer
+uses the old pages: a send delivers old data, and a receive leaves its buffer unwritten. No call
+fails.
 
 ## Example
 
     cudaHostAlloc(&halo, bytes, 0);
     MPI_Send(halo, ...);              // registered, and the registration is kept
-    cudaFreeHost(halo);               // the cache may not hear this
+    cudaFreeHost(halo);               // the cache may miss this
     cudaHostAlloc(&halo, bytes, 0);   // the same address, other pages
     MPI_Send(halo, ...);              // sends the old pages
 
 ## Cure
 
-Allocate the buffer once, at its largest size. Or take it from posix_memalign, pin it with
-cudaHostRegister, and call cudaHostUnregister before free, which every cache hears.
+Allocate the buffer once, at its largest size. Or allocate it with posix_memalign, pin it with
+cudaHostRegister, and call cudaHostUnregister before free, which every cache intercepts.
 
 With no rebuild, turn the cache off. The finding names the setting for your stack:
 OMPI_MCA_mpi_leave_pinned=0, UCX_RCACHE_ENABLE=n or FI_MR_CACHE_MAX_COUNT=0. Or keep the cache
 on, and run the job under `pinwatch record --guard`.
 
-A program may also hold registrations itself, through verbs, NCCL or a transfer engine. Nothing
-hears a release of those: deregister the memory before releasing it. For device memory, cudaFree
-and cuMemUnmap are releases.
+A program may also hold registrations itself, through verbs, NCCL or a transfer engine. No library
+watches those, so deregister the memory before releasing it. For device memory, cudaFree and
+cuMemUnmap are releases.
 
 ## Levels
 
-- confirmed: a work request carried the stale key, a receive was seen to miss its buffer, or
-  `--verify` found the message corrupt. That includes a peer's access to a window whose pages
-  were released.
-- likely: the registration outlived its pages and the transfer, and the message was too large to
-  be copied, but the adapter's work was hidden. Also every finding that `--as` adds, an NCCL call on
-  memory that was replaced under its registration, and an access from another host that only the
-  clocks put after the release.
-- latent: the same for a message that this stack usually copies. Or no cache held the buffer in
-  this run, but more than 12 KiB were transferred, released by a CUDA call or around libc, and
-  transferred again; `analyze --as STACK` judges that for a stack. Also a finding that `--guard`
-  repaired.
+- confirmed: the adapter was given the key of the stale registration, a received message did not
+  reach its buffer, or `--verify` found the message corrupt. That includes another rank's access to
+  a window whose pages were released.
+- likely: the stale registration was still in place during the transfer, and the message was too
+  large to be copied, but pinwatch could not see what the adapter did. Every finding that `--as`
+  adds is likely too. So is an NCCL call on registered memory whose pages were replaced, and an
+  access from another host if only the two clocks show that it came after the release.
+- latent: the same, but the message was small enough that this MPI library usually copies it. A
+  finding is also latent if `--guard` repaired it, or if no cache held the buffer in this run. In
+  that last case more than 12 KiB were transferred, released by a CUDA call or without going through
+  libc, and transferred again; `analyze --as STACK` tells whether a given MPI stack would be
+  affected.
 
 ## Blind spots
 
-The kernel monitor hears a release that bypasses libc. Where it cannot run, and in mappings of
-files, the first and last page of at most 64 buffers are sampled. A release that spares both, or
-after which they hold the same bytes, is then missed. The report says how many buffers were only
-sampled. `--as` does not judge messages of up to 1 KiB. A cache's registration of device memory is
-reported only if its key is seen in use. Memory from cudaMallocAsync is taken to keep its pages, and
-so is a small block while another is alive in the same 2 MiB.
+pinwatch asks the kernel to report releases that bypass libc (the kernel monitor). Where that is not
+possible, and in mapped files, it samples the first and last page of at most 64 buffers. It then
+misses a release that leaves both of those pages in place, or after which they hold the same bytes.
+The report says how many buffers were only sampled. `--as` does not judge messages of up to 1 KiB. A
+cache's registration of device memory is reported only if its key is seen in use. Memory from
+cudaMallocAsync is assumed to keep its pages, and so is a small block while another is alive in the
+same 2 MiB.
 ",
 };
 

@@ -20,16 +20,29 @@ pub fn judge(context: &Context, usage: &Use, holder: &Holder, story: Finding) ->
                 format!("under capture, {}", step.label.replace("registered", "could register"));
         }
         finding.cause = format!(
-            "NCCL may register a captured call's buffers for the life of the graph, and {release} released the pages meanwhile"
+            "NCCL may register a captured call's buffers for the life of the graph, and {release} \
+             released the pages meanwhile"
         );
-        finding.fixes[0] = "destroy the graph before the memory is released and capture it again afterwards, or set NCCL_GRAPH_REGISTER=0".into();
+        finding.fixes[0] =
+            "destroy the graph before the memory is released and capture it again afterwards, or \
+             set NCCL_GRAPH_REGISTER=0"
+                .into();
         finding.settings = vec!["NCCL_GRAPH_REGISTER=0".into()];
     }
     let finding = Finding {
         level: Level::Likely,
-        message: format!("{} used memory that had been replaced under its registration with NCCL", finding.api(Role::Use)),
-        evidence: "NCCL finds a registration by its address alone, and this one had not ended".into(),
-        missing_link: Some("whether NCCL moved these bytes in place, as it does over RDMA and NVLink, or copied them".into()),
+        message: format!(
+            "{} used memory whose pages were replaced while it was registered with NCCL",
+            finding.api(Role::Use)
+        ),
+        evidence: "NCCL looks a registration up by its address alone, and the old one was still \
+                   in place"
+            .into(),
+        missing_link: Some(
+            "the trace does not show whether NCCL transferred these bytes directly, as it does \
+             over RDMA and NVLink, or copied them"
+                .into(),
+        ),
         ..finding
     };
     Some(context.despite_guard(finding, holder))

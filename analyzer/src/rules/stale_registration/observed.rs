@@ -34,15 +34,14 @@ pub fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candi
     };
     let message = match usage.is_window_loss() {
         true if usage.is_exposure_of(holder) => {
-            "a peer's access went through a stale registration, to pages that had been released"
-                .into()
+            "another process accessed released pages through a stale registration".into()
         }
         true => format!(
-            "a peer's access to the window of {} went to pages that had been released",
+            "another rank accessed released pages through the window of {}",
             blamed.api(Role::Use)
         ),
         false => format!(
-            "{} went through a stale registration, to pages that had been released",
+            "{} used a stale registration, which points to pages that had been released",
             blamed.api(Role::Use)
         ),
     };
@@ -52,7 +51,9 @@ pub fn observed(context: &Context, usage: &Use, holder: &Holder) -> Option<Candi
     };
     if usage.key_use(holder).is_some() {
         let key = registration.local_key;
-        return confirmed(format!("the adapter was given the stale registration's key, {key:#x}"));
+        return confirmed(format!(
+            "the network adapter was given the stale registration's key, {key:#x}"
+        ));
     }
     let transfer = usage.transfer().filter(|_| usage.touches(record.span))?;
     let unanswered = match &cache {
@@ -118,7 +119,8 @@ fn suspect(
             return Ok(Unanswered::Dropped);
         } else if outcome.wrote_old_pages || missed_buffer && is_large && is_heard.is_some() {
             return Err(Proof(
-                "a page witness shows that the message went to the old pages, not to the buffer",
+                "pinwatch kept a reference to the old pages (a page witness), which shows that \
+                 the message went there and not to the buffer",
             ));
         }
     }
@@ -139,23 +141,40 @@ fn unproved(finding: Finding, usage: &Use, unanswered: Unanswered) -> Finding {
     let (level, evidence, missing_link) = match unanswered {
         Unanswered::Latent => (
             Level::Latent,
-            "the registration outlived its pages, and nothing replaced it".to_owned(),
-            format!("this stack usually copies a message of {size}; a larger one would move the old pages"),
+            "the registration was still cached after its pages were released, and the new pages \
+             were not registered"
+                .to_owned(),
+            format!(
+                "this MPI library usually copies a message of {size}, which is safe. A larger \
+                 message would use the old pages"
+            ),
         ),
         Unanswered::LikelyIfHidden => (
             Level::Likely,
-            "the window's registration outlived its pages, and an epoch ended on it afterwards".to_owned(),
-            "no work request was seen, so the peers may have left that part of the window alone".to_owned(),
+            "the window's pages were released while it was still registered, and an access epoch \
+             ended on it afterwards"
+                .to_owned(),
+            "pinwatch could not see the job's RDMA operations, so the other ranks may not have \
+             accessed that part of the window"
+                .to_owned(),
         ),
         _ => (
             Level::Likely,
-            format!("the registration outlived its pages, nothing replaced it, and {size} are too many to be copied"),
-            "no work request was seen for this transfer, so it may have gone another way, such as shared memory".to_owned(),
+            format!(
+                "the registration was still cached after its pages were released, the new pages \
+                 were not registered, and a message of {size} is too large to be copied"
+            ),
+            "pinwatch saw no RDMA operation for this transfer, so the data may have gone another \
+             way, such as through shared memory"
+                .to_owned(),
         ),
     };
     let message = match level {
         Level::Latent => {
-            format!("{} used a buffer that lies under a stale registration", finding.api(Role::Use))
+            format!(
+                "{} used a buffer whose address has a stale registration",
+                finding.api(Role::Use)
+            )
         }
         _ => finding.message.clone(),
     };
@@ -184,7 +203,8 @@ pub fn repaired(context: &Context, usage: &Use) -> Option<Candidate> {
                 "repaired: {} reused an address whose registration had gone stale",
                 story.api(Role::Use)
             ),
-            evidence: "the cache missed the release, and --guard told it before this transfer"
+            evidence: "the cache missed the release, but --guard told the cache about it before \
+                       this transfer"
                 .into(),
             ..story
         };

@@ -16,7 +16,7 @@ const LEAST_GBS_PER_NVLINK: f64 = 7.0;
 const LEAST_ACCESS_GAIN: f64 = 1.1;
 
 const BROKEN_PATH_FIXES: [&str; 2] = [
-    "keep jobs from copying between these GPUs until this is cured",
+    "keep jobs from copying between these GPUs until this is fixed",
     "look in the kernel's log for IOMMU faults and Xid errors",
 ];
 

@@ -16,7 +16,7 @@ fn nvlink_peers(machine: &Machine, grouped: Option<bool>) -> impl Iterator<Item 
 pub fn no_group(machine: &Machine, _: &Tree) -> Option<Diagnosis> {
     let cases = nvlink_peers(machine, Some(false)).map(|pair| match pair.rate() {
         Some(rate) if peers::slow_rate(pair).is_none() => {
-            format!("{pair} (the link is sound: CUDA copies at {rate:.1} GB/s)")
+            format!("{pair} (the link works: CUDA copies at {rate:.1} GB/s)")
         }
         _ => pair.to_string(),
     });
