@@ -51,44 +51,52 @@ def test_doctor_without_rdma_says_so_first_and_names_no_cache_setting(pinwatch, 
 
 
 @pytest.fixture(scope="module")
-def recorded(pinwatch, builder, openmpi):
-    def recorded(source, settings):
+def record(pinwatch, builder, openmpi):
+    def record(source):
         job = Program(HAZARDS / source).job(builder, openmpi, "corrected")
-        return pinwatch.record(job.with_env(settings))
+        return pinwatch.record(job.with_env({"PINWATCH_MEMORY": "1"}))
 
-    return recorded
+    return record
 
 
 @pytest.fixture(scope="module")
-def on_heap(recorded):
-    return recorded("freed_request.c", {"PINWATCH_MEMORY": "1"})
+def static(record):
+    """It receives into a static variable, and allocates nothing."""
+    return record("freed_request.c")
 
 
-def test_dump_lists_the_programs_events_first_and_loses_none(pinwatch, on_heap):
-    text = pinwatch("dump", on_heap.directory, "--rank", "0").expect(0).stdout
+@pytest.fixture(scope="module")
+def on_stack(record):
+    return record("correct_stacks.c")
+
+
+def test_dump_lists_the_programs_events_first_and_loses_none(pinwatch, static):
+    text = pinwatch("dump", static.directory, "--rank", "0").expect(0).stdout
     own, rest = text.split("pinwatch's own counters:\n")
     own, rest = own.splitlines()[1:-1], rest.splitlines()
     assert any("MPI_Irecv" in line for line in own)
     assert not any("MPI_Init" in line or " account " in line for line in own)
     assert any("MPI_Init" in line for line in rest)
-    sequence = [event["seq"] for event in on_heap.events(options=("--rank", "0"))]
+    sequence = [event["seq"] for event in static.events(options=("--rank", "0"))]
     assert sorted(int(line.split()[0]) for line in own + rest) == sequence
 
 
-def test_memory_lists_the_programs_calls_before_the_start_up(pinwatch, on_heap):
-    text = pinwatch("memory", on_heap.directory, "--top", "1").expect(0).stdout
-    own, rest = text.split("\n\n")[0].split("libraries' start-up")
-    assert "malloc in" in own
-    assert "MPI_Init" not in own
-    assert "MPI_Init" in rest
+def test_memory_lists_the_programs_calls_before_the_start_up(pinwatch, static, on_stack):
+    def rows(recording):
+        text = pinwatch("memory", recording.directory).expect(0).stdout
+        own, rest = text.split("\n\n")[0].split("  libraries' start-up")
+        assert "MPI_Init" in rest
+        return own.splitlines()[2:]
+
+    assert any("malloc in fiber_in_heap" in row for row in rows(on_stack))
+    assert rows(static) == []
 
 
-def test_a_pending_buffer_on_the_stack_is_a_blind_spot(recorded, on_heap):
+def test_a_pending_buffer_on_the_stack_is_a_blind_spot(static, on_stack):
     def is_told(recording):
         return "inlined" in " ".join(recording.report()["processes"][0]["blind_spots"])
 
-    assert is_told(recorded("correct_stacks.c", {}))
-    assert not is_told(on_heap)
+    assert (is_told(on_stack), is_told(static)) == (True, False)
 
 
 def advice(unpacked, name, rule):

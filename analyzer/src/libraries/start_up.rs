@@ -10,6 +10,10 @@ pub fn is_start_up(api: &str, stack: &[Location], site: Option<&Location>) -> bo
     let is_import = |frame: &Location| {
         frame.file.as_ref().is_some_and(|file| file.starts_with("<frozen importlib"))
     };
-    CALLS.split(' ').any(|call| call == api)
+    let is_listed = |name: &str| CALLS.split(' ').any(|call| call == name);
+    // A plugin that MPI loads hides `api`, but the stack still leads through `PMPI_Init`.
+    let mut functions = stack.iter().filter_map(|frame| frame.function.as_deref());
+    is_listed(api)
+        || functions.any(|name| is_listed(name.trim_start_matches('P')))
         || stack.iter().take_while(|&frame| Some(frame) != site).any(is_import)
 }
