@@ -3,7 +3,6 @@
 use pinwatch_tracker::Operation;
 use rustc_hash::FxHashMap;
 
-use super::registrations::{self, Window};
 use super::{is_accepted, nccl_hooks};
 use crate::dispatch::Call;
 use crate::hooks::cuda::markers;
@@ -19,7 +18,8 @@ nccl_hooks! {
 #[derive(Default)]
 pub struct Group {
     pub operations: Vec<Operation>,
-    pub windows: Vec<Window>,
+    /// What reads the results that NCCL writes only at the end of the group.
+    pub at_end: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 /// By thread. NCCL itself keeps more for each call, so these need no cap.
@@ -53,8 +53,8 @@ fn finish(call: &Call, has_begun: bool) {
     }
     session::shielded(|| {
         let group = OPEN.with(|open, _| open.remove(&Thread::current().id())).flatten();
-        let Some(Group { operations, windows }) = group.filter(|_| has_begun) else { return };
-        windows.into_iter().for_each(registrations::window_made);
+        let Some(Group { operations, at_end }) = group.filter(|_| has_begun) else { return };
+        at_end.into_iter().for_each(|read| read());
         for Operation { stream, buffers, .. } in &operations {
             markers::ask(Some(*stream), |_| buffers.iter().map(|it| it.1));
         }

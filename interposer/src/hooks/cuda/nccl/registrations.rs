@@ -19,14 +19,6 @@ nccl_hooks! {
 /// memory has gone, and the last deregistration ends it.
 static REFERENCES: Locked<FxHashMap<(u64, u64), u64>> = Locked::new();
 
-/// A window whose handle NCCL writes at the end of the group.
-pub struct Window {
-    site: Site,
-    communicator: u64,
-    span: Span,
-    handle_at: usize,
-}
-
 fn register(call: &Call) -> usize {
     let result = call.forward();
     if result as i32 == 0 {
@@ -51,19 +43,15 @@ fn add_reference(name: &'static str, site: Option<Site>, key: (u64, u64), span: 
 
 fn register_window(call: &Call) -> usize {
     groups::forward(call, |group, tracker| {
-        group.windows.push(Window {
-            site: tracker.site(&session::call(call.name())),
-            communicator: call.word(0),
-            span: Span::new(call.word(1), call.word(2)),
-            handle_at: call.arguments[3],
-        })
+        let (name, communicator, handle_at) = (call.name(), call.word(0), call.arguments[3]);
+        let (site, span) =
+            (tracker.site(&session::call(name)), Span::new(call.word(1), call.word(2)));
+        group.at_end.push(Box::new(move || {
+            // SAFETY: NCCL has accepted the pointer, which the program must keep valid until then.
+            let handle = unsafe { (handle_at as *const u64).read_volatile() };
+            add_reference(name, Some(site), (communicator, handle), span);
+        }))
     })
-}
-
-pub fn window_made(Window { site, communicator, span, handle_at }: Window) {
-    // SAFETY: NCCL has accepted the pointer, which the program must keep valid until the group's end.
-    let handle = unsafe { (handle_at as *const u64).read_volatile() };
-    add_reference("ncclCommWindowRegister", Some(site), (communicator, handle), span);
 }
 
 fn deregister(call: &Call) -> usize {
