@@ -203,7 +203,7 @@ def test_a_raw_release_is_placed_between_two_calls(row, traced):
         assert (release["call"], after["call"]) == ("unknown", "MPI_Send")
     else:
         # All raw routes share one line, so the finding shows the first: a munmap, then an mmap.
-        assert (release["call"], release.line.file) == ("syscall instruction", "pages.h")
+        assert (release["call"], release.line.file) == ("syscall instruction", "raw_syscall.h")
         assert after["call"] == "mmap"
 
 

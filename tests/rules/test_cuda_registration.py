@@ -60,7 +60,7 @@ def test_a_copy_through_old_pages_is_confirmed(record, case):
         assert finding.event("release")["call"] == "unknown"
     else:
         assert finding.event("release")["call"] == "syscall instruction"
-        assert finding.event("release").line.file == SOURCE.name
+        assert finding.event("release").line.file == "raw_syscall.h"
 
 
 def test_without_the_monitor_a_raw_release_has_no_line(record):

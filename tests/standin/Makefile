@@ -13,7 +13,7 @@ $(error set OUT to the directory to build in)
 endif
 
 FLAGS := -O2 -fno-strict-aliasing -Wall -Wextra -Werror -fPIC -D_GNU_SOURCE= -Iinclude
-HEADERS := $(wildcard include/*.h include/*/*.h driver/*.h runtime/*.h) Makefile
+HEADERS := $(wildcard include/*.h include/*/*.h driver/*.h runtime/*.h) raw_syscall.h Makefile
 DRIVER := $(wildcard driver/*.c)
 RUNTIME := $(addprefix $(OUT)/,runtime.o streamed.o streamed-per-thread.o)
 HIDDEN_RUNTIME := $(RUNTIME:.o=.hidden.o)

@@ -5,6 +5,7 @@
  * set up. Tests find source lines by their `mark:` comments.
  */
 #define _GNU_SOURCE
+#include "../../standin/raw_syscall.h"
 #include <cuda_runtime.h>
 #include <malloc.h>
 #include <stdbool.h>
@@ -138,11 +139,7 @@ static bool trim_upload(void)
 static bool raw_munmap_upload(void)
 {
     char *buffer = registered(map(NULL, ANONYMOUS));
-    long result = SYS_munmap;
-    __asm__ volatile("syscall"
-                     : "+a"(result)
-                     : "D"(buffer), "S"((size_t)LENGTH)
-                     : "rcx", "r11", "memory");
+    raw_syscall(SYS_munmap, buffer, LENGTH, 0, 0, 0, 0);
     return upload_arrives(map(buffer, ANONYMOUS));
 }
 

@@ -1,4 +1,5 @@
 /* The driver's mapping calls. Which of them go through libc is part of what it imitates. */
+#include "../raw_syscall.h"
 #include "driver.h"
 #include <stdlib.h>
 #include <string.h>
@@ -7,31 +8,6 @@
 #include <unistd.h>
 
 enum { READ_WRITE = PROT_READ | PROT_WRITE, NO_PAGES = MAP_PRIVATE | MAP_ANONYMOUS };
-
-/* The instruction itself, because libc's syscall() can be hooked too. */
-static long raw_syscall(long number, void *start, size_t length, long protection, long flags,
-                        long file, long offset)
-{
-#ifdef __aarch64__
-    register long x8 __asm__("x8") = number, x0 __asm__("x0") = (long)start;
-    register long x1 __asm__("x1") = length, x2 __asm__("x2") = protection;
-    register long x3 __asm__("x3") = flags, x4 __asm__("x4") = file, x5 __asm__("x5") = offset;
-    __asm__ volatile("svc 0"
-                     : "+r"(x0)
-                     : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5)
-                     : "memory");
-    return x0;
-#else
-    register long fourth __asm__("r10") = flags;
-    register long fifth __asm__("r8") = file;
-    register long sixth __asm__("r9") = offset;
-    __asm__ volatile("syscall"
-                     : "+a"(number)
-                     : "D"(start), "S"(length), "d"(protection), "r"(fourth), "r"(fifth), "r"(sixth)
-                     : "rcx", "r11", "memory");
-    return number;
-#endif
-}
 
 /* Open MPI up to 4.0.1 ignores MAP_FIXED. STANDIN_RAW_OVERLAY=1 makes newer stacks as deaf. It
  * covers the mapping of new pages too, since they would take that for a release as well. */

@@ -1,0 +1,26 @@
+/* The system call instruction itself, because libc's syscall() can be hooked too. */
+#ifndef RAW_SYSCALL_H
+#define RAW_SYSCALL_H
+
+static inline long raw_syscall(long number, void *address, long b, long c, long d, long e, long f)
+{
+#ifdef __aarch64__
+    register long x8 __asm__("x8") = number, x0 __asm__("x0") = (long)address, x1 __asm__("x1") = b;
+    register long x2 __asm__("x2") = c, x3 __asm__("x3") = d, x4 __asm__("x4") = e;
+    register long x5 __asm__("x5") = f;
+    __asm__ volatile("svc 0"
+                     : "+r"(x0)
+                     : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5)
+                     : "memory");
+    return x0;
+#else
+    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(address), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+    return number;
+#endif
+}
+
+#endif
