@@ -65,6 +65,10 @@ class Report(dict):
     def alarms(self) -> list[Finding]:
         return [finding for finding in self.findings if finding["level"] != "latent"]
 
+    def blind_spots(self, words: str) -> list[str]:
+        """Those of any process that hold these words."""
+        return [it for process in self["processes"] for it in process["blind_spots"] if words in it]
+
     def assert_silent(self) -> None:
         """No finding at any level, from a trace that is complete."""
         __tracebackhide__ = True

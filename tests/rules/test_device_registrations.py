@@ -35,3 +35,17 @@ def test_pages_that_stay_or_come_back_are_no_release(pinwatch, program):
     recording = pinwatch.record(program.with_arguments(*CORRECT))
     assert recording.job.stdout == "".join(f"{case} ok\n" for case in CORRECT)
     recording.report().assert_silent()
+
+
+@pytest.mark.parametrize(
+    ("cases", "words"),
+    [
+        (["pooled"], ["its pool"]),
+        (["beside-a-neighbour"], ["same 2 MiB"]),
+        (["deregistered-first", "last-of-its-unit", "deregistered", "same-pages"], []),
+    ],
+)
+def test_pages_that_are_only_taken_to_stay_are_listed(pinwatch, program, cases, words):
+    report = pinwatch.record(program.with_arguments(*cases)).report()
+    report.assert_silent()
+    assert [it for it in ("its pool", "same 2 MiB") if report.blind_spots(it)] == words

@@ -27,6 +27,7 @@ STALE = {
 CORRECT = (
     *("freed-in-order", "read-in-order", "graph-in-order", "group-in-two-streams"),
     *("deregistered", "same-pages", "other-comm", "window-deregistered", "captured-again"),
+    "group-side-by-side",
 )
 # The bytes that are read and written, away from the root and at it.
 SIZES = {
@@ -83,7 +84,16 @@ def test_the_twins_are_unchanged_and_silent(pinwatch, program, mode):
         program.with_arguments(*CORRECT).with_env({f"PINWATCH_{mode}": "1"})
     )
     assert recording.job.stdout == "".join(f"{case} ok\n" for case in CORRECT)
-    recording.report().assert_silent()
+    report = recording.report()
+    report.assert_silent()
+    assert report.blind_spots("NCCL group") == []
+
+
+@pytest.mark.parametrize("case", ["group-writes-twice", "group-writes-its-source"])
+def test_calls_of_one_group_that_share_bytes_are_listed(pinwatch, program, case):
+    report = pinwatch.record(program.with_arguments(case)).report()
+    report.assert_silent()
+    assert len(report.blind_spots("NCCL group")) == 1
 
 
 @pytest.mark.parametrize("root", [0, 1])

@@ -75,7 +75,17 @@ def test_a_dma_buf_with_no_known_address_is_listed(report):
 
 @pytest.mark.parametrize("settings", [{}, GUARD], ids=["plain", "guarded"])
 def test_a_cache_is_trusted_to_notice_a_new_device_block(report, settings):
-    report("libucp-mock", "libc", LARGE, "device", **settings).assert_silent()
+    trusted = report("libucp-mock", "libc", LARGE, "device", **settings)
+    trusted.assert_silent()
+    assert len(trusted.blind_spots("the old key")) == 1
+
+
+@pytest.mark.parametrize(
+    ("then", "verdicts"), [("key", {(RULE, "confirmed")}), ("renewed", set()), ("evicted", set())]
+)
+def test_no_doubt_is_listed_if_the_trace_shows_what_the_cache_did(report, then, verdicts):
+    shown = report("libucp-mock", "libc", LARGE, f"device-{then}")
+    assert (shown.verdicts, shown.blind_spots("the old key")) == (verdicts, [])
 
 
 def test_slingshots_registrations_are_seen(report):

@@ -128,6 +128,36 @@ static int group_in_two_streams(void)
     return arrived();
 }
 
+/* Two sums that each work in place, over `shared` bytes in common. */
+static int sums_in_one_group(size_t shared)
+{
+    char *first = new_block(), *second = first + LENGTH - shared;
+    check(ncclGroupStart());
+    check(ncclAllReduce(first, first, LENGTH, NCCL_BYTE, NCCL_SUM, comm, stream));
+    check(ncclAllReduce(second, second, LENGTH, NCCL_BYTE, NCCL_SUM, comm, stream));
+    check(ncclGroupEnd());
+    wait_for_both();
+    return ncclCommDestroy(comm);
+}
+
+static int group_side_by_side(void)
+{
+    return sums_in_one_group(0);
+}
+
+static int group_writes_twice(void)
+{
+    return sums_in_one_group(SMALL);
+}
+
+static int group_writes_its_source(void)
+{
+    char *block = new_block();
+    exchange(block, block + LENGTH - SMALL, stream, stream);
+    wait_for_both();
+    return ncclCommDestroy(comm);
+}
+
 static int send_again(void *block)
 {
     set_device(block, NEW, LENGTH);
@@ -234,7 +264,11 @@ CASES(
     {"freed-registered", freed_registered},
     {"window", window},
     {"graph-remapped", graph_remapped},
+    /* Not judged. */
+    {"group-writes-twice", group_writes_twice},
+    {"group-writes-its-source", group_writes_its_source},
     /* Correct. */
+    {"group-side-by-side", group_side_by_side},
     {"freed-in-order", freed_ordered},
     {"read-in-order", read_early_ordered},
     {"graph-in-order", graph_overwritten_ordered},

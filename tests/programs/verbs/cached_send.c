@@ -1,6 +1,6 @@
 /* Sends a buffer that lazy_cache.c registers, releases it, and sends from its address again.
  *
- *   cached_send libc|raw BYTES registered|unregistered|dmabuf|device
+ *   cached_send libc|raw BYTES registered|unregistered|dmabuf|device[-key|-renewed|-evicted]
  */
 #define _GNU_SOURCE
 #include "../mpi/pages.h"
@@ -21,16 +21,23 @@ static void send_bytes(char *buffer, int length, int is_registered)
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
-/* The receive is cancelled, since this MPI cannot write to a device. */
-static void receive_into_new_device_block(void)
+/* The receive has no room, since this MPI cannot read a device. */
+static void send_new_device_block(const char *how)
 {
     void *first, *second;
     MPI_Request request;
     NEED(cudaMalloc(&first, 2 * MIB) == cudaSuccess);
-    cache_register(first, 2 * MIB);
+    struct ibv_mr *region = cache_register(first, 2 * MIB);
     NEED(!cudaFree(first) && !cudaMalloc(&second, 2 * MIB) && second == first);
-    MPI_Irecv(second, MIB, MPI_BYTE, 0, 1, MPI_COMM_SELF, &request);
-    MPI_Cancel(&request);
+    MPI_Isend(second, MIB, MPI_BYTE, 0, 1, MPI_COMM_SELF, &request);
+    if (strstr(how, "key"))
+        mock_send(region, second, MIB);
+    if (strstr(how, "renewed"))
+        ibv_reg_mr(NULL, second, 2 * MIB, 0);
+    if (strstr(how, "evicted"))
+        ibv_dereg_mr(region);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    MPI_Recv(NULL, 0, MPI_BYTE, 0, 1, MPI_COMM_SELF, MPI_STATUS_IGNORE);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
@@ -40,8 +47,8 @@ int main(int argc, char **argv)
     char *buffer = map_at(address_for_case(0), MIB);
     if (!strcmp(argv[3], "dmabuf"))
         ibv_reg_dmabuf_mr(NULL, 0, MIB, 0, -1, 0);
-    if (!strcmp(argv[3], "device"))
-        receive_into_new_device_block();
+    if (strstr(argv[3], "device"))
+        send_new_device_block(argv[3]);
     send_bytes(buffer, MIB, !strcmp(argv[3], "registered"));
     if (strcmp(argv[1], "raw"))
         munmap(buffer, MIB);

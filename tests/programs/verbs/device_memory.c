@@ -99,6 +99,30 @@ static int beside_a_neighbour(void)
     return sent(region, block, SMALL);
 }
 
+static int deregistered_first(void)
+{
+    void *pooled, *small, *neighbour;
+    check(cudaMallocAsync(&pooled, LENGTH, stream));
+    check(cudaMalloc(&neighbour, SMALL));
+    check(cudaMalloc(&small, SMALL));
+    struct ibv_mr *region = plainly(neighbour, SMALL);
+    check(sent(plainly(pooled, LENGTH), pooled, LENGTH));
+    check(sent(plainly(small, SMALL), small, SMALL));
+    check(cudaFreeAsync(pooled, stream));
+    check(cudaFree(small));
+    check(sent(region, neighbour, SMALL));
+    return cudaFree(neighbour);
+}
+
+static int last_of_its_unit(void)
+{
+    void *block;
+    check(cudaMalloc(&block, SMALL));
+    struct ibv_mr *region = plainly(block, SMALL);
+    check(cudaFree(block));
+    return ibv_dereg_mr(region);
+}
+
 CASES(
     /* Faulty. */
     {"freed", freed},
@@ -110,4 +134,6 @@ CASES(
     {"same-pages", same_pages},
     {"pooled", pooled},
     {"beside-a-neighbour", beside_a_neighbour},
+    {"deregistered-first", deregistered_first},
+    {"last-of-its-unit", last_of_its_unit},
 )

@@ -1,13 +1,15 @@
-//! Records the parts that a registration loses while peers hold its key. Its process posts nothing
-//! when they use that key, so only their traces show the use.
+//! Records the parts that a registration loses while peers hold its key, through a window or by
+//! itself. Its process posts nothing when they use that key, so only their traces show the use.
 
-use pinwatch_trace::{Access, Affects, Channel, Comparison, Completion, Event, Hold, Site, Span};
+use pinwatch_trace::{
+    Access, Affects, Channel, Comparison, Completion, Event, Hold, Site, Span, Transfer,
+};
 use rustc_hash::FxHashMap;
 
 use crate::host::{Cap, Gap, Host};
-use crate::log::{Id, Log, Occurrence};
+use crate::log::{FEW, Id, Kept, Log, Occurrence};
 use crate::memory::{Holder, Noted, write_notes};
-use crate::transfers::{Buffer, Transfers};
+use crate::transfers::{Buffer, Flying, Ticket, Transfers};
 
 const LOSSES: Cap = Cap::lossy(
     4096,
@@ -19,15 +21,17 @@ const LOSSES: Cap = Cap::lossy(
 )
 .with_ring_share(32);
 
-/// A loss stays in the trace while its registration lives, and then ages like the peers' accesses.
 #[derive(Default)]
 pub struct Exposures {
+    /// These stay in the trace while their registration lives, and then age like the peers' accesses.
     by_registration: FxHashMap<Id, Vec<Occurrence>>,
     count: usize,
+    /// The latest loss of each window.
+    by_window: FxHashMap<Ticket, Kept>,
 }
 
 impl Exposures {
-    /// The loss is written as a use that is not direct, at the site of the registration.
+    /// The network registration `holder` has lost `part`.
     pub fn lost(
         &mut self,
         log: &mut Log<impl Host>,
@@ -35,17 +39,39 @@ impl Exposures {
         holder: &Holder,
         part: Span,
     ) {
-        if !log.has_room(&LOSSES, self.count) {
+        let is_window = |it: &Buffer| (it.hold, it.channel) == (Hold::Exposure, Channel::Network);
+        let windows = transfers.in_flight.over(part).filter(|(_, it)| is_window(&it.buffer));
+        for ticket in windows.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
+            let Flying { buffer, record, .. } = &transfers.in_flight[ticket];
+            let lost =
+                (record.site, Buffer { span: buffer.span.intersection(part), ..buffer.clone() });
+            let loss = write_loss(log, transfers, holder, lost);
+            self.by_window.insert(ticket, loss.record.clone());
+            log.keep_example(loss, &FEW);
+        }
+        if holder.registration().is_some_and(|it| it.is_exposed)
+            && log.has_room(&LOSSES, self.count)
+        {
+            let buffer = Buffer::contiguous(Channel::Network, Access::ReadWrite, part);
+            let loss = write_loss(log, transfers, holder, (holder.record.site, buffer));
+            log.hurry();
+            self.by_registration.entry(holder.record.seq).or_default().push(loss);
+            self.count += 1;
+        }
+    }
+
+    /// A window's loss counts as a finished use once an epoch has ended on what it has `exposed`.
+    pub fn epoch_ended(&mut self, log: &Log<impl Host>, exposed: impl Iterator<Item = Ticket>) {
+        if self.by_window.is_empty() {
             return;
         }
-        let whole = Buffer::contiguous(Channel::Network, Access::ReadWrite, part);
-        let lost = Buffer { hold: Hold::Exposure, direct: false, ..whole };
-        let record = transfers.write(log, holder.record.site, &lost, true);
-        let mut loss = Occurrence::new(record.clone(), ());
-        write_notes(log, &mut loss, Noted::of_use(holder, &record, None));
-        log.hurry();
-        self.by_registration.entry(holder.record.seq).or_default().push(loss);
-        self.count += 1;
+        for record in exposed.filter_map(|ticket| self.by_window.remove(&ticket)) {
+            log.set(&record, Transfer::FINISHED, 1);
+        }
+    }
+
+    pub fn withdrawn(&mut self, window: Ticket) {
+        self.by_window.remove(&window);
     }
 
     /// Within `span`, peers can reach no lost pages through this registration any more.
@@ -60,4 +86,18 @@ impl Exposures {
         }
         self.by_registration.extend((!losses.is_empty()).then_some((registration, losses)));
     }
+}
+
+/// A loss is written as a use that is not direct, at the site that exposed the buffer.
+fn write_loss(
+    log: &mut Log<impl Host>,
+    transfers: &mut Transfers,
+    holder: &Holder,
+    (site, buffer): (Site, Buffer),
+) -> Occurrence {
+    let lost = Buffer { hold: Hold::Exposure, direct: false, ..buffer };
+    let record = transfers.write(log, site, &lost, true);
+    let mut loss = Occurrence::new(record.clone(), ());
+    write_notes(log, &mut loss, Noted::of_use(holder, &record, None));
+    loss
 }

@@ -185,6 +185,7 @@ impl Checks {
         self.loans.landed(log, ticket, flying);
         if flying.buffer.hold == Hold::Exposure {
             self.windows.withdrawn(log, ticket);
+            self.exposures.withdrawn(ticket);
         }
         let outcome = outcome.unwrap_or_default();
         self.bounds.ended(log, ticket.since(), None, outcome.received);

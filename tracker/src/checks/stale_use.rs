@@ -1,15 +1,23 @@
 //! Records the uses that meet a stale holder, with all that the analyzer needs to judge them.
 
 use pinwatch_trace::{
-    Channel, Comparison, Completion, Event, Hold, Pinner, Refusal, Site, Span, Transfer,
-    WorkRequest,
+    Affects, Comparison, Completion, Event, Pinner, Refusal, Site, Span, WorkRequest,
 };
 use rustc_hash::FxHashMap;
 
-use crate::host::{Call, Digest, Host, SAMPLES};
+use crate::host::{Call, Digest, Gap, Host, SAMPLES};
 use crate::log::{FEW, Id, Kept, Log, ONE, Occurrence};
 use crate::memory::{Holder, Meeting, Memory, Noted, StaleUses, size_class, write_notes};
-use crate::transfers::{Buffer, Flying, Outcome, Ticket, Transfers};
+use crate::transfers::{Buffer, Flying, Outcome, Ticket};
+
+/// A cache asks the driver whether a device block is still the same, so only its key accuses it.
+static UNSEEN_DEVICE_KEY: Gap = Gap {
+    name: "device-keys",
+    affects: Affects::Detail,
+    text: "device memory was released and transferred again while its old registration lived. \
+           This process was not seen to use the old key, so a use is found only if a peer's trace \
+           or --verify shows it",
+};
 
 type Digests = [Option<Digest>; SAMPLES];
 
@@ -28,8 +36,6 @@ pub struct StaleUseCheck {
     uses: StaleUses,
     /// By the sequence number of the transfer's record.
     open: FxHashMap<Id, Open>,
-    /// The windows that have lost registered pages, each with the record of the latest loss.
-    windows: FxHashMap<Ticket, Kept>,
 }
 
 impl StaleUseCheck {
@@ -71,9 +77,6 @@ impl StaleUseCheck {
         (ticket, flying): (Ticket, &Flying),
         outcome: Outcome,
     ) {
-        if flying.buffer.hold == Hold::Exposure {
-            self.windows.remove(&ticket);
-        }
         if !self.open.is_empty()
             && self.open.get(&flying.record.seq).is_some_and(|open| open.ticket == ticket)
             && let Some(open) = self.open.remove(&flying.record.seq)
@@ -111,7 +114,14 @@ impl StaleUseCheck {
         }
         let is_reached =
             stale.iter().any(|&id| memory.holders.get(id).is_some_and(|it| it.has_lost(moved)));
+        let is_stale_on_device = |it: &Holder| it.is_on_device && it.has_lost(moved);
+        let is_unjudged = buffer.direct
+            && stale.iter().filter_map(|&id| memory.holders.get(id)).any(is_stale_on_device)
+            && !self.uses.has_used_key(subject.seq);
         let is_renewed = self.uses.end(subject.seq, moved.inner_pages(page));
+        if is_unjudged && !is_renewed {
+            log.report(&UNSEEN_DEVICE_KEY);
+        }
         let Completion { error, comparison, wrote_old_pages, wrote_new_pages, .. } = completion;
         occurrence.distinguish((error, comparison, wrote_old_pages, wrote_new_pages));
         occurrence.distinguish((survivors, is_renewed, is_reached, size_class(message)));
@@ -126,38 +136,6 @@ impl StaleUseCheck {
             {
                 holder.version += 1;
             }
-        }
-    }
-
-    /// A network `registration` has lost `part` of a window, which peers may go on accessing through
-    /// its key. That counts as a use, which is not direct.
-    pub fn window_lost_pages(
-        &mut self,
-        log: &mut Log<impl Host>,
-        memory: &Memory,
-        transfers: &mut Transfers,
-        (registration, part): (Id, Span),
-    ) {
-        let is_window = |it: &Buffer| (it.hold, it.channel) == (Hold::Exposure, Channel::Network);
-        let windows = transfers.in_flight.over(part).filter(|(_, it)| is_window(&it.buffer));
-        for ticket in windows.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
-            let Flying { buffer, record, .. } = &transfers.in_flight[ticket];
-            let lost =
-                Buffer { span: buffer.span.intersection(part), direct: false, ..buffer.clone() };
-            let record = transfers.write(log, record.site, &lost, true);
-            let notes = Noted::of_use(&memory.holders[registration], &record, None).collect();
-            self.windows.insert(ticket, record.clone());
-            keep_story(log, record, None, notes);
-        }
-    }
-
-    /// Such a use counts as finished once an epoch has ended on its window, which has `exposed` these.
-    pub fn epoch_ended(&mut self, log: &Log<impl Host>, exposed: impl Iterator<Item = Ticket>) {
-        if self.windows.is_empty() {
-            return;
-        }
-        for record in exposed.filter_map(|ticket| self.windows.remove(&ticket)) {
-            log.set(&record, Transfer::FINISHED, 1);
         }
     }
 

@@ -60,6 +60,20 @@ const LINGERING_BLOCKS: Cap = Cap::lossy(
     },
 );
 
+static KEPT_BY_POOL: Gap = Gap {
+    name: "pooled-pages",
+    affects: Affects::Detail,
+    text: "device memory went back to its pool while it was registered with a network. A pool may \
+           release its pages unseen, so later uses of that registration were not judged",
+};
+
+static KEPT_BY_NEIGHBOUR: Gap = Gap {
+    name: "shared-device-pages",
+    affects: Affects::Detail,
+    text: "a device block was freed while it was registered with a network. Another block in the \
+           same 2 MiB was taken to keep its pages, so uses while that one lived were not judged",
+};
+
 pub struct Memory {
     pub blocks: Blocks,
     pub holders: Holders,
@@ -330,6 +344,28 @@ impl Memory {
         }
         self.blocks.end_host(log, span, cutoff, |old| old.kind == kind);
         record
+    }
+
+    /// Before the device block of `span` ends: reports a registration whose pages are only taken to stay.
+    pub fn doubt_kept_pages(&self, log: &mut Log<impl Host>, span: Span, cutoff: u64) {
+        let is_held = |part: Span| {
+            self.holders.over(part).any(|(id, it)| {
+                id <= cutoff && it.is_on_device && !it.has_lost_all(part.intersection(it.span()))
+            })
+        };
+        if !is_held(span) {
+            return;
+        }
+        let unit = log.options.pinned_unit;
+        let blocks = || self.blocks.gpu_over(span.outer_pages(unit)).filter(|it| it.id <= cutoff);
+        if blocks().any(|it| it.what.span.overlaps(span) && it.what.is_pooled()) {
+            log.report(&KEPT_BY_POOL);
+        } else if blocks().any(|it| {
+            !it.what.span.overlaps(span)
+                && is_held(span.intersection(it.what.span.outer_pages(unit)))
+        }) {
+            log.report(&KEPT_BY_NEIGHBOUR);
+        }
     }
 
     /// A driver has freed the device block of `span`. Small blocks share the pages of a unit, which

@@ -104,6 +104,11 @@ impl StaleUses {
         Some(subjects)
     }
 
+    /// Whether the transfer has been seen to use the key of a stale registration.
+    pub fn has_used_key(&self, subject: Id) -> bool {
+        self.0.get(subject).is_some_and(|it| it.registrations.iter().any(|&(_, is_used)| is_used))
+    }
+
     /// Returns whether newer registrations with one domain came to cover `pages`.
     pub fn end(&mut self, subject: Id, pages: Span) -> bool {
         let covers = |(_, fresh): &(u64, RangeSet<u64>)| {

@@ -4,13 +4,20 @@
 
 use std::rc::{Rc, Weak};
 
-use pinwatch_trace::{Channel, Hold, Pinner, Registration, Span};
+use pinwatch_trace::{Affects, Channel, Hold, Pinner, Registration, Span};
 
 use super::Tracker;
-use crate::host::{Call, Host};
+use crate::host::{Call, Gap, Host};
 use crate::memory::{Owner, Registered};
 use crate::streams::{Operation, Step, StreamEvent};
 use crate::transfers::{Buffer, Stream};
+
+static SHARED_IN_GROUP: Gap = Gap {
+    name: "nccl-groups",
+    affects: Affects::Detail,
+    text: "one call of an NCCL group wrote bytes that another call of that group used. Their order \
+           is up to NCCL, so this was not judged",
+};
 
 /// A capture may register its buffers for as long as its graph lives. These are those registrations,
 /// each by its handle and with the step that keeps it.
@@ -20,6 +27,9 @@ impl<H: Host> Tracker<H> {
     /// After a call that has queued these together. They stay in flight until a wait covers them.
     pub fn enqueue(&mut self, group: &[Operation]) {
         self.communicates = true;
+        if group.len() > 1 && shares_written_bytes(group) {
+            self.log.report(&SHARED_IN_GROUP);
+        }
         let (captured, queued): (Vec<_>, Vec<_>) =
             group.iter().partition(|it| self.is_capturing(it.stream));
         captured.into_iter().for_each(|operation| self.capture(operation));
@@ -113,4 +123,21 @@ impl<H: Host> Tracker<H> {
         work(self);
         self.stream(&call, StreamEvent::EventRecorded { event, stream, is_external: false });
     }
+}
+
+/// Whether one operation writes bytes that another uses. A group may have thousands, so it sorts.
+fn shares_written_bytes(group: &[Operation]) -> bool {
+    let spans = |writes: bool| {
+        group.iter().enumerate().flat_map(move |(owner, operation)| {
+            let buffers = operation.buffers.iter().filter(move |it| it.0.writes() == writes);
+            buffers.map(move |it| (it.1, owner))
+        })
+    };
+    let mut written: Vec<(Span, usize)> = spans(true).collect();
+    written.sort_unstable();
+    written.windows(2).any(|pair| pair[0].0.overlaps(pair[1].0))
+        || spans(false).any(|(read, reader)| {
+            let later = &written[written.partition_point(|it| it.0.end <= read.start)..];
+            later.iter().take_while(|it| it.0.overlaps(read)).any(|it| it.1 != reader)
+        })
 }

@@ -57,6 +57,13 @@ impl<H: Host> Tracker<H> {
 
     /// A block went back to its allocator, which may keep the pages.
     pub fn freed(&mut self, call: &Call, kind: MemoryKind, span: Span, cutoff: u64) {
+        if kind == MemoryKind::Device {
+            self.memory.doubt_kept_pages(&mut self.log, span, cutoff);
+        }
+        self.end_block(call, kind, span, cutoff);
+    }
+
+    fn end_block(&mut self, call: &Call, kind: MemoryKind, span: Span, cutoff: u64) {
         if kind.is_gpu_drivers() {
             // A driver frees a block only after the work that is queued on it.
             self.end_work_on(call, span);
@@ -175,7 +182,7 @@ impl<H: Host> Tracker<H> {
     /// Frees the blocks of a GPU context or a window.
     pub fn context_ended(&mut self, call: &Call, context: u64, cutoff: u64) {
         for NewBlock { kind, span, .. } in self.memory.blocks.of_context(context) {
-            self.freed(call, kind, span, cutoff);
+            self.end_block(call, kind, span, cutoff);
         }
     }
 
@@ -242,10 +249,7 @@ impl<H: Host> Tracker<H> {
                 self.check_in_flight(&Call::named("").at(site), Intrusion::Release, span, cutoff)
             }
             Change::Outlived(id, part) if memory.holders.get(id).is_some_and(is_network) => {
-                checks.stale_uses.window_lost_pages(log, memory, transfers, (id, part));
-                if memory.holders[id].registration().is_some_and(|it| it.is_exposed) {
-                    checks.exposures.lost(log, transfers, &memory.holders[id], part);
-                }
+                checks.exposures.lost(log, transfers, &memory.holders[id], part);
             }
             _ => {}
         }

@@ -57,7 +57,7 @@ impl<H: Host> Tracker<H> {
         }
         self.end_transfers(call);
         if let Some(owner) = synchronized {
-            self.checks.stale_uses.epoch_ended(&self.log, self.requests.exposed(owner));
+            self.checks.exposures.epoch_ended(&self.log, self.requests.exposed(owner));
         }
     }
 
