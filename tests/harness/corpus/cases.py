@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from harness import cuda_cases, hazards, long_run, particles, routes, surroundings, watching
+from harness import cuda_cases, hazards, long_run, nccl, particles, routes, surroundings, watching
 from harness import cuda_tables as tables
 from harness.build import Builder
 from harness.corpus.entries import SOURCE_PREFIX
@@ -181,6 +181,25 @@ def deaf_cache(route: str, settings: Settings = PLAIN) -> Recipe:
     return recipe
 
 
+def engine(how: str) -> Recipe:
+    def recipe(tools: Tools) -> Job:
+        program = tools.builder.program(VERBS_PROGRAMS / "engine.c", flags=["-libverbs"])
+        return Job(Command([program, "faulty", how]))
+
+    return recipe
+
+
+def remapped_under_nccl(tools: Tools) -> Command:
+    source = nccl.NCCL_PROGRAMS / "lifetimes.c"
+    return nccl.program(tools.builder, tools.standin, source).with_arguments("remapped")
+
+
+def remapped_dma_buf(tools: Tools) -> Command:
+    flags = [tools.builder.library(MOCK_VERBS), "-lcuda"]
+    program = tools.standin.program(VERBS_PROGRAMS / "device_memory.c", flags=flags)
+    return program.with_arguments("dma-buf")
+
+
 def hot_loop(tools: Tools) -> Command:
     mpi = system_mpi("mpich")
     program = tools.standin.program(MPI_PROGRAMS / "hot_loop.c", mpi=mpi)
@@ -239,6 +258,10 @@ STALE_REGISTRATIONS = [
         "confirmed",
         mpi_hazard(VERBS_PROGRAMS / "registrations.c", "pinned", library=MOCK_VERBS),
     ),
+    Case("stale-registration/engine-post", "confirmed", engine("wr")),
+    Case("stale-registration/engine-target", "confirmed", engine("target")),
+    Case("stale-registration/nccl", "likely", remapped_under_nccl),
+    Case("stale-registration/device", "confirmed", remapped_dma_buf),
     Case("stale-cuda-registration/used", "confirmed", registered("munmap-upload")),
     Case("stale-cuda-registration/raw-release", "confirmed", registered("raw-munmap-upload")),
     Case("stale-cuda-registration/refused", "confirmed", registered("register-again")),
