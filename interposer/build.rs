@@ -1,4 +1,5 @@
 use std::env;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -23,8 +24,13 @@ fn main() {
         pass(&shared_unwinder(variable("HOST") != variable("TARGET")));
     } else if is_arm {
         // GNU ld refuses our script beside rustc's, and only on x86-64 is lld rustc's default.
-        pass(&format!("-B{}", lld_directory(&variable("RUSTC"), &variable("HOST")).display()));
-        pass("-fuse-ld=lld");
+        match lld_directory(&variable("RUSTC"), &variable("HOST")) {
+            Some(directory) => {
+                pass(&format!("-B{}", directory.display()));
+                pass("-fuse-ld=lld");
+            }
+            None => pass(&format!("-B{}", wrap_gnu_ld(variable("OUT_DIR")))),
+        }
     }
 }
 
@@ -44,12 +50,33 @@ fn shared_unwinder(is_cross: bool) -> String {
 }
 
 /// A Rust from rustup has an lld of its own.
-fn lld_directory(rustc: &str, host: &str) -> PathBuf {
+fn lld_directory(rustc: &str, host: &str) -> Option<PathBuf> {
     let own = format!("{}/lib/rustlib/{host}/bin/gcc-ld", output_of(rustc, "--print=sysroot"));
     let search = env::var_os("PATH").unwrap_or_default();
     let mut directories = [own.into()].into_iter().chain(env::split_paths(&search));
-    directories.find(|it: &PathBuf| it.join("ld.lld").exists()).unwrap_or_else(|| {
-        eprintln!("pinwatch needs the linker lld on aarch64. Install the package lld, or Rust from rustup.");
-        std::process::exit(1)
-    })
+    directories.find(|it: &PathBuf| it.join("ld.lld").exists())
+}
+
+/// Puts an `ld` into `directory` that links with our version script alone, as zig does. A refusal
+/// would come only after minutes, since cargo runs the analyzer's build script among the last.
+fn wrap_gnu_ld(directory: String) -> String {
+    let compiler = env::var("RUSTC_LINKER").unwrap_or_else(|_| "cc".into());
+    let real = output_of(&compiler, "-print-prog-name=ld").replace('\'', r"'\''");
+    let script = format!(
+        r#"#!/bin/sh
+for word; do
+    shift
+    case $word in
+    */versions.map) ;;
+    --version-script=*) continue ;;
+    esac
+    set -- "$@" "$word"
+done
+exec '{real}' "$@"
+"#
+    );
+    let path = format!("{directory}/ld");
+    std::fs::write(&path, script).expect("OUT_DIR is writable");
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).expect("the file is ours");
+    directory
 }
