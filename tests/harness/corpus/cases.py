@@ -195,7 +195,7 @@ def remapped_under_nccl(tools: Tools) -> Command:
 
 
 def remapped_dma_buf(tools: Tools) -> Command:
-    flags = [tools.builder.library(MOCK_VERBS), "-lcuda"]
+    flags = (tools.builder.library(MOCK_VERBS), "-lcuda")
     program = tools.standin.program(VERBS_PROGRAMS / "device_memory.c", flags=flags)
     return program.with_arguments("dma-buf")
 
