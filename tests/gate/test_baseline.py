@@ -162,7 +162,7 @@ def test_version_1_is_still_read_and_its_fingerprints_stay(checkout, tmp_path):
     ("text", "problem"),
     [
         (None, "No such file"),
-        ('{"pinwatch_baseline": 2, "other": []}', "version 2"),
+        ('{"pinwatch_baseline": 3, "other": []}', "version 3"),
         ('{"schema": 1, "findings": []}', "--write-baseline"),
         ('{"pinwatch_baseline": 1,\n<<<<<<< HEAD\n', "line 2"),
     ],

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::check_directory;
 use super::destinations::{Destination, Destinations};
 use super::gating::{Gating, Loaded};
-use crate::output::{self, Format, overview};
+use crate::output::{self, Format, Style, overview};
 use crate::report::words::printable;
 use crate::report::{Report, Status};
 
@@ -18,6 +18,9 @@ use crate::report::{Report, Status};
 pub struct Reporting {
     #[command(flatten)]
     destinations: Destinations,
+    /// Print the whole call stack of each step in the text report
+    #[arg(long)]
+    stacks: bool,
     #[command(flatten)]
     gating: Gating,
     /// Read once, before the job, which may run for hours.
@@ -59,13 +62,14 @@ impl Reporting {
         let timelines = std::mem::take(&mut analysis.timelines);
         let (report, baseline) = self.gating.judge(self.loaded()?, &analysis);
         let report = Report { timelines, ..report };
-        let outcomes = self.destinations.0.iter().map(|it| write(&report, it, stream));
+        let outcomes = self.destinations.0.iter().map(|it| write(&report, it, stream, self.stacks));
         let failures: Vec<_> = outcomes.filter_map(Result::err).collect();
         let status = report.status();
         if self.destinations.0.iter().all(|it| it.file.is_some()) {
             if !failures.is_empty() {
                 // A file could not be written, so the report is printed in its place.
-                let _ = write(&report, &Destination { format: Format::Text, file: None }, stream);
+                let text = Destination { format: Format::Text, file: None };
+                let _ = write(&report, &text, stream, self.stacks);
             } else if status != Status::Passed {
                 // A log should say why its step failed.
                 let lines = [overview::verdict(&report)].into_iter().chain(report.job_failure);
@@ -91,11 +95,12 @@ impl Reporting {
     }
 }
 
-fn write(report: &Report, destination: &Destination, stream: Stream) -> Result<()> {
+fn write(report: &Report, destination: &Destination, stream: Stream, stacks: bool) -> Result<()> {
     let write = |out: &mut dyn Write, is_terminal: bool| {
         let colour = is_terminal && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
         let mut out = io::BufWriter::new(out);
-        output::write(&mut out, report, destination.format, colour).and_then(|()| out.flush())
+        output::write(&mut out, report, destination.format, Style { colour, stacks })
+            .and_then(|()| out.flush())
     };
     match (&destination.file, stream) {
         (Some(path), _) => File::create(path)

@@ -1,5 +1,6 @@
 //! The findings that a team has accepted for now.
 
+use std::collections::BTreeSet;
 use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -10,11 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::cause;
 use crate::input::text_file;
-use crate::report::{
-    BaselineEntry, BaselineState, CauseSite, Finding, Level, Report, by_cause, json, words,
-};
+use crate::report::{BaselineEntry, BaselineState, CauseSite, Finding, Level, Report, json, words};
 
-const VERSION: u64 = 1;
+/// Version 2 added the callers.
+const VERSION: u64 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Baseline {
@@ -32,10 +32,11 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn of(report: &Report) -> Self {
-        let mut findings = entries(&report.findings);
+        let mut findings = entries(&report.findings, VERSION);
         // The same order in every run keeps the file's changes small.
         findings.sort_by(|a, b| {
-            (&a.rule, &a.places, &a.fingerprint).cmp(&(&b.rule, &b.places, &b.fingerprint))
+            let key = |it: &BaselineEntry| (it.rule.clone(), it.places.clone(), it.callers.clone());
+            key(a).cmp(&key(b)).then_with(|| a.fingerprint.cmp(&b.fingerprint))
         });
         Self {
             version: VERSION,
@@ -55,7 +56,7 @@ impl Baseline {
             let version = version.context("it is not a file that --write-baseline wrote")?;
             ensure!(
                 version <= VERSION,
-                "it has version {version}, and this pinwatch reads version {VERSION}: upgrade it"
+                "it has version {version}, and this pinwatch reads up to version {VERSION}: upgrade it"
             );
             // The text is parsed again, so that an error has its line number.
             anyhow::Ok(serde_json::from_str::<Self>(&text)?)
@@ -89,17 +90,17 @@ impl Baseline {
         // Suppressed findings still count as occurring, but they claim their entries last.
         let all = report.findings.iter().chain(report.suppressed.iter().map(|it| &it.finding));
         let mut causes: Vec<(BaselineEntry, Option<Level>)> =
-            entries(all).into_iter().map(|cause| (cause, None)).collect();
-        for is_alike in [CauseSite::eq, CauseSite::could_be] {
+            entries(all, self.version).into_iter().map(|cause| (cause, None)).collect();
+        for is_alike in [is_same_cause, could_be_same_cause] {
             for (cause, accepted) in causes.iter_mut().filter(|(_, accepted)| accepted.is_none()) {
-                let found =
-                    unclaimed.iter().position(|entry| is_same_cause(entry, cause, is_alike));
+                let found = unclaimed.iter().position(|entry| is_alike(entry, cause));
                 *accepted = found.map(|found| unclaimed.remove(found).level);
             }
         }
         let suppressed = report.suppressed.iter_mut().map(|it| &mut it.finding);
         for finding in report.findings.iter_mut().chain(suppressed) {
-            let cause = causes.iter().find(|(cause, _)| cause.fingerprint == finding.fingerprint);
+            let cause =
+                causes.iter().find(|(cause, _)| cause.fingerprint == key(finding, self.version));
             finding.baseline = Some(match cause.and_then(|(_, accepted)| *accepted) {
                 None => BaselineState::New,
                 Some(level) if finding.level > level => BaselineState::Risen,
@@ -115,6 +116,15 @@ impl Baseline {
         let name = &self.name;
         let mut notes = vec![format!("the baseline is {name}, with {}", self.size())];
         notes.extend(self.caveat.iter().map(|it| format!("in the run that wrote {name}, {it}")));
+        let is_hidden = |it: &Finding| {
+            it.baseline == Some(BaselineState::Known) && key(it, self.version) != it.fingerprint
+        };
+        if report.findings.iter().any(is_hidden) {
+            notes.push(format!(
+                "{name} has version 1, which stores no callers, so one of its entries accepts \
+                 several findings. Check that none of those is new, and write the baseline again"
+            ));
+        }
         if self.judged_as != report.judged_as {
             notes.push(match &self.judged_as {
                 Some(stack) => format!("{name} was judged as {stack}, and this run was not"),
@@ -131,23 +141,39 @@ impl Baseline {
     }
 }
 
+/// What stands for the finding's cause in a baseline of that version.
+fn key(finding: &Finding, version: u64) -> &str {
+    if version == 1 { finding.fingerprint_of_lines() } else { &finding.fingerprint }
+}
+
 /// An entry for each cause, the worst first.
-fn entries<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<BaselineEntry> {
+fn entries<'a>(
+    findings: impl IntoIterator<Item = &'a Finding>,
+    version: u64,
+) -> Vec<BaselineEntry> {
     let entry = |worst: &Finding| BaselineEntry {
         rule: worst.rule.clone(),
         level: worst.level,
-        fingerprint: worst.fingerprint.clone(),
+        fingerprint: key(worst, version).to_owned(),
         places: cause::sites(worst),
+        callers: if version == 1 { Vec::new() } else { cause::callers(worst) },
     };
-    by_cause(findings).into_iter().map(|group| entry(group[0])).collect()
+    let mut seen = BTreeSet::new();
+    findings.into_iter().filter(|finding| seen.insert(key(finding, version))).map(entry).collect()
 }
 
-fn is_same_cause(
-    a: &BaselineEntry,
-    b: &BaselineEntry,
-    is_alike: fn(&CauseSite, &CauseSite) -> bool,
-) -> bool {
+fn is_same_cause(a: &BaselineEntry, b: &BaselineEntry) -> bool {
+    (&a.rule, &a.places, &a.callers) == (&b.rule, &b.places, &b.callers)
+}
+
+/// Allows for source lines that were not at hand.
+fn could_be_same_cause(a: &BaselineEntry, b: &BaselineEntry) -> bool {
+    let agree = |a: &[CauseSite], b: &[CauseSite]| a.iter().zip(b).all(|(a, b)| a.could_be(b));
+    // How many callers a single place has depends on the other steps, which vary between runs.
+    let has_as_many_callers = a.callers.len() == b.callers.len() || a.places.len() == 1;
     a.rule == b.rule
         && a.places.len() == b.places.len()
-        && a.places.iter().zip(&b.places).all(|(a, b)| is_alike(a, b))
+        && has_as_many_callers
+        && agree(&a.places, &b.places)
+        && agree(&a.callers, &b.callers)
 }

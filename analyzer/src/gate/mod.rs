@@ -10,6 +10,7 @@ mod toml_entries;
 use std::collections::BTreeSet;
 
 use crate::report::{BaselineState, Finding, Level, Report, Repository, Suppressed};
+use crate::rules;
 use baseline::Baseline;
 use config::Config;
 
@@ -46,7 +47,9 @@ impl Gate {
     pub fn apply(&self, report: &mut Report, baseline: Option<&Baseline>) -> Baseline {
         report.gate.repository = self.repository.clone();
         cause::set_fingerprints(&mut report.findings);
+        report.findings.iter_mut().for_each(rules::name_culprit);
         self.suppress(report);
+        rules::link_related(&mut report.findings);
         let suppressed = report.suppressed.iter_mut().map(|it| &mut it.finding);
         report.findings.iter_mut().chain(suppressed).for_each(Finding::shorten_other_uses);
         if let Some(baseline) = baseline {

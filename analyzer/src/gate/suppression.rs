@@ -64,7 +64,9 @@ impl Matcher {
             // A match on the last step counts only if every other use matches too.
             finding.events.split_last().is_some_and(|(last, earlier)| {
                 earlier.iter().any(in_step)
-                    || (in_step(last) && finding.other_uses.iter().all(in_frame))
+                    || (in_step(last)
+                        && finding.other_uses.iter().all(in_frame)
+                        && finding.other_stacks.values().all(|stack| stack.iter().any(in_frame)))
             })
         };
         self.rule.as_ref().is_none_or(|rule| rule.matches(&finding.rule))

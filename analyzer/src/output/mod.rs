@@ -24,15 +24,23 @@ pub enum Format {
     Perfetto,
 }
 
+/// How the text format looks.
+#[derive(Clone, Copy, Default)]
+pub struct Style {
+    pub colour: bool,
+    /// Print every finding in full, with the whole stack of each step.
+    pub stacks: bool,
+}
+
 impl Format {
     pub fn needs_timelines(self) -> bool {
         matches!(self, Self::Html | Self::Perfetto)
     }
 }
 
-pub fn write(out: &mut dyn Write, report: &Report, format: Format, colour: bool) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, report: &Report, format: Format, style: Style) -> io::Result<()> {
     match format {
-        Format::Text => text::write(out, report, colour),
+        Format::Text => text::write(out, report, style),
         Format::Html => html::write(out, report),
         Format::Perfetto => perfetto::write(out, report),
         Format::Json => json::write(out, report),

@@ -1,6 +1,6 @@
 //! One hazard, with its story and its cures. Every output format is made from this.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -49,16 +49,53 @@ pub struct Finding {
     pub fixes: Vec<String>,
     /// The variables among the fixes, each as `NAME=VALUE`.
     pub settings: Vec<String>,
+    /// The buffers of the occurrences that reached this level.
     pub addresses: Vec<Address>,
     /// The story of one occurrence, in order.
     pub events: Vec<Step>,
     /// Other lines whose calls met the same hazard.
     pub other_uses: Vec<Location>,
-    /// Identifies the cause from run to run. The gate sets this field and the next two.
+    /// The other stacks of the last step, by [`Step::path`]. Suppressions need them; no report has them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub other_stacks: BTreeMap<String, Vec<Location>>,
+    /// Other lines that led to the line of the last step. The gate sets this field and all below.
+    #[serde(default)]
+    pub other_callers: Vec<Location>,
+    /// Where the faulty calls lie in wrappers: the lines that called those.
+    #[serde(default)]
+    pub called_from: Vec<Location>,
+    /// The file name of the shared library that made the faulty calls.
+    #[serde(default)]
+    pub library: Option<String>,
+    /// The name of the well-known mistake that this is.
+    #[serde(default)]
+    pub pattern: Option<String>,
+    #[serde(default)]
+    pub related: Vec<Related>,
+    /// Identifies the cause from run to run.
     pub fingerprint: String,
     pub fails_gate: bool,
     /// `None` unless there is a baseline.
     pub baseline: Option<BaselineState>,
+}
+
+/// Another finding that follows from the same call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Related {
+    pub rule: String,
+    pub fingerprint: String,
+    /// The call that both findings have, and its line.
+    pub api: String,
+    pub site: Option<Location>,
+}
+
+/// A frame of the user's that led to a step's own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Caller {
+    /// Its position in the step's stack.
+    pub frame: usize,
+    /// The text of its line.
+    pub source: Option<String>,
 }
 
 /// How a finding compares with a baseline.
@@ -87,6 +124,12 @@ pub struct Step {
     /// The text of that line.
     pub source: Option<String>,
     pub stack: Vec<Location>,
+    /// Innermost first. A recursive function is listed once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callers: Vec<Caller>,
+    /// If a shared library made the call: the position of that frame in the stack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub library_frame: Option<usize>,
     /// For a load or a store: the id of the thread that made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thread: Option<u32>,
@@ -164,11 +207,56 @@ impl Step {
     /// Identifies the source line, whatever the process and the address.
     pub fn identity(&self) -> String {
         let place = match self.site.as_ref().or(self.stack.first()) {
-            Some(Location { file: Some(file), line: Some(line), .. }) => format!("{file}:{line}"),
-            Some(Location { module, offset, .. }) => format!("{module:?}+{offset:?}"),
+            Some(site) => site.identity(),
             None => self.between.iter().map(Self::identity).collect::<Vec<_>>().join(" "),
         };
         format!("{} {place}", self.api)
+    }
+
+    pub fn add_caller(&mut self, frame: usize, source: Option<String>) {
+        self.callers.push(Caller { frame, source });
+    }
+
+    /// Each caller's frame, with the text of its line.
+    pub fn caller_lines(&self) -> impl Iterator<Item = (&Location, Option<&String>)> {
+        self.callers.iter().filter_map(|it| Some((self.stack.get(it.frame)?, it.source.as_ref())))
+    }
+
+    /// The user's own frame, and then its callers.
+    pub fn own_frames(&self) -> impl Iterator<Item = &Location> {
+        self.site.iter().chain(self.caller_lines().map(|(frame, _)| frame))
+    }
+
+    /// Identifies the source line together with its callers.
+    pub fn path(&self) -> String {
+        self.own_frames().map(|frame| frame.identity() + " ").collect()
+    }
+
+    /// The frame of the shared library that made the call, if one did.
+    pub fn made_by(&self) -> Option<&Location> {
+        self.stack.get(self.library_frame?)
+    }
+}
+
+impl Location {
+    /// Identifies the source line, or else the instruction, whatever the process.
+    pub fn identity(&self) -> String {
+        match self {
+            Self { file: Some(file), line: Some(line), .. } => format!("{file}:{line}"),
+            Self { module, offset, .. } => format!("{module:?}+{offset:?}"),
+        }
+    }
+
+    /// Whether both are known to lie in one function.
+    pub fn shares_function_with(&self, other: &Self) -> bool {
+        self.function.is_some()
+            && (&self.function, &self.file, &self.module)
+                == (&other.function, &other.file, &other.module)
+    }
+
+    /// The file name of the binary, without a library's version.
+    pub fn module_name(&self) -> Option<&str> {
+        super::file_name(self.module.as_ref()?).split(".so.").next()
     }
 }
 
@@ -196,7 +284,8 @@ impl Finding {
                 self.ranks.insert(position, rank);
             }
         }
-        for address in other.addresses {
+        // An occurrence of a lower level may have done no harm to its buffer.
+        for address in other.addresses.into_iter().filter(|_| other.level == self.level) {
             if self.addresses.len() < MAX_LISTED && !self.addresses.contains(&address) {
                 self.addresses.push(address);
             }
@@ -205,9 +294,12 @@ impl Finding {
             a.line == b.line && a.file == b.file && (a.line.is_some() || a.offset == b.offset)
         };
         let shown = self.events.last().and_then(|step| step.site.as_ref());
-        for site in
-            other.events.pop().and_then(|step| step.site).into_iter().chain(other.other_uses)
-        {
+        let last = other.events.pop().unwrap_or_default();
+        self.other_stacks.extend(other.other_stacks);
+        if last.site.is_some() {
+            self.other_stacks.entry(last.path()).or_insert(last.stack);
+        }
+        for site in last.site.into_iter().chain(other.other_uses) {
             if !shown.into_iter().chain(&self.other_uses).any(|known| is_same_line(known, &site)) {
                 self.other_uses.push(site);
             }
@@ -217,6 +309,35 @@ impl Finding {
     /// Call this only after the suppressions, which must see every use.
     pub fn shorten_other_uses(&mut self) {
         self.other_uses.truncate(MAX_LISTED);
+        let stacks = std::mem::take(&mut self.other_stacks);
+        let Some(last) = self.events.last() else { return };
+        let mut known: BTreeSet<String> = last.own_frames().map(Location::identity).collect();
+        let site = last.site.as_ref().map(Location::identity);
+        for stack in stacks.values() {
+            let mut outer = stack.iter().skip_while(|it| Some(it.identity()) != site);
+            let is_other = |frame: &&Location| {
+                frame.module == last.site.as_ref().and_then(|it| it.module.clone())
+                    && frame.line.is_some()
+                    && !last.stack.iter().any(|it| it.identity() == frame.identity())
+            };
+            let caller = outer.find(is_other).filter(|it| known.insert(it.identity()));
+            self.other_callers.extend(caller.cloned());
+        }
+        self.other_callers.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+    }
+
+    /// The part of the fingerprint that the faulty lines give, without their callers.
+    pub fn fingerprint_of_lines(&self) -> &str {
+        self.fingerprint.split('.').next().unwrap_or_default()
+    }
+
+    /// Notes that the finding with this `rule` and `fingerprint` has the call of `step` too.
+    pub fn relate(&mut self, rule: String, fingerprint: String, step: usize) {
+        let is_new = self.related.iter().all(|it| it.fingerprint != fingerprint);
+        if is_new && fingerprint != self.fingerprint && self.related.len() < MAX_LISTED {
+            let Step { api, site, .. } = &self.events[step];
+            self.related.push(Related { rule, fingerprint, api: api.clone(), site: site.clone() });
+        }
     }
 }
 

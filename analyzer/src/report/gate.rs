@@ -60,13 +60,17 @@ pub struct BaselineEntry {
     pub level: Level,
     pub fingerprint: String,
     pub places: Vec<CauseSite>,
+    /// The frames that led to the places, and tell this cause from others at the same places.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callers: Vec<CauseSite>,
 }
 
 impl fmt::Display for BaselineEntry {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} {}", self.rule, self.fingerprint)?;
-        for place in &self.places {
-            write!(out, ", at {}", place.code.as_ref().unwrap_or(&place.call))?;
+        let places = self.places.iter().map(|place| ("at", place));
+        for (lead, place) in places.chain(self.callers.iter().map(|caller| ("from", caller))) {
+            write!(out, ", {lead} {}", place.code.as_ref().unwrap_or(&place.call))?;
             place.function.iter().try_for_each(|function| write!(out, " in {function}"))?;
             place.file.iter().try_for_each(|file| write!(out, " of {file}"))?;
         }

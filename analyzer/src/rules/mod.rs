@@ -8,13 +8,16 @@ mod fork_with_registrations;
 mod freed_in_flight;
 mod growth;
 mod ipc_export_refused;
+mod library_blame;
 mod memlock_limit;
 mod memory_kind_changed;
 mod modified_in_flight;
 mod out_of_bounds;
 mod overlapping_buffers;
+mod patterns;
 mod pinned_growth;
 mod queued_work;
+mod related;
 mod retained_by_peer;
 mod stale_cuda_registration;
 mod stale_ipc_handle;
@@ -25,15 +28,20 @@ mod unsynchronized_gpu_work;
 mod use_after_release;
 mod wrong_release;
 
+use std::sync::Mutex;
+
 use pinwatch_trace::Trace;
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-pub use self::cause::{cause_steps, identity, main_step};
+pub use self::cause::{cause_callers, cause_steps, identity, main_step};
 use self::cross_rank::JobContext;
 use self::cross_rank::remote_access::{Question, Unanswered};
+pub use self::library_blame::hidden_library_frames;
+pub use self::related::link_related;
 use crate::libraries::Cache;
 use crate::model::{History, cache_state};
-use crate::report::{CacheState, Finding, Role};
+use crate::report::{CacheState, Finding, Location, Role};
 use crate::symbols::Symbols;
 
 pub static RULES: &[&Rule] = &[
@@ -92,6 +100,8 @@ pub struct Context<'a> {
     pub cache: CacheState,
     /// The stack that `--as` named.
     pub assumed: Option<&'a Cache>,
+    /// The source lines read so far. Many stacks share their outer frames.
+    lines: Mutex<FxHashMap<Location, Option<String>>>,
 }
 
 /// A finding in one process, before the rest of the job is known.
@@ -118,7 +128,15 @@ impl<'a> Context<'a> {
         symbols: &'a Symbols,
         assumed: Option<&'a Cache>,
     ) -> Self {
-        Self { trace, history, symbols, cache: cache_state(&trace.catalog, history), assumed }
+        let cache = cache_state(&trace.catalog, history);
+        Self { trace, history, symbols, cache, assumed, lines: Mutex::default() }
+    }
+}
+
+/// Rewords a merged finding of any rule, if its stacks show a library's bug or a known mistake.
+pub fn name_culprit(finding: &mut Finding) {
+    if !library_blame::apply(finding) {
+        patterns::apply(finding);
     }
 }
 
@@ -145,7 +163,7 @@ impl Rule {
     /// One candidate for each cause. Those with a question stay apart, since answers may differ.
     fn merged(&self, found: impl IntoIterator<Item = impl Into<Candidate>>) -> Vec<Candidate> {
         let mut merged: Vec<Candidate> = Vec::new();
-        let mut positions = rustc_hash::FxHashMap::<String, usize>::default();
+        let mut positions = FxHashMap::<String, usize>::default();
         for mut candidate in found.into_iter().map(Into::into) {
             candidate.finding.rule = self.name.to_owned();
             if candidate.question.is_none() {

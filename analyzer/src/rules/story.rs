@@ -1,17 +1,25 @@
 //! Turns records into the steps of a finding.
 
 use pinwatch_trace::tallies::REPEATS;
-use pinwatch_trace::{Access, Event, Hold, Lent, Record, Route, Site, Span, Transfer, facts};
+use pinwatch_trace::{
+    Access, Channel, Event, Hold, Lent, Record, Route, Site, Span, Transfer, facts,
+};
 
 use super::Context;
 use crate::model::{Conflict, Holder, InvalidAccess, Use};
-use crate::report::{Address, Finding, Level, Role, Step, words};
+use crate::report::{Address, Finding, Level, Location, Role, Step, words};
+
+/// A step lists no more callers than this.
+const MAX_CALLERS: usize = 8;
 
 impl Context<'_> {
     /// Labelled as "CALL `verb` SIZE at ADDRESS".
     pub fn step(&self, role: Role, verb: &str, record: &Record) -> Step {
         let (span, mut step) = (record.span, self.step_at(role, record.site, record.span));
-        let what = format!("{} at {:#x}", words::bytes(span.len()), span.start);
+        let what = match (role, &*step.call) {
+            (Role::Release, "free") => block(span),
+            _ => format!("{} at {:#x}", words::bytes(span.len()), span.start),
+        };
         step.label = format!("{} {verb} {what}", step.api);
         if let Event::Release(release) = record.event
             && release.witnessed
@@ -33,17 +41,28 @@ impl Context<'_> {
     pub fn step_at(&self, role: Role, site: Site, span: Span) -> Step {
         let stack = self.symbols.stack(&self.trace.catalog, site.stack);
         let call = self.trace.catalog.call(site.call).to_owned();
-        Step {
+        let (callers, library_frame) = (stack.callers(), stack.library_frame());
+        let mut step = Step {
             role,
             api: stack.api.unwrap_or_else(|| call.clone()),
             call,
             address: Address(span.start),
             length: span.len(),
-            source: stack.site.as_ref().and_then(|site| self.symbols.source_line(site)),
+            source: stack.site.as_ref().and_then(|site| self.source_line(site)),
             site: stack.site,
             stack: stack.frames,
+            library_frame,
             ..Step::default()
+        };
+        for frame in callers.into_iter().take(MAX_CALLERS) {
+            step.add_caller(frame, self.source_line(&step.stack[frame]));
         }
+        step
+    }
+
+    fn source_line(&self, location: &Location) -> Option<String> {
+        let mut lines = self.lines.lock().ok()?;
+        lines.entry(location.clone()).or_insert_with(|| self.symbols.source_line(location)).clone()
     }
 
     /// The step is named after the MPI call, if the library registered the memory for one.
@@ -62,6 +81,21 @@ impl Context<'_> {
         step
     }
 
+    /// Some allocators tell only a block's rounded size, so the label has that of its `allocation`.
+    fn release_step(
+        &self,
+        role: Role,
+        verb: &str,
+        record: &Record,
+        allocation: Option<&Record>,
+    ) -> Step {
+        let step = self.step(role, verb, record);
+        match allocation.filter(|it| it.span.start == record.span.start && step.call == "free") {
+            Some(it) => Step { label: format!("{} {verb} {}", step.api, block(it.span)), ..step },
+            None => step,
+        }
+    }
+
     fn holder_step(&self, holder: &Holder) -> Step {
         match holder.registration() {
             Some(_) => self.registration_step(holder.record),
@@ -76,7 +110,7 @@ impl Context<'_> {
             Some((other, transfer)) => {
                 self.step(role, doing(transfer), &Record { site: conflict.record.site, ..*other })
             }
-            None => self.step(role, verb, conflict.record),
+            None => self.release_step(role, verb, conflict.record, conflict.allocation),
         };
         let allocation =
             conflict.allocation.map(|block| self.step(Role::Allocation, "allocated", block));
@@ -156,10 +190,10 @@ impl Context<'_> {
         let steps = [
             holder.allocation.map(|block| self.step(Role::Allocation, "allocated", block)),
             Some(self.holder_step(holder)),
-            Some(self.step(Role::Release, verb, release)),
+            Some(self.release_step(Role::Release, verb, release, holder.allocation)),
             usage.and_then(|usage| usage.allocation).filter(is_new).map(|block| {
                 let step = self.step(Role::Reallocation, "allocated", block);
-                Step { label: format!("{}: the address came back", step.label), ..step }
+                Step { label: format!("{}: the same address again", step.label), ..step }
             }),
             usage.map(|usage| match usage.is_kernels() {
                 true => self.argument_step(usage.record),
@@ -173,6 +207,12 @@ impl Context<'_> {
             ..Finding::default()
         }
     }
+}
+
+/// "the 512-byte block at ADDRESS".
+fn block(span: Span) -> String {
+    let size = words::bytes(span.len()).replace(" bytes", " byte").replace(" byte", "-byte");
+    format!("the {size} block at {:#x}", span.start)
 }
 
 pub(super) fn not_repaired(finding: Finding, why: &str) -> Finding {
@@ -196,20 +236,33 @@ pub(super) fn doing(transfer: Transfer) -> &'static str {
         (Hold::Kernel, _) => "queued a kernel that can reach",
         (Hold::Queue, true) => "was queued to write",
         (Hold::Queue, false) => "was queued to read",
-        (_, true) => "began to write",
-        (_, false) => "began to read",
+        (_, true) if is_message(transfer) => "started receiving",
+        (_, false) if is_message(transfer) => "started sending",
+        (_, true) => "started writing",
+        (_, false) => "started reading",
     }
 }
 
+/// Whether the buffer is only sent or only received.
+fn is_message(transfer: Transfer) -> bool {
+    transfer.channel == Channel::Network
+        && transfer.hold != Hold::Exposure
+        && transfer.access != Access::ReadWrite
+}
+
 pub(super) fn intent(access: Access) -> &'static str {
-    if access.writes() { "was to write" } else { "was to read" }
+    if access.writes() { "was asked to write" } else { "was asked to read" }
 }
 
 fn verb_of(usage: &Use) -> &'static str {
     match usage.record.event {
-        _ if usage.is_window_loss() => "still gave its peers",
+        _ if usage.is_window_loss() => "still let other processes access",
+        Event::Transfer(transfer) if is_message(transfer) => match transfer.access.writes() {
+            true => "was asked to receive",
+            false => "was asked to send",
+        },
         Event::Transfer(transfer) => intent(transfer.access),
         Event::Refusal(_) => "was refused for",
-        _ => "gave the adapter",
+        _ => "asked the network adapter to transfer",
     }
 }

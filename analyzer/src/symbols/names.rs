@@ -2,6 +2,8 @@
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
+use super::Stack;
+
 const FORTRAN_ENDINGS: [&str; 8] = ["f", "for", "ftn", "f77", "f90", "f95", "f03", "f08"];
 const MAIN_PROGRAM: &str = "main program";
 
@@ -30,8 +32,14 @@ fn fortran(symbol: &str, file: Option<&str>) -> Option<String> {
     if let Some((module, procedure)) = gfortran().or_else(intel).or_else(flang) {
         return Some(format!("{module}::{procedure}"));
     }
-    let ending = file?.rsplit_once('.')?.1.to_ascii_lowercase();
-    FORTRAN_ENDINGS.contains(&&*ending).then(|| symbol.strip_suffix('_').unwrap_or(symbol).into())
+    Stack::is_fortran_file(file?).then(|| symbol.strip_suffix('_').unwrap_or(symbol).into())
+}
+
+impl Stack {
+    pub fn is_fortran_file(file: &str) -> bool {
+        let ending = file.rsplit_once('.').map(|(_, ending)| ending.to_ascii_lowercase());
+        ending.is_some_and(|ending| FORTRAN_ENDINGS.contains(&&*ending))
+    }
 }
 
 #[cfg(test)]

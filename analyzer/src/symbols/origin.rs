@@ -2,6 +2,7 @@
 
 use pinwatch_trace::libraries;
 
+use super::Stack;
 use super::api::starts_with_word;
 use crate::report::{Location, file_name};
 
@@ -35,6 +36,17 @@ const RUNTIME_SOURCES: [&str; 8] = [
 const PACKAGE_SOURCES: [&str; 4] =
     ["/include/thrust/", "/include/cccl/", "/include/cuda/", "/include/cub/"];
 const PACKAGE_DIRECTORIES: [&str; 2] = ["/site-packages/", "/dist-packages/"];
+/// Python packages whose allocations and transfers are those that the script asked for.
+const BINDINGS: [&str; 8] = [
+    "/mpi4py/",
+    "/numpy/",
+    "/cupy/",
+    "/cupy_backends/",
+    "/torch/",
+    "/jaxlib/",
+    "/numba/",
+    "/cuda/bindings/",
+];
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/lib", "/usr/bin/", "/lib/", "/lib64/"];
 /// How the inner functions of nvcc's static runtime begin.
 const STATIC_RUNTIME: [&str; 4] = ["libcudart_static_", "__cudart", "cudart::", "__cuda"];
@@ -71,6 +83,37 @@ pub fn library(frames: &[Location], origins: &[Origin]) -> Option<(usize, usize)
         (inner..frames.len()).find(|&index| frames[index].module.as_ref() != Some(module))?;
     let caller = outside + site(&frames[outside..], &origins[outside..])?;
     Some(((0..caller).rfind(is_foreign)?, caller))
+}
+
+impl Stack {
+    /// The positions of the frames that led to the user's own, up to `main`. Runtime code is left
+    /// out, and a recursive function is listed once.
+    pub fn callers(&self) -> Vec<usize> {
+        let (frames, origins) = (&self.frames, of_each(&self.frames));
+        let Some(own) = site(frames, &origins) else { return Vec::new() };
+        let mut listed = vec![own];
+        for (index, frame) in frames.iter().enumerate().skip(own + 1) {
+            if frames[index - 1].function.as_deref() == Some("main") && frame.module.is_some() {
+                break;
+            }
+            let is_repeat = listed.iter().any(|&it| frames[it].shares_function_with(frame));
+            if !is_repeat && (origins[index] == Origin::Own || origins[index] == origins[own]) {
+                listed.push(index);
+            }
+        }
+        listed.split_off(1)
+    }
+
+    /// The position of the frame that made the call, if that lies in a shared library.
+    pub fn library_frame(&self) -> Option<usize> {
+        let origins = of_each(&self.frames);
+        let inner = origins.iter().position(|&origin| origin != Origin::Runtime)?;
+        let module = self.frames[inner].module.as_ref()?;
+        let is_library = origins[inner] != Origin::Interpreter
+            && file_name(module).contains(".so")
+            && !contains_any(module, &BINDINGS);
+        is_library.then_some(inner)
+    }
 }
 
 fn of(frame: &Location) -> Origin {

@@ -114,6 +114,13 @@ pub fn remove(usable: Span) {
     })
 }
 
+/// The end that the program asked for, unless the block has lost its slot.
+pub fn asked_end(usable: Span) -> Option<u64> {
+    let (start, end) =
+        with_slot(usable, |_, slot| (slot.start.load(Relaxed), slot.end.load(Relaxed)));
+    Some(end & ADDRESS).filter(|&end| start == usable.start && start < end && end <= usable.end)
+}
+
 /// No block will be added.
 pub fn note_other_allocator() {
     IS_OTHER_ALLOCATOR.store(true, Relaxed);

@@ -159,9 +159,10 @@ unsafe extern "C" fn free_slowly(block: Pointer) {
         GLIBC_FREE.store(real as usize, Relaxed);
     }
     // SAFETY: passed on to the caller.
-    unsafe { forget_bounds(block) };
+    let tracked = unsafe { Chunk::if_tracked(block) };
     // SAFETY: as above.
-    match unsafe { Chunk::if_tracked(block) } {
+    unsafe { forget_bounds(block) };
+    match tracked {
         None => real(block),
         Some(chunk) => free_tracked(chunk, || real(block)),
     }
@@ -251,6 +252,8 @@ struct Chunk {
     span: Span,
     /// glibc gave it a mapping of its own, which goes when the block does.
     has_own_pages: bool,
+    /// The end that the program asked for, if [`Chunk::if_tracked`] found it.
+    asked_end: Option<u64>,
 }
 
 /// How to learn a block's size: one of the values below, or the allocator's `malloc_usable_size`.
@@ -285,7 +288,8 @@ impl Chunk {
     unsafe fn if_tracked(block: Pointer) -> Option<Self> {
         // SAFETY: passed on to the caller.
         let chunk = (is_followed() && !block.is_null()).then(|| unsafe { Self::of(block) })?;
-        chunk.may_matter().then_some(chunk)
+        // The bounds are those of glibc's blocks only, so no other block is found among them.
+        chunk.may_matter().then(|| Self { asked_end: heap_blocks::asked_end(chunk.span), ..chunk })
     }
 
     #[inline(always)]
@@ -313,7 +317,7 @@ impl Chunk {
     unsafe fn of_glibc(block: Pointer) -> Self {
         // SAFETY: passed on to the caller.
         let (span, has_own_pages) = unsafe { heap_blocks::usable(block as u64) };
-        Self { span, has_own_pages }
+        Self { span, has_own_pages, asked_end: None }
     }
 
     /// # Safety
@@ -330,7 +334,7 @@ impl Chunk {
                 Span::new(start, unsafe { invoke(usable_size, [block as usize]) } as u64)
             }
         };
-        Self { span, has_own_pages: false }
+        Self { span, has_own_pages: false, asked_end: None }
     }
 
     fn own_pages(self) -> Span {
@@ -352,7 +356,8 @@ impl Chunk {
             if self.has_own_pages && !part.is_empty() {
                 tracker.released(call, Route::Heap, part.outer_pages(sys::page()), cutoff);
             }
-            tracker.freed(call, MemoryKind::Heap, part, cutoff);
+            let end = self.asked_end.filter(|&end| end > part.start).unwrap_or(part.end);
+            tracker.freed(call, MemoryKind::Heap, Span { end, ..part }, cutoff);
         });
     }
 }
