@@ -49,7 +49,7 @@ pub struct Finding {
     pub fixes: Vec<String>,
     /// The variables among the fixes, each as `NAME=VALUE`.
     pub settings: Vec<String>,
-    /// The buffers of the occurrences that reached this level.
+    /// Unless the finding is latent, the buffers of latent uses are left out.
     pub addresses: Vec<Address>,
     /// The story of one occurrence, in order.
     pub events: Vec<Step>,
@@ -284,8 +284,11 @@ impl Finding {
                 self.ranks.insert(position, rank);
             }
         }
-        // An occurrence of a lower level may have done no harm to its buffer.
-        for address in other.addresses.into_iter().filter(|_| other.level == self.level) {
+        // A latent use moved the right data, so its buffer is not among those that were harmed.
+        let was_unharmed = other.level == Level::Latent
+            && self.level > Level::Latent
+            && other.events.iter().any(|step| step.role == Role::Use);
+        for address in other.addresses.into_iter().filter(|_| !was_unharmed) {
             if self.addresses.len() < MAX_LISTED && !self.addresses.contains(&address) {
                 self.addresses.push(address);
             }
@@ -324,6 +327,7 @@ impl Finding {
             self.other_callers.extend(caller.cloned());
         }
         self.other_callers.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+        self.other_callers.truncate(MAX_LISTED);
     }
 
     /// The part of the fingerprint that the faulty lines give, without their callers.
@@ -350,4 +354,26 @@ pub fn by_cause<'a, T: AsRef<Finding>>(items: impl IntoIterator<Item = &'a T>) -
         groups[position].push(item);
     }
     groups
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_buffer_of_a_latent_use_is_not_listed_among_harmed_ones() {
+        let at = |level, address| Finding {
+            level,
+            addresses: vec![Address(address)],
+            events: vec![Step { role: Role::Use, ..Step::default() }],
+            ..Finding::default()
+        };
+        let mut finding = at(Level::Latent, 1);
+        finding.absorb(at(Level::Latent, 2));
+        assert_eq!(finding.addresses, [1, 2].map(Address));
+        for (level, address) in [(Level::Confirmed, 3), (Level::Latent, 4), (Level::Likely, 5)] {
+            finding.absorb(at(level, address));
+        }
+        assert_eq!(finding.addresses, [3, 5].map(Address));
+    }
 }

@@ -1,5 +1,7 @@
 //! Names the library that made a finding's faulty calls, such as a solver under a script.
 
+use std::collections::BTreeSet;
+
 use super::{
     Rule, access_in_flight, cause_steps, freed_in_flight, modified_in_flight, out_of_bounds,
     overlapping_buffers, unfinished_request, unsynchronized_gpu_work, use_after_release,
@@ -41,9 +43,14 @@ pub fn hidden_library_frames(finding: &Finding) -> impl Iterator<Item = (&Step, 
 }
 
 /// The frames from the library's call up to where the library was entered, and those beyond.
+/// The first part may pass through other code, such as OpenMP's, but not through the program's.
 fn split_stack(step: &Step) -> (&[Location], &[Location]) {
     let frames = step.stack.get(step.library_frame.unwrap_or(0)..).unwrap_or_default();
-    frames.split_at(frames.iter().take_while(|it| it.module == frames[0].module).count())
+    let is_inside = |frame: &Location| frame.module == frames[0].module;
+    let is_programs =
+        |frame: &Location| !is_inside(frame) && step.own_frames().any(|it| it == frame);
+    let below = frames.iter().position(is_programs).unwrap_or(frames.len());
+    frames.split_at(frames[..below].iter().rposition(is_inside).map_or(0, |last| last + 1))
 }
 
 /// Returns whether the library is to blame.
@@ -51,7 +58,7 @@ pub(super) fn apply(finding: &mut Finding) -> bool {
     let calls = library_calls(finding);
     let Some(&(first, frame)) = calls.first() else { return false };
     let library = frame.module_name().unwrap_or_default().to_owned();
-    let (inside, outside) = split_stack(first);
+    let (inside, _) = split_stack(first);
     let leads_to_all = |frame: &&Location| {
         let mut stacks = calls.iter().map(|(step, _)| split_stack(step).0);
         stacks.all(|stack| stack.iter().any(|it| it.shares_function_with(frame)))
@@ -63,18 +70,18 @@ pub(super) fn apply(finding: &mut Finding) -> bool {
         None => library.clone(),
     };
     // Between two calls into a library, the order is the program's choice. So are its buffers.
-    let is_same_entry = |(step, _): &(&Step, &Location)| {
-        let lines = split_stack(step).1.iter().map(Location::identity);
-        lines.eq(outside.iter().map(Location::identity))
-    };
-    let is_to_blame = calls.len() > 1
-        && !outside.is_empty()
-        && calls.iter().all(is_same_entry)
-        && finding.rule != overlapping_buffers::RULE.name;
+    // A stack with no frame of the program's is that of one of the library's own threads.
+    let entries =
+        calls.iter().filter(|(step, _)| step.own_frames().any(|it| it.module != frame.module));
+    let entries: BTreeSet<Vec<String>> = entries
+        .map(|(step, _)| split_stack(step).1.iter().map(Location::identity).collect())
+        .collect();
+    let is_to_blame =
+        calls.len() > 1 && entries.len() == 1 && finding.rule != overlapping_buffers::RULE.name;
     if is_to_blame {
         finding.message = format!("in {library}, {}", finding.message);
         finding.fault = format!(
-            "The bug is in {place}. The library made these calls itself, within one call into it"
+            "The bug is in {place}. The library made all of these calls itself, during a single call from the program"
         );
         finding.fixes.iter_mut().for_each(|fix| *fix = format!("in {library}: {fix}"));
         let advice = format!(

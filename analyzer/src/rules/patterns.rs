@@ -26,7 +26,7 @@ const FORTRAN_SECTION: Pattern = Pattern {
 };
 
 const FORTRAN_COPY: Pattern = Pattern {
-    lead: "Fortran passed a temporary copy of the buffer",
+    lead: "Fortran passed a temporary copy of an array section or an expression",
     cause: "the compiler copies an expression, or an array section that is not contiguous, and \
             frees the copy as soon as the call returns. The transfer then goes on in freed memory",
     ..FORTRAN_SECTION
@@ -141,8 +141,8 @@ fn fortran_temporary(transfer: &Step, release: &Step, site: &Location) -> Option
     let source = release.source.as_ref()?.to_ascii_lowercase();
     let code = source.split('!').next().unwrap_or_default();
     let wrappers = transfer.own_frames().position(|frame| frame.identity() == site.identity())?;
-    // A function in an assignment may have sent the array that the assignment then replaces.
-    let is_call = wrappers == 0 || code.trim_start().starts_with("call ");
+    // Above a wrapper, the line may instead free a whole array by assignment or as `intent(out)`.
+    let is_call = wrappers == 0 || (code.contains("call ") && code.contains(':'));
     if !is_fortran || !is_call || release.call != "free" || code.contains(';') {
         return None;
     }

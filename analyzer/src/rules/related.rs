@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::report::{Finding, Role, Step};
+use crate::report::{Finding, Location, Role, Step};
 
 /// A finding refers to no more others than this for each of its calls.
 const MAX_PER_CALL: usize = 8;
@@ -12,7 +12,8 @@ pub fn link_related(findings: &mut [Finding]) {
     let mut by_call: BTreeMap<_, Vec<(usize, usize)>> = BTreeMap::new();
     for (index, finding) in findings.iter().enumerate() {
         for (position, step) in finding.events.iter().enumerate().filter(|(_, it)| may_link(it)) {
-            let call = (finding.job.clone(), step.api.clone(), step.path());
+            let in_library = step.made_by().map(Location::identity);
+            let call = (finding.job.clone(), step.api.clone(), step.path(), in_library);
             by_call.entry(call).or_default().push((index, position));
         }
     }

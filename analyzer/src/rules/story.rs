@@ -21,6 +21,9 @@ impl Context<'_> {
             _ => format!("{} at {:#x}", words::bytes(span.len()), span.start),
         };
         step.label = format!("{} {verb} {what}", step.api);
+        if role == Role::Transfer && record.get(REPEATS) > 1 && !self.has_exact_callers() {
+            step.label += " (this old trace has only the callers of the line's first call)";
+        }
         if let Event::Release(release) = record.event
             && release.witnessed
             && (step.stack.is_empty() || release.route == Route::Unseen && !release.by_driver)
@@ -41,7 +44,8 @@ impl Context<'_> {
     pub fn step_at(&self, role: Role, site: Site, span: Span) -> Step {
         let stack = self.symbols.stack(&self.trace.catalog, site.stack);
         let call = self.trace.catalog.call(site.call).to_owned();
-        let (callers, library_frame) = (stack.callers(), stack.library_frame());
+        let callers = if self.has_exact_callers() { stack.callers() } else { Vec::new() };
+        let library_frame = stack.library_frame();
         let mut step = Step {
             role,
             api: stack.api.unwrap_or_else(|| call.clone()),
@@ -58,6 +62,12 @@ impl Context<'_> {
             step.add_caller(frame, self.source_line(&step.stack[frame]));
         }
         step
+    }
+
+    /// Format version 1, which is known by its lack of a page size, counted a repeat in the record
+    /// of the first call from the same line, whoever had called that line.
+    fn has_exact_callers(&self) -> bool {
+        self.trace.catalog.fact(facts::PAGE_SIZE).is_some()
     }
 
     fn source_line(&self, location: &Location) -> Option<String> {
