@@ -158,6 +158,9 @@ def test_the_manual_has_a_valid_example(checkout, config):
         ('[[suppress]]\nrule = "*"\nreason = " "', 3, "not empty"),
         (suppression(""), 1, "needs a `rule`"),
         (suppression('file = "[a"'), 2, "no glob"),
+        ('fail-on\u00a0= "likely"', 1, "column 8 has a no-break space, U+00A0"),
+        ('[[suppress]]\n\u00a0\u00a0rule = "*"', 2, "column 1 has a no-break space"),
+        ('fail-on = "lik\u200bely"', 1, "an invisible character, U+200B"),
         ("newer-key = 1\nversion = 2", 2, "upgrade"),
     ],
 )

@@ -47,7 +47,7 @@ pub fn write(selection: &Selection, options: &Options, directory: &Path) -> Resu
         let outcome =
             summarizer.summarize(trace, |trace| accesses = Some(RemoteAccesses::of(trace)));
         let (trace, has_all_runs) =
-            (trace.to_string_lossy().into_owned().into(), selection.has_all_runs);
+            (crate::input::bundle::shown(trace).to_string_lossy().into_owned().into(), selection.has_all_runs);
         writeln!(out, "{}", serde_json::to_string(WRITER)?)?;
         serde_json::to_writer(
             &mut out,

@@ -60,7 +60,7 @@ pub struct Summarizer<'a> {
 impl<'a> Summarizer<'a> {
     pub fn new(selection: &'a Selection, options: &'a Options) -> Self {
         Self {
-            symbols: Symbols::new(&options.symbol_directories),
+            symbols: selection.symbols(&options.symbol_directories),
             selection,
             options,
             is_task: false,
@@ -115,7 +115,7 @@ pub fn analyze(selection: &Selection, options: &Options) -> Result<Report> {
             || Some(RemoteAccesses::of(&reading::only(&selection.files[index], is_request).ok()?));
         kept[index].clone().or_else(read_again)
     };
-    join(&selection.directory, summarizer.run_info(), outcomes, &fetch_accesses)
+    join(&crate::input::bundle::shown(&selection.directory), summarizer.run_info(), outcomes, &fetch_accesses)
 }
 
 /// `fetch_accesses` takes a position among `outcomes`.

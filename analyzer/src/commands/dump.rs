@@ -62,14 +62,14 @@ impl Dump {
         }
         errors.iter().chain(&selection.notes).for_each(|problem| tracing::warn!("{problem}"));
 
-        let symbols = Symbols::new(&self.symbols);
+        let symbols = selection.symbols(&self.symbols);
         let mut is_whole = errors.is_empty() && !members.is_empty();
         super::print(|out| {
             for job in jobs::group(&members) {
                 for &index in job.members.iter().filter(|&&index| is_wanted(members[index])) {
                     let trace = reading::whole(paths[index]).map_err(io::Error::other)?;
                     if trace.damaged > 0 {
-                        tracing::warn!("{} is damaged or cut short", paths[index].display());
+                        tracing::warn!("{} is damaged or cut short", crate::input::bundle::shown(paths[index]).display());
                         is_whole = false;
                     }
                     self.write(out, &job.name, members[index], &trace, &symbols)?;

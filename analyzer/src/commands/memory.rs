@@ -8,7 +8,6 @@ use super::analyze::Traces;
 use super::{Format, check_directory};
 use crate::memory;
 use crate::report::{Status, json};
-use crate::symbols::Symbols;
 
 #[derive(clap::Args)]
 pub struct Memory {
@@ -31,8 +30,9 @@ pub struct Memory {
 impl Memory {
     pub fn execute(self) -> Result<Status> {
         self.symbols.iter().try_for_each(|directory| check_directory(directory))?;
+        let selection = self.traces.find()?;
         let report =
-            memory::analyze(&self.traces.find()?, &Symbols::new(&self.symbols), self.rank)?;
+            memory::analyze(&selection, &selection.symbols(&self.symbols), self.rank)?;
         super::print(|out| match self.format {
             Format::Text => memory::text::write(out, &report, self.top),
             Format::Json => json::write(out, &report),

@@ -4,7 +4,7 @@ use anyhow::{Error, Result, anyhow};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::input::text_file::line_at;
+use crate::input::text_file::{invisible_hint, line_at};
 
 pub struct Document<'a> {
     pub name: &'a str,
@@ -23,7 +23,7 @@ impl<'a> Document<'a> {
     pub fn parse(&self) -> Result<DeTable<'a>> {
         DeTable::parse(self.text).map(Spanned::into_inner).map_err(|error| {
             let line = self.line_at(error.span().map_or(0, |span| span.start));
-            anyhow!("{}:{line}: {}, in `{}`", self.name, error.message(), self.line(line).trim())
+            self.error(line, format!("{}, in `{}`", error.message(), self.line(line).trim()))
         })
     }
 
@@ -44,6 +44,10 @@ impl<'a> Document<'a> {
         self.text.lines().nth(number as usize - 1).unwrap_or_default()
     }
 
+    fn error(&self, line: u32, problem: impl std::fmt::Display) -> Error {
+        anyhow!("{}:{line}: {problem}{}", self.name, invisible_hint(self.line(line)))
+    }
+
     fn line_at(&self, offset: usize) -> u32 {
         line_at(self.text.as_bytes(), offset)
     }
@@ -51,7 +55,7 @@ impl<'a> Document<'a> {
 
 impl<'a> Entry<'a> {
     pub fn error(&self, problem: impl std::fmt::Display) -> Error {
-        anyhow!("{}:{}: {problem}", self.document.name, self.line)
+        self.document.error(self.line, problem)
     }
 
     /// Finds `word` among `known`. An error calls them by `noun`, and suggests the nearest.

@@ -59,7 +59,7 @@ fn has_slingshot_registrations(catalog: &Catalog) -> bool {
 
 /// Whether MPI's messages may cross Slingshot although no registration with it was seen, as when
 /// libcxi is linked statically.
-pub fn is_on_slingshot(catalog: &Catalog) -> bool {
+pub fn is_slingshot_guessed(catalog: &Catalog) -> bool {
     let uses_libfabric = match component(catalog, "pml") {
         Some("ob1") => component(catalog, "btl").is_some_and(|it| it.contains("ofi")),
         Some(pml) => pml == "cm",
@@ -77,7 +77,7 @@ pub fn is_on_slingshot(catalog: &Catalog) -> bool {
 fn provider(catalog: &Catalog) -> Option<Provider> {
     let adapter = catalog.facts_under(facts::ADAPTER).next().map(|(name, _)| name);
     match adapter {
-        _ if is_on_slingshot(catalog) || has_slingshot_registrations(catalog) => {
+        _ if is_slingshot_guessed(catalog) || has_slingshot_registrations(catalog) => {
             Some(Provider::Cxi)
         }
         _ if setting(catalog, "FI_PROVIDER").starts_with("psm3") => Some(Provider::Psm3),
@@ -194,7 +194,7 @@ pub fn transport(catalog: &Catalog) -> Option<String> {
         },
     };
     let adapters: Vec<&str> = catalog.facts_under(facts::ADAPTER).map(|(name, _)| name).collect();
-    Some(match (adapters.is_empty(), is_on_slingshot(catalog)) {
+    Some(match (adapters.is_empty(), is_slingshot_guessed(catalog)) {
         (true, false) => format!("{name}, no RDMA"),
         (true, true) => format!("{name} on Slingshot"),
         (false, _) => format!("{name} on {}", adapters.join(", ")),
@@ -236,8 +236,8 @@ mod tests {
     #[test]
     fn slingshot_counts_only_for_libfabric_across_hosts() {
         let others = [(facts::WORLD_SIZE, "8"), (facts::MPI_LIBRARY, "MPICH Device: ch4:ucx")];
-        assert!(is_on_slingshot(&on_slingshot(&[])));
-        assert_eq!(others.map(|fact| is_on_slingshot(&on_slingshot(&[fact]))), [false; 2]);
+        assert!(is_slingshot_guessed(&on_slingshot(&[])));
+        assert_eq!(others.map(|fact| is_slingshot_guessed(&on_slingshot(&[fact]))), [false; 2]);
     }
 
     #[test]

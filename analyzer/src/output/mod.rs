@@ -6,6 +6,7 @@ mod junit;
 pub mod overview;
 mod perfetto;
 mod pictures;
+mod post_mortem;
 mod sarif;
 mod text;
 pub mod wrapping;

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::path::PathBuf;
 
-use pinwatch_trace::{Exit, facts};
+use pinwatch_trace::{Exit, Site, facts};
 use pinwatch_tracker::{Alarm, Hazard};
 use rustc_hash::FxBuildHasher;
 
@@ -37,8 +37,10 @@ pub(super) fn act(name: &'static str) {
     let action = STATE.with(|state, tracker| {
         let mut action = None;
         while let Some(alarm) = tracker.take_alarm() {
-            action = state.action;
-            state.announce(tracker, &alarm);
+            if !alarm.sites.iter().any(|&site| is_librarys_copy(tracker, site)) {
+                action = state.action;
+                state.announce(tracker, &alarm);
+            }
         }
         action
     });
@@ -51,6 +53,12 @@ pub(super) fn act(name: &'static str) {
         }
         _ => {}
     }
+}
+
+/// A library may copy the very buffers that it has in flight, in a thread of its own.
+fn is_librarys_copy(tracker: &mut Tracker, site: Site) -> bool {
+    tracker.call_name(site.call).starts_with("cuMemcpy")
+        && tracker.host().stacks.is_through_library(site.stack)
 }
 
 impl State {

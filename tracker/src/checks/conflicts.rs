@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::overlap::Comparer;
 use crate::host::{Call, Gap, Host};
-use crate::log::{FEW, Kept, Log, Occurrence};
+use crate::log::{FEW, Hazard, Kept, Log, Occurrence};
 use crate::memory::Blocks;
 use crate::streams::{DOUBTED, Rival, Standing};
 use crate::transfers::{Certainty, Flying, InFlight, Outcome, Ticket};
@@ -34,6 +34,8 @@ struct Undecided {
     occurrence: Occurrence,
     first_shared: u64,
     is_harmless: bool,
+    /// With the site of the transfer in flight.
+    alarm: Option<(Hazard, Site)>,
 }
 
 #[derive(Default)]
@@ -120,6 +122,7 @@ impl Conflicts {
             let place = (record.site, buffer.span);
             let occurrence =
                 write_interference(log, blocks, record, Intrusion::Itself, place, None);
+            log.raise(Hazard::OverlappingBuffers, &occurrence.record, record.site);
             log.keep_example(occurrence, &FEW);
         }
         if !rivals.is_empty() {
@@ -168,8 +171,20 @@ impl Conflicts {
         log.set(&occurrence.record, REPEATS, earlier.count);
         occurrence.distinguish(transfer.span.start == by.span.start);
         add_evidence(log, &mut occurrence, (KernelUse::None, false), earlier.chance);
+        let buffers = [earlier.ticket, later].map(|ticket| &in_flight[ticket].buffer);
+        let hazard = match buffers.map(|it| it.is_stream_ordered()) {
+            [true, false] => Hazard::UnsynchronizedGpuWork,
+            _ => Hazard::OverlappingBuffers,
+        };
+        let alarm = (earlier.chance == Chance::None).then_some((hazard, transfer.site));
+        if let Some((hazard, site)) = alarm
+            && buffers.iter().all(|it| !it.has_status || it.span.start == earlier.span.start)
+        {
+            log.raise(hazard, &occurrence.record, site);
+        }
         let conflict = Rc::new(RefCell::new(Undecided {
             occurrence,
+            alarm,
             first_shared: earlier.span.start,
             is_harmless: false,
         }));
@@ -218,9 +233,12 @@ impl Conflicts {
 }
 
 fn decide_if_last(log: &mut Log<impl Host>, conflict: Rc<RefCell<Undecided>>) {
-    if let Some(Undecided { mut occurrence, is_harmless, .. }) =
+    if let Some(Undecided { mut occurrence, is_harmless, alarm, .. }) =
         Rc::into_inner(conflict).map(RefCell::into_inner)
     {
+        if let Some((hazard, site)) = alarm.filter(|_| !is_harmless) {
+            log.raise(hazard, &occurrence.record, site);
+        }
         occurrence.distinguish(is_harmless);
         log.keep_example(occurrence, &FEW);
     }
@@ -267,6 +285,9 @@ pub fn memory_ended<H: Host>(
         };
         add_evidence(log, &mut occurrence, (kernel, false), chance);
         log.set(&occurrence.record, REPEATS, count);
+        if chance == Chance::None && !matches!(buffer.hold, Hold::Exposure | Hold::Kernel) {
+            log.raise(Hazard::FreedInFlight, &occurrence.record, record.site);
+        }
         written.push((ticket, occurrence.record.clone()));
         log.keep_example(occurrence, &FEW);
     }

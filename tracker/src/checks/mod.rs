@@ -30,7 +30,7 @@ pub use self::readbacks::Readback;
 pub use self::remote_accesses::Posted;
 pub use self::windows::NewWindow;
 use crate::host::{Call, Host};
-use crate::log::{FEW, Kept, Log};
+use crate::log::{FEW, Hazard, Kept, Log};
 use crate::memory::{Blocks, GpuBlock, Memory};
 use crate::streams::Streams;
 use crate::transfers::{Flying, InFlight, Outcome, Stream, Ticket};
@@ -211,5 +211,6 @@ fn write_modification(log: &mut Log<impl Host>, blocks: &mut Blocks, transfer: &
     let place = (site, transfer.span);
     let occurrence =
         conflicts::write_interference(log, blocks, transfer, Intrusion::Write, place, None);
+    log.raise(Hazard::ModifiedInFlight, &occurrence.record, transfer.site);
     log.keep_example(occurrence, &FEW);
 }

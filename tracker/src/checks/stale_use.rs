@@ -1,12 +1,12 @@
 //! Records the uses that meet a stale holder, with all that the analyzer needs to judge them.
 
 use pinwatch_trace::{
-    Affects, Comparison, Completion, Event, Pinner, Refusal, Site, Span, WorkRequest,
+    Affects, Bytes, Comparison, Completion, Event, Hooks, Pinner, Refusal, Site, Span, WorkRequest,
 };
 use rustc_hash::FxHashMap;
 
 use crate::host::{Call, Digest, Gap, Host, SAMPLES};
-use crate::log::{FEW, Id, Kept, Log, ONE, Occurrence};
+use crate::log::{FEW, Hazard, Id, Kept, Log, ONE, Occurrence};
 use crate::memory::{Holder, Meeting, Memory, Noted, StaleUses, size_class, write_notes};
 use crate::transfers::{Buffer, Flying, Outcome, Ticket};
 
@@ -18,6 +18,9 @@ static UNSEEN_DEVICE_KEY: Gap = Gap {
            This process was not seen to use the old key, so a use is found only if a peer's trace \
            or --verify shows it",
 };
+
+/// No known stack copies a larger message.
+const LARGEST_COPIED: u64 = 128 << 10;
 
 type Digests = [Option<Digest>; SAMPLES];
 
@@ -59,6 +62,14 @@ impl StaleUseCheck {
         let notes = self.uses.begin(holders, (record, block), buffer.bytes(), &meeting.stale, page);
         write_notes(log, &mut occurrence, notes);
         let mut stale = meeting.stale.iter().map(|&id| (id, &holders[id]));
+        // A GPU driver picks a registration by the first byte.
+        let is_drivers = |(_, it): &(Id, &Holder)| {
+            it.is_registration_with(Pinner::GpuDriver) && it.span().range().contains(&span.start)
+                && !memory.blocks.is_file_at(span.start)
+        };
+        for (_, holder) in stale.clone().filter(is_drivers) {
+            raise(log, Hazard::StaleCudaRegistration, record, holder, span);
+        }
         let is_ordinary =
             stale.clone().all(|(_, it)| it.pinner() == Pinner::Network && it.is_ordinary());
         // The oldest witness is the one that was there when the stale registration was made.
@@ -123,6 +134,13 @@ impl StaleUseCheck {
             log.report(&UNSEEN_DEVICE_KEY);
         }
         let Completion { error, comparison, wrote_old_pages, wrote_new_pages, .. } = completion;
+        let is_in_place = buffer.direct && !is_renewed && comparison != Comparison::Same;
+        if is_in_place && (wrote_old_pages || message > LARGEST_COPIED && !wrote_new_pages) {
+            let holders = stale.iter().filter_map(|&id| memory.holders.get(id));
+            for holder in holders.filter(|it| is_unheard(it)) {
+                raise(log, Hazard::StaleRegistration, &subject, holder, moved);
+            }
+        }
         occurrence.distinguish((error, comparison, wrote_old_pages, wrote_new_pages));
         occurrence.distinguish((survivors, is_renewed, is_reached, size_class(message)));
         log.keep_example(occurrence, if is_ordinary && survivors == 0 { &ONE } else { &FEW });
@@ -160,6 +178,9 @@ impl StaleUseCheck {
         }
         let (block, site) = (memory.blocks.record_around(log, span), log.site(call));
         let record = log.write(site, span, Event::WorkRequest(request));
+        if !memory.blocks.is_file_at(span.start) {
+            raise(log, Hazard::StaleRegistration, &record, &memory.holders[registration], span);
+        }
         match subjects {
             Some(subjects) => self.add_notes(
                 log,
@@ -189,6 +210,20 @@ pub fn refused(log: &mut Log<impl Host>, memory: &mut Memory, call: &Call, span:
         let record = log.write(site, span, Event::Refusal(Refusal { error }));
         let notes = Noted::of_refusal(&memory.holders, &record, block.as_ref());
         keep_story(log, record, block, notes);
+    }
+}
+
+/// Whether it is a registration of host memory whose cache may know nothing of its loss.
+fn is_unheard(holder: &Holder) -> bool {
+    holder.is_registration_with(Pinner::Network)
+        && !holder.is_on_device
+        && !holder.is_ordinary()
+        && ![Hooks::OpenMpi, Hooks::Ucx].iter().any(|&hooks| holder.was_heard_by(hooks))
+}
+
+fn raise(log: &mut Log<impl Host>, hazard: Hazard, usage: &Kept, holder: &Holder, span: Span) {
+    if let Some(release) = holder.releases_under(Bytes { span, runs: None }).first() {
+        log.raise(hazard, usage, release.site);
     }
 }
 

@@ -12,7 +12,7 @@ use crate::rules::Context;
 /// What the tracker dropped at its limits, each with whether a verdict of this run may be missing.
 fn dropped(context: &Context) -> impl Iterator<Item = (String, bool)> {
     let (assumed, is_cached) = (context.assumed, context.cache == CacheState::On);
-    let is_unobserved = is_cached && setup::is_on_slingshot(&context.trace.catalog);
+    let is_unobserved = is_cached && setup::is_slingshot_guessed(&context.trace.catalog);
     let is_deaf = assumed.is_some_and(|it| {
         ![Route::Unmap, Route::Heap].iter().all(|&route| it.hears_release(route, false))
     });
@@ -76,7 +76,7 @@ pub fn unused_checks(trace: &Trace) -> Vec<Check> {
 
 pub fn blind_spots(context: &Context) -> Vec<String> {
     let catalog = &context.trace.catalog;
-    let slingshot = setup::is_on_slingshot(catalog).then_some({
+    let slingshot = setup::is_slingshot_guessed(catalog).then_some({
         "pinwatch saw no registration with Slingshot, so it judges that cache only by which \
          releases libfabric is known to intercept"
     });

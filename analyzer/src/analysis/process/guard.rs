@@ -85,7 +85,7 @@ fn limits(context: &Context) -> Vec<String> {
              (page witnesses), so a release that bypassed libc may NOT have been guarded",
         ),
         (
-            setup::is_on_slingshot(&trace.catalog),
+            setup::is_slingshot_guessed(&trace.catalog),
             "pinwatch saw no registration with Slingshot. It told that cache about the releases, \
              but cannot check that the cache acted on them",
         ),

@@ -76,7 +76,7 @@ same 2 MiB.
 
 fn check(context: &Context) -> Vec<Candidate> {
     let catalog = &context.trace.catalog;
-    let is_unobserved = setup::is_on_slingshot(catalog) && context.cache == CacheState::On;
+    let is_unobserved = setup::is_slingshot_guessed(catalog) && context.cache == CacheState::On;
     let unobserved = is_unobserved.then(|| setup::cache_of(catalog, Family::Libfabric));
     let judge = |usage: &Use| {
         let observed = usage.stale.iter().filter_map(|holder| observed(context, usage, holder));

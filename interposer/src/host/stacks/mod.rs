@@ -223,6 +223,30 @@ impl Stacks {
         self.intern()
     }
 
+    /// The program's innermost frame in a stack, for a message. Only the analyzer knows its line.
+    #[cold]
+    pub fn place_of(&self, id: u32) -> Option<String> {
+        let frames = self.frames_of(id)?;
+        let native = || {
+            let frame = frames.iter().find(|it| !self.libraries.contains_key(&it.module()))?;
+            let (module, _) = self.module_ids.iter().find(|&(_, &id)| id == frame.module())?;
+            let name = module.path.rsplit(|&byte| byte == b'/').next()?.escape_ascii();
+            // The call lies just before the address that it returns to.
+            Some(format!("{name}+{:#x}", frame.address().wrapping_sub(module.bias + 1)))
+        };
+        frames.iter().find_map(|&frame| self.python.line_of(frame)).or_else(native)
+    }
+
+    #[cold]
+    pub fn is_through_library(&self, id: u32) -> bool {
+        let is_library = |it: &Frame| self.libraries.get(&it.module()) == Some(&Code::Communication);
+        self.frames_of(id).is_some_and(|frames| frames.iter().any(is_library))
+    }
+
+    fn frames_of(&self, id: u32) -> Option<&[Frame]> {
+        self.ids.iter().find(|&(_, &known)| known == id).map(|(&frames, _)| frames)
+    }
+
     pub fn is_through_network_layer(&self, id: u32) -> bool {
         self.through_network_layer.get((id as usize).wrapping_sub(1)) == Some(&true)
     }

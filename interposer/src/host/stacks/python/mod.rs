@@ -110,6 +110,13 @@ impl Python {
         Some(Entry::ScriptFrame(id, self.unwritten.get_mut(id as usize)?.take()?.clone()))
     }
 
+    #[cold]
+    pub fn line_of(&self, frame: Frame) -> Option<String> {
+        let id = (frame.module() == Frame::SCRIPT).then_some(frame.address() as u32)?;
+        let (script, _) = self.ids.iter().find(|&(_, &known)| known == id)?;
+        Some(format!("{}:{}", script.file, script.line))
+    }
+
     fn id(&mut self, python: &Interpreter, place: Place) -> Result<u32, Option<&'static Gap>> {
         if let Some(&id) = self.recent.get(&place) {
             return Ok(id);
