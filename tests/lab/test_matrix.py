@@ -7,6 +7,7 @@ import pytest
 from harness import routes
 from harness.denials import NO_MONITOR
 from harness.lab import CACHING_STACKS, Job, mpi_of
+from harness.on_hazard import WARN, warnings_of
 from harness.report import line_of
 from harness.selection import selected_values
 from harness.source import marked
@@ -82,7 +83,7 @@ def runs(request, lab, builder):
         command = lab.launch(row.stack, routes.program(builder, mpi_of(row.stack), *row.cases))
         unprivileged = row.mode == "unprivileged"
         jobs[row.untraced, False] = Job(command, traced=False, unprivileged=unprivileged)
-        command = command.with_env(SETTINGS.get(row.mode, {}))
+        command = command.with_env(SETTINGS.get(row.mode, {}) | WARN)
         jobs[row, True] = Job(command, unprivileged=unprivileged)
     return lab.run(jobs)
 
@@ -118,6 +119,16 @@ def test_untraced_stacks_corrupt_where_their_hooks_miss_the_release(runs, row):
 @for_rows()
 def test_tracing_changes_no_result(runs, row, traced):
     assert verdicts_of(traced) == verdicts_of(runs[row.untraced, False])
+
+
+@for_rows()
+def test_only_corrupt_cells_are_warned_of_while_the_job_runs(row, traced):
+    cells, warnings = cells_of(traced), warnings_of(traced.job)
+    warned = {case for case, cell in cells.items() if any(cell.holds(it.address) for it in warnings)}
+    assert {warning.rule for warning in warnings} <= {"stale-registration"}
+    assert warned <= row.corrupt_cases
+    # Cases that release their pages at one line have one cause, and so one warning.
+    assert bool(warned) == bool(row.corrupt_cases)
 
 
 @for_rows()

@@ -4,6 +4,7 @@ import pytest
 
 from harness.denials import NO_MONITOR
 from harness.guard import GUARD, remedies
+from harness.on_hazard import WARN, warned_rules
 from harness.paths import CUDA_PROGRAMS
 from harness.source import marked
 
@@ -38,7 +39,7 @@ CORRECT = (
 def record(request, pinwatch, cuda):
     program = cuda.program(SOURCE, runtime=request.param)
     return lambda case, settings={}: pinwatch.record(
-        program.with_arguments(case).with_env(settings)
+        program.with_arguments(case).with_env(settings | WARN)
     )
 
 
@@ -47,6 +48,8 @@ def test_a_copy_through_old_pages_is_confirmed(record, case):
     release, use = STALE_COPIES[case]
     recording = record(case)
     assert recording.job.stdout == f"{case} STALE\n"
+    # Only the data tells whether a file that is mapped again has brought its old pages back.
+    assert warned_rules(recording.job) == ([] if case == "file-remap" else [RULE])
     report = recording.report()
     (finding,) = report.findings
     assert (finding["rule"], finding["level"], report.status) == (RULE, "confirmed", 1)
@@ -88,6 +91,7 @@ def test_a_stale_registration_that_nothing_uses_raises_no_alarm(record):
 def test_a_correct_program_is_silent(record, case):
     recording = record(case)
     assert recording.job.stdout == f"{case} ok\n"
+    assert warned_rules(recording.job) == []
     recording.report().assert_silent()
 
 

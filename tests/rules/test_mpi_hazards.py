@@ -6,6 +6,7 @@ from functools import cache
 import pytest
 
 from harness.hazards import HAZARDS, VERIFY, Fault, Program, lines_of, outcomes
+from harness.on_hazard import WARN, warned_rules
 from harness.process import run
 
 WRONG, HARMLESS, LATENT = Fault(), Fault("ok"), Fault("ok", "latent")
@@ -154,7 +155,7 @@ def faulty(pinwatch, builder, mpi):
 
     @cache
     def record(hazard):
-        job = hazard.program.job(builder, mpi, "faulty").with_env(hazard.settings)
+        job = hazard.program.job(builder, mpi, "faulty").with_env(hazard.settings | WARN)
         recording = pinwatch.record(job)
         return recording.job, recording.report()
 
@@ -187,6 +188,15 @@ def test_each_fault_is_one_finding_at_its_lines(faulty, hazard):
     assert (report["incomplete"], report.status) == ([], 1)
 
 
+@each_hazard
+def test_each_fault_that_one_process_can_tell_is_warned_of_once(faulty, hazard):
+    sure = [fault for fault in hazard.faults.values() if fault.level != "latent"]
+    needs_more = hazard.rule in ("unfinished-request", "corrupt-message")
+    needs_peers = hazard.program.source.name == "freed_window.c"
+    expected = [] if needs_more or needs_peers else [hazard.rule] * len(sure)
+    assert warned_rules(faulty(hazard)[0]) == expected
+
+
 def twins():
     """Each hazard without and with `--verify`. For some, the second is left to the full run."""
     later = ("frames", "lent", "freed_window", "persistent", "overrun")
@@ -199,7 +209,9 @@ def twins():
 
 @pytest.mark.parametrize(("hazard", "settings"), list(twins()))
 def test_the_corrected_twins_are_silent(pinwatch, builder, mpi, hazard, settings):
-    recording = pinwatch.record(hazard.program.job(builder, mpi, "corrected").with_env(settings))
+    job = hazard.program.job(builder, mpi, "corrected").with_env(settings | WARN)
+    recording = pinwatch.record(job)
+    assert warned_rules(recording.job) == []
     assert outcomes(recording.job) == dict.fromkeys(hazard.faults, "ok")
     recording.report().assert_silent()
 
@@ -208,7 +220,8 @@ def test_the_corrected_twins_are_silent(pinwatch, builder, mpi, hazard, settings
 @with_and_without_verify
 def test_correct_patterns_are_silent(pinwatch, builder, mpi, patterns, settings):
     program = Program(HAZARDS / f"correct_{patterns}.c")
-    recording = pinwatch.record(program.job(builder, mpi, "corrected").with_env(settings))
+    recording = pinwatch.record(program.job(builder, mpi, "corrected").with_env(settings | WARN))
+    assert warned_rules(recording.job) == []
     assert set(outcomes(recording.job).values()) == {"ok"}
     recording.report().assert_silent()
     assert bool(recording.events("message")) == bool(settings)

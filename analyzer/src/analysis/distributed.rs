@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Options, RunInfo, Summarizer, Summary, Unreadable};
+use crate::input::bundle::shown;
 use crate::input::runs::PART_EXTENSION;
 use crate::input::{Selection, workers};
 use crate::report::Report;
@@ -47,7 +48,7 @@ pub fn write(selection: &Selection, options: &Options, directory: &Path) -> Resu
         let outcome =
             summarizer.summarize(trace, |trace| accesses = Some(RemoteAccesses::of(trace)));
         let (trace, has_all_runs) =
-            (crate::input::bundle::shown(trace).to_string_lossy().into_owned().into(), selection.has_all_runs);
+            (shown(trace).to_string_lossy().into_owned().into(), selection.has_all_runs);
         writeln!(out, "{}", serde_json::to_string(WRITER)?)?;
         serde_json::to_writer(
             &mut out,

@@ -13,6 +13,7 @@ use pinwatch_trace::{Event, ReadError, Record, Trace, facts};
 use serde::{Deserialize, Serialize};
 
 use self::process::Summary;
+use crate::input::bundle::shown;
 use crate::input::{Selection, jobs, reading, workers};
 use crate::launch::Outcome;
 use crate::libraries::Cache;
@@ -115,7 +116,7 @@ pub fn analyze(selection: &Selection, options: &Options) -> Result<Report> {
             || Some(RemoteAccesses::of(&reading::only(&selection.files[index], is_request).ok()?));
         kept[index].clone().or_else(read_again)
     };
-    join(&crate::input::bundle::shown(&selection.directory), summarizer.run_info(), outcomes, &fetch_accesses)
+    join(&shown(&selection.directory), summarizer.run_info(), outcomes, &fetch_accesses)
 }
 
 /// `fetch_accesses` takes a position among `outcomes`.

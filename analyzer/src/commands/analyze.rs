@@ -60,7 +60,7 @@ impl Analyze {
             distributed::write(&selection, &options, &directory)?;
             return Ok(Status::Passed);
         }
-        self.reporting.check()?;
+        self.reporting.check(Some(&self.traces.directory))?;
         self.reporting.deliver(analysis::analyze(&self.traces.find()?, &options)?, Stream::Output)
     }
 }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::Format;
 use super::analyze::Traces;
+use crate::input::bundle::shown;
 use crate::input::jobs::{self, Member};
 use crate::input::reading;
 use crate::libraries::is_start_up;
@@ -69,7 +70,7 @@ impl Dump {
                 for &index in job.members.iter().filter(|&&index| is_wanted(members[index])) {
                     let trace = reading::whole(paths[index]).map_err(io::Error::other)?;
                     if trace.damaged > 0 {
-                        tracing::warn!("{} is damaged or cut short", crate::input::bundle::shown(paths[index]).display());
+                        tracing::warn!("{} is damaged or cut short", shown(paths[index]).display());
                         is_whole = false;
                     }
                     self.write(out, &job.name, members[index], &trace, &symbols)?;

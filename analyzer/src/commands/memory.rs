@@ -31,8 +31,7 @@ impl Memory {
     pub fn execute(self) -> Result<Status> {
         self.symbols.iter().try_for_each(|directory| check_directory(directory))?;
         let selection = self.traces.find()?;
-        let report =
-            memory::analyze(&selection, &selection.symbols(&self.symbols), self.rank)?;
+        let report = memory::analyze(&selection, &selection.symbols(&self.symbols), self.rank)?;
         super::print(|out| match self.format {
             Format::Text => memory::text::write(out, &report, self.top),
             Format::Json => json::write(out, &report),

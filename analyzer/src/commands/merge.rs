@@ -23,7 +23,7 @@ pub struct Merge {
 
 impl Merge {
     pub fn execute(self) -> Result<Status> {
-        self.reporting.check()?;
+        self.reporting.check(None)?;
         let selection = Selection::find_parts(&self.directory, self.all_runs)?;
         self.reporting.deliver(distributed::merge(&selection)?, Stream::Output)
     }

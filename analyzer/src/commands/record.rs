@@ -90,7 +90,7 @@ impl Record {
 impl Run {
     pub fn execute(self) -> Result<Status> {
         let options = self.judging.options(&self.reporting)?;
-        self.reporting.check()?;
+        self.reporting.check(None)?;
         let mut job = self.record.prepare();
         let failure = job.wait()?.failure();
         let analyze = |run: PathBuf| {

@@ -37,8 +37,9 @@ pub enum Stream {
 
 impl Reporting {
     /// Finds the mistakes that would otherwise show only after the job has run.
-    pub fn check(&self) -> Result<()> {
-        let inputs = self.loaded()?.inputs.iter();
+    /// No report may overwrite the `input`.
+    pub fn check(&self, input: Option<&Path>) -> Result<()> {
+        let inputs = self.loaded()?.inputs.iter().map(PathBuf::as_path).chain(input);
         let mut taken: Vec<PathBuf> = inputs.filter_map(|it| it.canonicalize().ok()).collect();
         let reports = self.destinations.0.iter().filter_map(|it| it.file.as_ref());
         for path in reports.chain(&self.gating.write_baseline) {

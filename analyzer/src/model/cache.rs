@@ -7,7 +7,7 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashSet;
 
 use super::History;
-use crate::libraries::setup::{cache_behind, cache_of, is_slingshot_guessed, is_set_off};
+use crate::libraries::setup::{cache_behind, cache_of, is_set_off, is_slingshot_guessed};
 use crate::libraries::{Cache, Family};
 use crate::report::CacheState;
 
@@ -78,5 +78,6 @@ pub fn network_cache(catalog: &Catalog, history: &History) -> Option<Cache> {
     let buffers = history.buffer_registrations.iter().map(|&(record, _)| record);
     let registered =
         buffers.chain(history.first_registration).find_map(|it| cache_behind(catalog, it));
-    registered.or_else(|| is_slingshot_guessed(catalog).then(|| cache_of(catalog, Family::Libfabric)))
+    registered
+        .or_else(|| is_slingshot_guessed(catalog).then(|| cache_of(catalog, Family::Libfabric)))
 }

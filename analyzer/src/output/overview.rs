@@ -83,8 +83,8 @@ fn access_lines(processes: &[Process]) -> Vec<String> {
         }),
         (!copied.is_empty()).then(|| {
             format!(
-                "MPI got a private copy for {copied}, so stale registrations were not judged for \
-                 those. A run without --watch-access judges them"
+                "MPI got a private copy for {copied}, so that pinwatch could watch the original. Such \
+                 a buffer is not checked for stale registrations; a run without --watch-access checks it"
             )
         }),
     ];
@@ -138,7 +138,7 @@ fn describe(process: &Process, has_post_mortem: bool) -> impl Iterator<Item = St
         stack.map(|(mpi, transport)| format!("{mpi} over {transport}{cache}")),
         leave_pinned.map(|it| format!("mpi_leave_pinned = {}, from {}", it.value, it.source)),
         (!process.finished && !has_post_mortem).then(|| {
-            "did not reach its end: it crashed, was killed, aborted or is still running".to_owned()
+            "did not finish: it crashed, was killed, aborted or is still running".to_owned()
         }),
         calls("last calls", &process.last_calls).filter(|_| !is_placed),
         calls("in flight", &process.in_flight).filter(|_| !is_placed),

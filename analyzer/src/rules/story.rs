@@ -29,7 +29,7 @@ impl Context<'_> {
             && (step.stack.is_empty() || release.route == Route::Unseen && !release.by_driver)
         {
             if step.stack.is_empty() && release.route == Route::Unseen {
-                step.label = format!("something {verb} {what} without passing through libc");
+                step.label = format!("an unknown call {verb} {what} without passing through libc");
             }
             step.between = [(Role::After, release.after), (Role::Before, release.before)]
                 .map(|(role, site)| {
@@ -169,8 +169,9 @@ impl Context<'_> {
     }
 
     pub(super) fn thanks_to_guard(finding: Finding) -> Finding {
-        let missing_link =
-            Some("this run was unharmed, but one without --guard need not be".into());
+        let missing_link = Some(
+            "--guard prevented harm in this run, but a run without it may get wrong data".into(),
+        );
         Finding { level: Level::Latent, missing_link, ..finding }
     }
 
@@ -183,7 +184,7 @@ impl Context<'_> {
             match self.history.repair_of(holder.record).map(|it| it.outcome(&self.trace.catalog)) {
                 Some(Err(why)) => why,
                 Some(Ok(_)) => "the registration's owner went on using it".into(),
-                None => "the use came before it could act".into(),
+                None => "the transfer began before the guard could act".into(),
             };
         not_repaired(finding, &why)
     }

@@ -62,7 +62,7 @@ fn judge(context: &Context, record: &Record) -> Option<Finding> {
         _ => proper,
     };
     let (made, release) =
-        (first.api.clone(), context.step(Role::Release, "was to release", record));
+        (first.api.clone(), context.step(Role::Release, "was asked to release", record));
     let offset = record.span.start.saturating_sub(held.span.start);
     Some(Finding {
         level: Level::Confirmed,

@@ -64,7 +64,8 @@ impl StaleUseCheck {
         let mut stale = meeting.stale.iter().map(|&id| (id, &holders[id]));
         // A GPU driver picks a registration by the first byte.
         let is_drivers = |(_, it): &(Id, &Holder)| {
-            it.is_registration_with(Pinner::GpuDriver) && it.span().range().contains(&span.start)
+            it.is_registration_with(Pinner::GpuDriver)
+                && it.span().range().contains(&span.start)
                 && !memory.blocks.is_file_at(span.start)
         };
         for (_, holder) in stale.clone().filter(is_drivers) {

@@ -194,6 +194,11 @@ impl Blocks {
         self.over(Span::new(span.start + span.len() / 2, 1)).max_by_key(|block| block.id)
     }
 
+    /// A file that is mapped again may bring the same pages back.
+    pub fn is_file_at(&self, address: u64) -> bool {
+        self.around(Span::new(address, 1)).is_some_and(|it| it.what.kind == MemoryKind::File)
+    }
+
     /// The record of the allocation that `span` lies in, written now if it was waiting.
     pub fn record_around(&mut self, log: &mut Log<impl Host>, span: Span) -> Option<Kept> {
         let (id, record) = self.around(span).map(|block| (block.id, block.record.clone()))?;

@@ -239,7 +239,8 @@ impl Stacks {
 
     #[cold]
     pub fn is_through_library(&self, id: u32) -> bool {
-        let is_library = |it: &Frame| self.libraries.get(&it.module()) == Some(&Code::Communication);
+        let is_library =
+            |it: &Frame| self.libraries.get(&it.module()) == Some(&Code::Communication);
         self.frames_of(id).is_some_and(|frames| frames.iter().any(is_library))
     }
 
