@@ -75,7 +75,7 @@ def traces(ticket, tmp_path):
 
 def members(bundle):
     with tarfile.open(bundle) as archive:
-        return {member.name: archive.extractfile(member).read() for member in archive}
+        return {it.name: file.read() for it in archive if (file := archive.extractfile(it))}
 
 
 def release(report):

@@ -27,6 +27,10 @@ DEATHS = {
 }
 
 
+def slow_but(quick, cases):
+    return [it if it in quick else pytest.param(it, marks=pytest.mark.full) for it in cases]
+
+
 def first_dead(report):
     (post_mortem,) = report["post_mortems"]
     return report["processes"][post_mortem["first_death"]]
@@ -37,7 +41,7 @@ def crashed(pinwatch, builder, openmpi):
     return pinwatch.record(endings.job(builder, openmpi, DIES, "null"), status=139)
 
 
-@pytest.mark.parametrize("how", DEATHS)
+@pytest.mark.parametrize("how", slow_but(["handler-aborts", "MPI_Abort", "exit"], DEATHS))
 def test_the_first_death_is_named_at_its_line(pinwatch, builder, mpi, how):
     recording = pinwatch.record(endings.job(builder, mpi, DIES, how, ranks=2), status=None)
     report = recording.report()
@@ -125,7 +129,7 @@ def test_a_crash_under_python_has_the_scripts_line(pinwatch, tmp_path):
     assert Event(first_dead(recording.report())["death"]["step"]).line == ("script.py", 3)
 
 
-@pytest.mark.parametrize("how", [*DEATHS, "survives"])
+@pytest.mark.parametrize("how", slow_but(["null", "handler"], [*DEATHS, "survives"]))
 def test_handlers_cores_and_statuses_stay_as_they_were(pinwatch, builder, mpi, tmp_path, how):
     limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
     # Only a parent can tell whether a core was dumped.

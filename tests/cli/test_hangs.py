@@ -43,7 +43,9 @@ def test_a_deadlock_is_shown_while_the_job_runs_and_afterwards(pinwatch, builder
         live = stuck(pinwatch, tmp_path, blocked=4)
         text = " ".join(trace.analyze().expect(3).stdout.split())
     assert all(process["running"] for process in live["processes"])
-    assert f"ranks 1, 3 are in MPI_Recv in deadlock at hangs.c:{marked(HANGS, 'recv').number}" in text
+    assert (
+        f"ranks 1, 3 are in MPI_Recv in deadlock at hangs.c:{marked(HANGS, 'recv').number}" in text
+    )
     assert "rank 1 receives from rank 3, rank 3 receives from rank 1, with tag 7" in text
     assert f"MPI_Comm_split in deadlock at hangs.c:{marked(HANGS, 'split').number}" in text
     assert "ranks 1, 3 wait for each other" in text
@@ -75,7 +77,9 @@ def test_requests_past_the_limit_are_counted(pinwatch, builder, openmpi, tmp_pat
     assert post_mortem["conclusion"] is None
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "how", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.full)]
+)
 def test_a_job_that_is_ended_fails_and_names_the_straggler(pinwatch, builder, mpi, tmp_path, how):
     job = endings.job(builder, mpi, HANGS, "straggler")
     with endings.running(pinwatch.wrap(job, "run"), tmp_path) as process:
@@ -95,7 +99,11 @@ def test_a_time_limit(pinwatch, builder, openmpi, file_system):
         until [ "$(grep -c ready out)" = 4 ]; do sleep 0.1; done
         sleep 2; kill $job; wait $job; exit 124
     """
-    job = Command(["sh", "-c", limit, "sh"]).launching(endings.job(builder, openmpi, HANGS, "deadlock"))
-    recording = file_system.record(pinwatch, job) if file_system else pinwatch.record(job, status=124)
+    job = Command(["sh", "-c", limit, "sh"]).launching(
+        endings.job(builder, openmpi, HANGS, "deadlock")
+    )
+    recording = (
+        file_system.record(pinwatch, job) if file_system else pinwatch.record(job, status=124)
+    )
     report = recording.report()
     assert (report.status, rows(report)) == (4, [([0, 2], [1, 3]), ([1, 3], [1, 3])])

@@ -38,15 +38,15 @@ def test_warn_prints_one_line_for_a_cause_however_many_meet_it(job, builder, mpi
 
 def test_stop_pauses_before_the_free_until_it_is_told_to_go_on(pinwatch, job, tmp_path):
     with endings.running(job("stop"), tmp_path) as process:
-        found = eventually(lambda: re.search(r"gdb -p (\d+)", (tmp_path / "stderr").read_text()))
-        eventually(lambda: "T (stopped)" in Path(f"/proc/{found[1]}/status").read_text())
+        (pid,) = eventually(lambda: re.findall(r"gdb -p (\d+)", (tmp_path / "stderr").read_text()))
+        eventually(lambda: "T (stopped)" in Path(f"/proc/{pid}/status").read_text())
         try:
             assert (tmp_path / "stdout").read_text() == ""
             assert pinwatch.trace(tmp_path / "pinwatch-trace").report().verdicts == {
                 (RULE, "confirmed")
             }
         finally:
-            os.kill(int(found[1]), signal.SIGCONT)
+            os.kill(int(pid), signal.SIGCONT)
         assert process.wait(60) == 0
     assert (tmp_path / "stdout").read_text() == "freed\n" * 3
 

@@ -124,7 +124,9 @@ def test_tracing_changes_no_result(runs, row, traced):
 @for_rows()
 def test_only_corrupt_cells_are_warned_of_while_the_job_runs(row, traced):
     cells, warnings = cells_of(traced), warnings_of(traced.job)
-    warned = {case for case, cell in cells.items() if any(cell.holds(it.address) for it in warnings)}
+    warned = {
+        case for case, cell in cells.items() if any(cell.holds(it.address) for it in warnings)
+    }
     assert {warning.rule for warning in warnings} <= {"stale-registration"}
     assert warned <= row.corrupt_cases
     # Cases that release their pages at one line have one cause, and so one warning.

@@ -47,7 +47,7 @@ def member(name, data=b"", **fields):
 def changed(*added, listing=(), without=(), **fields):
     """The sample with further members, further files in its manifest, or other fields there."""
     with tarfile.open(SAMPLE) as archive:
-        held = {it.name: archive.extractfile(it).read() for it in archive}
+        held = {it.name: file.read() for it in archive if (file := archive.extractfile(it))}
     manifest = json.loads(held[MANIFEST]) | fields
     manifest["files"] |= dict.fromkeys(listing, 0)
     held[MANIFEST] = json.dumps(manifest).encode()

@@ -112,7 +112,7 @@ fn rows(
 
 /// A line for each place that began operations, with the peers and tags of all these ranks.
 fn details(calls: &[(u32, &CurrentCall)], waits_for: &[u32]) -> Vec<String> {
-    let mut alike: BTreeMap<(Part, String, &str), Vec<(u32, &Operation)>> = BTreeMap::new();
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
     for &(rank, call) in calls {
         for it in &call.operations {
             let origin = match it.step.identity() == call.step.identity() {

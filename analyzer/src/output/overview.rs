@@ -131,7 +131,10 @@ fn describe(process: &Process, has_post_mortem: bool) -> impl Iterator<Item = St
         CacheState::On => "; the registration cache was on",
     };
     let stack = process.mpi.as_ref().zip(process.transport.as_ref());
-    let leave_pinned = process.leave_pinned.as_ref().filter(|_| process.cache != CacheState::None);
+    // UCX and libfabric keep caches of their own, whatever that setting says.
+    let is_own_cache = process.transport.as_ref().is_some_and(|it| it.starts_with("ob1"));
+    let leave_pinned =
+        process.leave_pinned.as_ref().filter(|_| is_own_cache && process.cache != CacheState::None);
     // Where a rank's current call is known, that says more than its last ones.
     let is_placed = !process.current_calls.is_empty();
     let lines = [

@@ -155,9 +155,8 @@ fn is_in_fortran(step: &Step) -> bool {
 }
 
 fn judge(context: &Context, conflict: &Conflict) -> Finding {
-    let verb = if conflict.how == Intrusion::Free { "freed" } else { "released" };
     let (mut story, transfer) =
-        (context.conflict_story(conflict, Role::Release, verb), conflict.in_flight.1);
+        (context.conflict_story(conflict, Role::Release, "released"), conflict.in_flight.1);
     let is_exposure = transfer.hold == Hold::Exposure;
     if is_exposure
         && let Some(step) = story.events.iter_mut().find(|step| step.role == Role::Transfer)

@@ -196,12 +196,11 @@ impl Context<'_> {
         release: &Record,
         usage: Option<&Use>,
     ) -> Finding {
-        let verb = if matches!(release.event, Event::Free(_)) { "freed" } else { "released" };
         let is_new = |block: &&Record| holder.allocation.is_none_or(|old| old.seq != block.seq);
         let steps = [
             holder.allocation.map(|block| self.step(Role::Allocation, "allocated", block)),
             Some(self.holder_step(holder)),
-            Some(self.release_step(Role::Release, verb, release, holder.allocation)),
+            Some(self.release_step(Role::Release, "released", release, holder.allocation)),
             usage.and_then(|usage| usage.allocation).filter(is_new).map(|block| {
                 let step = self.step(Role::Reallocation, "allocated", block);
                 Step { label: format!("{}: the same address again", step.label), ..step }
@@ -262,7 +261,11 @@ fn is_message(transfer: Transfer) -> bool {
 }
 
 pub(super) fn intent(access: Access) -> &'static str {
-    if access.writes() { "was asked to write" } else { "was asked to read" }
+    if access.writes() {
+        "was given a destination buffer of"
+    } else {
+        "was given a source buffer of"
+    }
 }
 
 fn verb_of(usage: &Use) -> &'static str {

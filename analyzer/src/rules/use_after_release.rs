@@ -65,7 +65,12 @@ fn dead_start(context: &Context, note: &Record<Note>) -> Option<Finding> {
     };
     let (made, freed, started) = (
         step(Role::Transfer, start.made, "made a persistent request for", note.span),
-        step(Role::Release, start.free, "freed", Span::new(start.freed_start, start.freed_bytes)),
+        step(
+            Role::Release,
+            start.free,
+            "released",
+            Span::new(start.freed_start, start.freed_bytes),
+        ),
         step(Role::Use, note.site, intent(start.access), note.span),
     );
     let block = start.block.get().and_then(|seq| context.history.record(seq));

@@ -8,7 +8,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from harness import cuda_cases, hazards, long_run, nccl, particles, routes, surroundings, watching
+from harness import (
+    cuda_cases,
+    endings,
+    hazards,
+    long_run,
+    nccl,
+    particles,
+    routes,
+    surroundings,
+    watching,
+)
 from harness import cuda_tables as tables
 from harness.build import Builder
 from harness.corpus.entries import SOURCE_PREFIX
@@ -378,6 +388,11 @@ OTHERS = [
     ),
     Case("other/memory", None, host_memory, ["analyze", "memory"]),
     Case("other/crashed", None, mpi_hazard(HAZARDS / "crash.c")),
+    Case(
+        "other/segfault",
+        None,
+        lambda tools: endings.job(tools.builder, system_mpi("openmpi"), endings.DIES, "released"),
+    ),
     Case("other/hot-loop", "confirmed freed-in-flight", hot_loop),
     Case("other/all-freed", "latent freed-in-flight", mpi_hazard(HAZARDS / "freed.c")),
     Case(

@@ -90,7 +90,7 @@ def gather(tools: Tools, case: Case, recording: Recording, directory: Path) -> N
         shutil.copyfile(make(tools), directory / name)
 
     frames = "".join(
-        tools.pinwatch(command, recording.directory, "--format", "json").expect(0, 1, 3).stdout
+        tools.pinwatch(command, recording.directory, "--format", "json").expect(0, 1, 3, 4).stdout
         for command in ("dump", "analyze", "memory")
     )
     (directory / "symbols").mkdir()
@@ -124,7 +124,7 @@ def store(case: Case, entry: Entry, job: StoredJob) -> None:
 
     reports = [report_of(job, command.split()) for command in case.commands]
     check_what_it_shows(case, reports)
-    job.run("analyze", "--write-baseline", BASELINE).expect(0, 1, 3)
+    job.run("analyze", "--write-baseline", BASELINE).expect(0, 1, 3, 4)
 
     entry.archive.parent.mkdir(parents=True, exist_ok=True)
     recorder = job.pinwatch("--version").expect(0).stdout.strip()

@@ -19,7 +19,7 @@ _AMOUNTS = ("reserved", "resident", "pinned", "device")
 
 def verdict_of(result: Result) -> Json:
     """Of `analyze` or `memory`."""
-    report = json.loads(result.expect(0, 1, 3).stdout)
+    report = json.loads(result.expect(0, 1, 3, 4).stdout)
     details = _analysis(report) if "findings" in report else _memory(report)
     return {"status": result.status, "complete": report["complete"], **details}
 

@@ -85,7 +85,8 @@ pub fn blind_spots(context: &Context) -> Vec<String> {
     let is_exposure = |usage: &Use| usage.stale.iter().any(|holder| usage.is_exposure_of(holder));
     let exposed = context.history.uses.iter().any(is_exposure).then_some({
         "memory was released while other processes could still reach it through a registration. \
-         pinwatch finds their accesses only if they were recorded in this run"
+         pinwatch finds their accesses only if they were recorded in this run, and those \
+         from another host only a second or more after the release and before the deregistration"
     });
     stated.chain(slingshot).chain(exposed).map(String::from).chain(dropped).collect()
 }
