@@ -1,4 +1,4 @@
-"""`cargo install --git` gives one binary that carries its library."""
+"""The README's `cargo install` gives one binary that carries its library."""
 
 import shutil
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.full
 
 def test_the_installed_binary_works_without_its_build_tree(standin, openmpi, tmp_path):
     build = tmp_path / "build"
-    options = ("--git", ROOT.as_uri(), "--root", tmp_path, "--target-dir", build)
+    options = ("--locked", "--path", ROOT / "analyzer", "--root", tmp_path, "--target-dir", build)
     output_of("cargo", "install", *options, timeout=1800)
     shutil.rmtree(build)
 
