@@ -12,13 +12,14 @@ import analyzer
 import gpu
 import pictures
 import tracer
+import traffic
 from harness.paths import ROOT
 from rig import Rig, Row
 
 BENCHMARKS = {
+    "traffic": traffic.kinds,
     "calls": tracer.calls,
     "other-calls": tracer.other_calls,
-    "python": tracer.python,
     "allocations": tracer.allocations,
     "footprint": tracer.footprint,
     "lammps": tracer.lammps,

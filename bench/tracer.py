@@ -8,9 +8,8 @@ from collections.abc import Iterator
 
 from harness import applications, extras
 from harness.denials import NO_MONITOR
-from harness.paths import ROOT
 from harness.process import Command, run
-from rig import PROGRAMS, Rig, Row, Tool, eztrace, heaptrack, untraced
+from rig import Rig, Row, Tool, eztrace, heaptrack, untraced
 
 MIB = 1 << 20
 ITERATIONS = 400_000
@@ -79,13 +78,6 @@ def other_calls(rig: Rig) -> Iterator[Row]:
     yield Row("Per call with `--verify`, 8 bytes", described(*verified))
     verified = added(rig, "watched", ITERATIONS // 100, "--verify")
     yield Row("Per transfer with `--verify`, 16 KiB", described(*verified))
-
-
-def python(rig: Rig) -> Iterator[Row]:
-    script = Command([ROOT / "target/venv/bin/python", PROGRAMS / "calls.py"])
-    jobs = (rig.mpi.launch(tool(script), ranks=1) for tool in (untraced, rig.pinwatch()))
-    alone, ours = (it.nanoseconds for it in rig.best(*jobs))
-    yield Row("Per call from Python, through mpi4py", described(alone, ours - alone))
 
 
 def allocations(rig: Rig) -> Iterator[Row]:

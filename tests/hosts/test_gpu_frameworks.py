@@ -85,7 +85,9 @@ VERIFY = {"PINWATCH_VERIFY": "1"}
 def workload(framework, mode):
     job = python_program("training" if framework == "torch" else "kernels", framework)
     if mode in ("ddp", "nccl"):
-        job = Command([PYTHON, *TORCHRUN, job.words[1]], LOOPBACK)
+        # Each has a port of its own, so that the two tests can run at once.
+        port = {"ddp": "29501", "nccl": "29502"}[mode]
+        job = Command([PYTHON, *TORCHRUN, "--master-port", port, job.words[1]], LOOPBACK)
     if mode in ALLOCATORS:
         job = job.with_env({"PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[mode]})
     return job.with_arguments(mode)

@@ -1,0 +1,74 @@
+/* traffic KIND: one rank talks to itself as applications do, and prints the CPU time per MPI call. */
+#include "timing.h"
+
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SELF MPI_COMM_SELF
+enum { FACES = 6, ROOM = 1 << 16, STEPS = 20000 };
+static char *in[FACES], *out[FACES];
+
+/* Each of these makes one step, and returns how many calls it made. */
+static int exchange(int offset, int bytes)
+{
+    MPI_Request requests[2 * FACES];
+    for (int face = 0; face < FACES; face++)
+        MPI_Irecv(in[face] + offset, bytes, MPI_BYTE, 0, face, SELF, &requests[face]);
+    for (int face = 0; face < FACES; face++)
+        MPI_Isend(out[face] + offset, bytes, MPI_BYTE, 0, face, SELF, &requests[FACES + face]);
+    MPI_Waitall(2 * FACES, requests, MPI_STATUSES_IGNORE);
+    return 2 * FACES + 1;
+}
+static int small(void) { return exchange(0, 64); }
+static int halo(void) { return exchange(0, 24 << 10); }
+static int particles(void) { return exchange(rand() % 512 * 8, 8 + rand() % 256 * 8); }
+static int reduce(void)
+{
+    double part = 1, sum;
+    MPI_Allreduce(&part, &sum, 1, MPI_DOUBLE, MPI_SUM, SELF);
+    return 1;
+}
+static int temporaries(void)
+{
+    int bytes = (16 << 10) + rand() % 2048 * 8;
+    char *packed = malloc(bytes);
+    MPI_Sendrecv(packed, bytes, MPI_BYTE, 0, 0, in[0], bytes, MPI_BYTE, 0, 0, SELF, MPI_STATUS_IGNORE);
+    free(packed);
+    return 1;
+}
+static int datatypes(void)
+{
+    MPI_Datatype block;
+    MPI_Type_vector(4, 4, 8, MPI_DOUBLE, &block);
+    MPI_Type_commit(&block);
+    MPI_Sendrecv(out[0], 1, block, 0, 0, in[0], 16, MPI_DOUBLE, 0, 0, SELF, MPI_STATUS_IGNORE);
+    MPI_Type_free(&block);
+    return 4;
+}
+
+static int (*step)(void);
+
+static void loop(long steps)
+{
+    while (steps--)
+        step();
+}
+
+int main(int argc, char **argv)
+{
+    static const struct { const char *name; int (*step)(void); } kinds[] = {
+        {"small", small}, {"halo", halo}, {"particles", particles},
+        {"reduce", reduce}, {"temporaries", temporaries}, {"datatypes", datatypes}};
+    MPI_Init(&argc, &argv);
+    for (int face = 0; face < FACES; face++)
+        in[face] = memset(malloc(ROOM), 0, ROOM), out[face] = memset(malloc(ROOM), 1, ROOM);
+    for (size_t kind = 0; kind < sizeof kinds / sizeof *kinds; kind++)
+        if (!strcmp(argv[1], kinds[kind].name))
+            step = kinds[kind].step;
+    if (step)
+        printf("result %.1f 0\n", best_round(loop, STEPS) / step());
+    MPI_Finalize();
+    return !step;
+}
