@@ -9,7 +9,7 @@ import pytest
 
 from harness import endings
 from harness.endings import eventually
-from harness.on_hazard import warned_rules
+from harness.on_hazard import WARN, warned_rules
 from harness.paths import MPI_PROGRAMS
 from harness.process import output_of, run
 from harness.report import Event
@@ -31,9 +31,15 @@ def job(pinwatch, builder, mpi):
 def test_warn_prints_one_line_for_a_cause_however_many_meet_it(job, builder, mpi, tmp_path):
     result = run(job("warn", ranks=2), cwd=tmp_path).expect(0)
     assert (result.stdout.count("freed"), warned_rules(result)) == (6, [RULE])
-    (offset,) = re.findall(r"free at \S+\+(0x[0-9a-f]+)", result.stderr)
+    (offset,) = re.findall(r"free at \S+?\+(0x[0-9a-f]+)", result.stderr)
     line = output_of("addr2line", "-e", builder.program(SOURCE, mpi=mpi), offset)
     assert re.search(rf"frees_early.c:{marked(SOURCE, 'free').number}\b", line)
+
+
+def test_two_bugs_behind_the_same_wrappers_get_a_line_each(pinwatch, builder, mpich):
+    recording = pinwatch.record(endings.job(builder, mpich, SOURCE, "two").with_env(WARN))
+    assert warned_rules(recording.job) == [RULE, RULE]
+    assert len(recording.report().findings) == 2
 
 
 def test_stop_pauses_before_the_free_until_it_is_told_to_go_on(pinwatch, job, tmp_path):

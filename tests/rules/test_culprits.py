@@ -68,6 +68,12 @@ def test_a_repeat_through_a_wrapper_cites_its_own_caller(wrappers):
     assert "innocent" not in json.dumps(finding)
 
 
+def test_sarif_names_the_callers(wrappers):
+    sarif = json.loads(wrappers("smooth").analyze("--format", "sarif").stdout)
+    (result,) = sarif["runs"][0]["results"]
+    assert "Called from: smooth at wrappers.c" in result["message"]["text"]
+
+
 def test_a_free_has_the_size_that_was_asked_for(wrappers):
     release = wrappers("smooth").report().findings[0].event("release")
     assert release["length"] == 512

@@ -147,6 +147,7 @@ fn details(calls: &[(u32, &CurrentCall)], waits_for: &[u32]) -> Vec<String> {
 fn peers(all: &[(u32, &Operation)], verb: &str) -> String {
     let name = |&(_, it): &(u32, &Operation)| match (it.world_peer, it.peer) {
         (Some(rank), _) => format!("rank {rank}"),
+        (None, Some(rank)) if it.is_on_world() => format!("rank {rank}"),
         (None, Some(rank)) => format!("that communicator's rank {rank}"),
         (None, None) => "any rank".into(),
     };

@@ -58,6 +58,15 @@ pub enum Part {
     Other,
 }
 
+/// The group of `MPI_COMM_WORLD`.
+pub const WORLD: &str = "world";
+
+impl Operation {
+    pub fn is_on_world(&self) -> bool {
+        self.group.as_deref() == Some(WORLD)
+    }
+}
+
 /// A group that a process belongs to, and its rank in there.
 pub type Membership = (String, u32);
 

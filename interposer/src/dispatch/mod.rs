@@ -6,7 +6,7 @@
 pub mod entry;
 
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::*};
 
 use crate::os::{elf, side_stack};
 
@@ -198,11 +198,13 @@ pub(crate) use {exported, gated};
 pub struct Import {
     name: &'static str,
     address: AtomicUsize,
+    /// [`elf::changes`] as of the latest search that found nothing.
+    absent_since: AtomicU64,
 }
 
 impl Import {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, address: AtomicUsize::new(0) }
+        Self { name, address: AtomicUsize::new(0), absent_since: AtomicU64::new(u64::MAX) }
     }
 
     #[inline]
@@ -215,7 +217,13 @@ impl Import {
 
     #[cold]
     fn resolve(&self) -> Option<usize> {
-        elf::next(self.name).inspect(|&address| self.address.store(address, Relaxed))
+        let changes = Some(elf::changes()).filter(|&it| it != self.absent_since.load(Relaxed))?;
+        let found = elf::next(self.name);
+        match found {
+            Some(address) => self.address.store(address, Relaxed),
+            None => self.absent_since.store(changes, Relaxed),
+        }
+        found
     }
 
     pub fn forget(&self) {

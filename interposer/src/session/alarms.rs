@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pinwatch_trace::{Exit, Site, facts};
 use pinwatch_tracker::{Alarm, Hazard};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::{Locked, Tracker, endings, record};
 use crate::os::options::{self, OnHazard};
@@ -14,19 +14,21 @@ use crate::os::{sys, warning};
 /// Telling the host's other ranks of a cause takes a descriptor. Later causes may be printed by each.
 const SHARED_CAUSES: usize = 16;
 
+const SHOWN_FRAMES: usize = 3;
+
 static STATE: Locked<State> = Locked::new();
 
 #[derive(Default)]
 struct State {
     action: Option<OnHazard>,
     directory: PathBuf,
-    causes: usize,
+    causes: FxHashSet<u64>,
 }
 
 pub(super) fn prepare(tracker: &mut Tracker, directory: PathBuf) {
     if let action @ Some(_) = options::on_hazard() {
         tracker.enable_alarms();
-        *STATE.get(tracker) = State { action, directory, causes: 0 };
+        *STATE.get(tracker) = State { action, directory, causes: FxHashSet::default() };
     }
 }
 
@@ -37,9 +39,13 @@ pub(super) fn act(name: &'static str) {
     let action = STATE.with(|state, tracker| {
         let mut action = None;
         while let Some(alarm) = tracker.take_alarm() {
-            if !alarm.sites.iter().any(|&site| is_librarys_copy(tracker, site)) {
+            let places = places_of(tracker, &alarm);
+            let cause = FxBuildHasher.hash_one((alarm.hazard, &places));
+            if !alarm.sites.iter().any(|&site| is_librarys_copy(tracker, site))
+                && state.causes.insert(cause)
+            {
                 action = state.action;
-                state.announce(tracker, &alarm);
+                state.announce(tracker, &alarm, places, cause);
             }
         }
         action
@@ -61,24 +67,35 @@ fn is_librarys_copy(tracker: &mut Tracker, site: Site) -> bool {
         && tracker.host().stacks.is_through_library(site.stack)
 }
 
+/// The frames of both calls, up to the function that led to both. As in the report, these tell
+/// apart two bugs behind one wrapper, but not the callers of one faulty function.
+fn places_of(tracker: &mut Tracker, alarm: &Alarm) -> [Vec<String>; 2] {
+    let mut places = alarm.sites.map(|site| tracker.host().stacks.places_of(site.stack));
+    let [later, earlier] = &places;
+    let shared = later.iter().rev().zip(earlier.iter().rev()).take_while(|(a, b)| a == b).count();
+    let most = if earlier.is_empty() { SHOWN_FRAMES } else { usize::MAX };
+    places.iter_mut().for_each(|it| it.truncate((it.len() - shared).clamp(1, most)));
+    places
+}
+
 impl State {
-    fn announce(&mut self, tracker: &mut Tracker, alarm: &Alarm) {
-        let [later, earlier] = alarm.sites.map(|site| {
-            let name = match tracker.call_name(site.call) {
-                facts::INSTRUCTION => "an instruction",
-                _ if site.call == 0 => "a release that bypassed libc",
-                name => name,
-            };
-            let place = tracker.host().stacks.place_of(site.stack);
-            format!("{name}{}", place.map_or(String::new(), |place| format!(" at {place}")))
-        });
-        let (rule, what) = describe(alarm.hazard, &later, &earlier);
-        self.causes += 1;
-        let is_shared = self.action == Some(OnHazard::Warn) && self.causes <= SHARED_CAUSES;
-        let topic = format!("hazard-{:x}", FxBuildHasher.hash_one(&what));
-        if is_shared && !warning::is_first_of_job(&topic) {
+    fn announce(&self, tracker: &Tracker, alarm: &Alarm, places: [Vec<String>; 2], cause: u64) {
+        let is_shared = self.action == Some(OnHazard::Warn) && self.causes.len() <= SHARED_CAUSES;
+        if is_shared && !warning::is_first_of_job(&format!("hazard-{cause:x}")) {
             return;
         }
+        let [later, earlier] = [0, 1].map(|side| {
+            let name = match tracker.call_name(alarm.sites[side].call) {
+                facts::INSTRUCTION => "an instruction",
+                "unknown" => "a release that bypassed libc",
+                name => name,
+            };
+            match &places[side][..places[side].len().min(SHOWN_FRAMES)] {
+                [] => name.to_owned(),
+                shown => format!("{name} at {}", shown.join(" from ")),
+            }
+        });
+        let (rule, what) = describe(alarm.hazard, &later, &earlier);
         let (pid, host) = (std::process::id(), sys::text_of(&sys::system_names().nodename));
         let who = match tracker.stated(facts::RANK).or(tracker.stated(facts::LAUNCHER_RANK)) {
             Some(rank) => format!("rank {rank}"),

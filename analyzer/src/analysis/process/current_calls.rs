@@ -5,10 +5,11 @@ use std::time::SystemTime;
 use pinwatch_trace::{self as trace, Awaited, Note, Record, Span, Trace, facts};
 
 use crate::report::Role;
-use crate::report::post_mortem::{CurrentCall, Membership, Operation, Part, call_and_site};
+use crate::report::post_mortem::{CurrentCall, Membership, Operation, Part, WORLD, call_and_site};
 use crate::rules::Context;
 
-const WORLD: &str = "world";
+/// The library writes no more calls, or operations of one, than this.
+const MAX_LISTED: usize = 256;
 
 /// Older traces say nothing on calls that block, or on how a process ended.
 pub fn are_recorded(trace: &Trace) -> bool {
@@ -40,9 +41,6 @@ pub fn of(context: &Context, is_running: bool) -> Vec<CurrentCall> {
     let places = notes.iter().filter(|note| matches!(note.event, Note::CurrentCall(_)));
     places.take(MAX_LISTED).filter_map(call).collect()
 }
-
-/// The library writes no more calls, or operations of one, than this.
-const MAX_LISTED: usize = 256;
 
 fn operation(context: &Context, note: &Record<Note>) -> Option<Operation> {
     let step = context.step_at(Role::Transfer, note.get(Awaited::SITE)?, Span::default());

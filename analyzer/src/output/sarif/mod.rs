@@ -101,7 +101,10 @@ fn result(group: &[&Finding], locations: &Locations) -> Value {
 
 fn wording(finding: &Finding) -> Vec<String> {
     let (level, ranks) = (finding.level.name(), words::ranks(&finding.ranks));
+    let callers = &finding.called_from;
+    let callers = (!callers.is_empty()).then(|| words::list_at_most(4, callers));
     let remarks = [
+        ("Called from", callers.as_ref()),
         ("Evidence", Some(&finding.evidence)),
         ("Not seen", finding.missing_link.as_ref()),
         ("Cause", Some(&finding.cause)),

@@ -26,6 +26,9 @@ mod transfer;
 mod verify;
 mod waiting;
 
+use pinwatch_trace::Site;
+use pinwatch_tracker::Entered;
+
 use self::abi::Abi;
 use self::waiting::Waiting;
 use crate::dispatch::{Binding, Call};
@@ -110,23 +113,45 @@ fn outermost(call: &mut Call, traits: &Traits, run: fn(&mut Call, &Abi) -> usize
     if is_nested && !is_from_callback(call) || !session::begin() && !substitutions::are_any() {
         return call.forward();
     }
-    let thread = Thread::current();
-    let outer = (thread.mpi_call.replace(Some(call.name())), thread.mpi_site.take());
-    let entered = traits.waiting.enter(call);
-    let leave = || {
-        entered.map(|entered| session::record(|tracker| tracker.leave(entered)));
-        thread.mpi_call.set(outer.0);
-        thread.mpi_site.set(outer.1);
-        if traits.shows_completion {
+    let inside_call = InsideCall::enter(call, traits);
+    let result = jumps::or_else(&|| inside_call.leave(), || inside(call, run));
+    if result as i32 == 0 {
+        traits.waiting.note_results(call);
+    }
+    inside_call.leave();
+    result
+}
+
+/// What must be undone when a call ends. It is kept small, since it lies on the program's stack.
+struct InsideCall {
+    outer_call: Option<&'static str>,
+    outer_site: Site,
+    entered: Option<Entered>,
+    shows_completion: bool,
+}
+
+impl InsideCall {
+    #[inline(never)]
+    fn enter(call: &Call, traits: &Traits) -> Self {
+        let thread = Thread::current();
+        Self {
+            outer_call: thread.mpi_call.replace(Some(call.name())),
+            outer_site: thread.mpi_site.take(),
+            entered: traits.waiting.enter(call),
+            shows_completion: traits.shows_completion,
+        }
+    }
+
+    #[inline(never)]
+    fn leave(&self) {
+        self.entered.map(|entered| session::record(|tracker| tracker.leave(entered)));
+        let thread = Thread::current();
+        thread.mpi_call.set(self.outer_call);
+        thread.mpi_site.set(self.outer_site);
+        if self.shows_completion {
             HINTS.note_news_of_peers();
         }
-    };
-    let result = jumps::or_else(&leave, || inside(call, run));
-    if let Some(abi) = Abi::current().filter(|_| result as i32 == 0) {
-        traits.waiting.note_results(call, abi);
     }
-    leave();
-    result
 }
 
 #[inline(always)]

@@ -136,7 +136,7 @@ impl Waiting {
     }
 
     /// Before the call. It shares its step with the check of the stack frames, which every call needs.
-    #[inline(never)]
+    #[inline]
     pub fn enter(&self, call: &Call) -> Option<Entered> {
         let (abi, has_stack_buffers) = (Abi::current()?, HINTS.has_stack_buffers());
         let blocks = !matches!(self.how, How::Never | How::Later(_));
@@ -159,7 +159,8 @@ impl Waiting {
 
     /// After the call, if it has succeeded.
     #[inline(never)]
-    pub fn note_results(&self, call: &Call, abi: &Abi) {
+    pub fn note_results(&self, call: &Call) {
+        let Some(abi) = Abi::current() else { return };
         if let How::Later(request) = self.how {
             session::record(|tracker| {
                 let envelope = self.envelopes(call, abi, tracker).last();

@@ -223,18 +223,20 @@ impl Stacks {
         self.intern()
     }
 
-    /// The program's innermost frame in a stack, for a message. Only the analyzer knows its line.
+    /// The program's frames in a stack, innermost first, for a message. Only the analyzer knows
+    /// the lines of compiled code.
     #[cold]
-    pub fn place_of(&self, id: u32) -> Option<String> {
-        let frames = self.frames_of(id)?;
-        let native = || {
-            let frame = frames.iter().find(|it| !self.libraries.contains_key(&it.module()))?;
+    pub fn places_of(&self, id: u32) -> Vec<String> {
+        let frames = self.frames_of(id).unwrap_or_default();
+        let native = |frame: &Frame| {
             let (module, _) = self.module_ids.iter().find(|&(_, &id)| id == frame.module())?;
             let name = module.path.rsplit(|&byte| byte == b'/').next()?.escape_ascii();
             // The call lies just before the address that it returns to.
             Some(format!("{name}+{:#x}", frame.address().wrapping_sub(module.bias + 1)))
         };
-        frames.iter().find_map(|&frame| self.python.line_of(frame)).or_else(native)
+        let lines: Vec<_> = frames.iter().filter_map(|&it| self.python.line_of(it)).collect();
+        let own = frames.iter().filter(|it| !self.libraries.contains_key(&it.module()));
+        if lines.is_empty() { own.filter_map(native).collect() } else { lines }
     }
 
     #[cold]

@@ -53,6 +53,8 @@ function showFinding(finding, story) {
   const remarks = [
     ["Suppressed because", finding.reason],
     ["Baseline", finding.baseline],
+    ["Called from", ...finding.called_from.map(frameText)],
+    ["Same cause as", ...finding.related.map((other) => `the ${other.rule} finding about the same ${other.api}`)],
     ["Evidence", proof.evidence],
     ["Not seen", proof.missing_link],
     ["Cause", finding.cause],
