@@ -4,8 +4,11 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+
+from harness.endings import eventually
 
 COUNTER = """
 import signal, time
@@ -40,3 +43,32 @@ def test_killing_record_kills_the_job(pinwatch, tmp_path):
         process.kill()
         process.wait()
         assert process.communicate("\n")[0] == ""
+
+
+def test_record_gives_the_status_under_a_parent_that_ignores_its_children(pinwatch, tmp_path):
+    job = "import signal; exit(57 if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN else 1)"
+    command = ["env", "--ignore-signal=CHLD", pinwatch.binary, "record", "--"]
+    assert subprocess.run([*command, sys.executable, "-c", job], cwd=tmp_path).returncode == 57
+
+
+def test_a_job_runs_to_its_end_if_record_has_no_descriptors_to_forward_signals(pinwatch, tmp_path):
+    script = 'ulimit -n 6; exec "$0" record -- sh -c "sleep 0.3; exit 57"'
+    result = subprocess.run(
+        ["sh", "-c", script, pinwatch.binary], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (result.returncode, "will not be passed on" in result.stderr) == (57, True)
+
+
+def test_a_suspended_job_goes_on(pinwatch, tmp_path):
+    job = "import os; print(os.getpid(), flush=True); input()"
+    command = [pinwatch.binary, "record", "--", sys.executable, "-c", job]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, cwd=tmp_path, stdin=pipe, stdout=pipe, process_group=0) as it:
+        assert it.stdout
+        statuses = [Path(f"/proc/{pid}/status") for pid in (it.pid, int(it.stdout.readline()))]
+        eventually(lambda: "Threads:\t2" in statuses[0].read_text())
+        it.send_signal(signal.SIGTSTP)
+        eventually(lambda: all("(stopped)" in status.read_text() for status in statuses))
+        it.send_signal(signal.SIGCONT)
+        it.communicate(b"\n", timeout=60)
+    assert it.returncode == 0

@@ -1,6 +1,7 @@
 //! Starts a job under the library.
 
 mod environment;
+mod forwarder;
 mod group_listener;
 pub mod library;
 mod open_mpi;
@@ -13,20 +14,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use signal_hook::consts::signal::*;
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithOrigin;
-use signal_hook::low_level::siginfo::Cause;
+use signal_hook::consts::{SIGCHLD, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGXFSZ};
 
 pub use self::environment::is_launcher;
-use self::group_listener::GroupListener;
+use self::forwarder::Forwarder;
 pub use self::outcome::{Outcome, signal_name};
 pub use self::run_directory::shared_directory;
-
-const FORWARDED: [i32; 11] = [
-    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGXCPU, SIGTSTP, SIGCONT,
-];
-const INTERRUPTING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 
 pub struct Job {
     command: Command,
@@ -60,40 +53,25 @@ impl Job {
 
     /// Survives the signals that end the job, so that a killed job still gets its report.
     pub fn wait(&mut self) -> Result<Outcome> {
-        // SAFETY: the closure makes one system call. With it, a kill of pinwatch ends the job too.
+        // SAFETY: these system calls take no pointers, so they may also run between fork and exec.
         unsafe {
-            self.command.pre_exec(|| {
+            // A parent that ignores SIGCHLD gets no status. The job inherits what pinwatch did.
+            let inherited = libc::signal(SIGCHLD, libc::SIG_DFL);
+            self.command.pre_exec(move || {
+                libc::signal(SIGCHLD, inherited);
+                // Whoever kills pinwatch means the job.
                 libc::prctl(libc::PR_SET_PDEATHSIG, SIGKILL);
                 Ok(())
             })
         };
         let mut child = self.command.spawn().with_context(|| self.cannot_start())?;
-        // The handlers are installed after the spawn, so that the job inherits ignored signals.
-        let mut signals = SignalsInfo::<WithOrigin>::new(FORWARDED)?;
         // SAFETY: takes no pointers. Under `ulimit -f`, writing the status must not end pinwatch.
         unsafe { libc::signal(SIGXFSZ, libc::SIG_IGN) };
-        let (handle, pid) = (signals.handle(), child.id() as libc::pid_t);
-        let mut group = GroupListener::start(&FORWARDED)?;
-        let forwarder = std::thread::spawn(move || {
-            let mut interrupted_by = None;
-            // What the terminal sends has reached the job already.
-            for origin in signals.forever() {
-                let has_arrived = group.has_reached(pid, origin.signal);
-                if matches!(origin.cause, Cause::Sent(_)) && !has_arrived {
-                    // SAFETY: takes no pointers.
-                    unsafe { libc::kill(pid, origin.signal) };
-                }
-                if origin.signal == SIGTSTP {
-                    let _ = signal_hook::low_level::emulate_default_handler(SIGTSTP);
-                }
-                interrupted_by =
-                    Some(origin.signal).filter(|it| INTERRUPTING.contains(it)).or(interrupted_by);
-            }
-            interrupted_by
+        // This comes after the spawn, so that the job inherits ignored signals.
+        let forwarder = Forwarder::start(child.id() as libc::pid_t).inspect_err(|error| {
+            tracing::warn!("signals will not be passed on to the job: {error}")
         });
-        let status = child.wait();
-        handle.close();
-        let outcome = Outcome::new(status?, forwarder.join().ok().flatten());
+        let outcome = Outcome::new(child.wait()?, forwarder.ok().and_then(Forwarder::end));
         for signal in [SIGINT, SIGQUIT, SIGTERM] {
             // SAFETY: restores the default action, so that the analysis can be interrupted.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
