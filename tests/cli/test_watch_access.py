@@ -54,7 +54,7 @@ def test_buffers_are_counted_by_how_they_were_watched(record, case):
     recording = record(case, WATCH)
     assert counts_of_rank_0(recording.report()) == NOTHING | COUNTS[case]
     text = " ".join(recording.analyze().expect(0).stdout.lower().split())
-    assert ("stale registrations were not judged" in text) == ("copied" in COUNTS[case])
+    assert ("not checked for stale registrations" in text) == ("copied" in COUNTS[case])
 
 
 @pytest.mark.parametrize("denials", [(), ("perf_event_open",)], ids=["allowed", "denied"])

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +13,7 @@ from harness.build import Builder
 from harness.hazards import QUICK
 from harness.mpi import Mpi
 from harness.paths import MPI_PROGRAMS
-from harness.process import Command
+from harness.process import Command, started
 
 DIES = MPI_PROGRAMS / "endings/dies.c"
 HANGS = MPI_PROGRAMS / "endings/hangs.c"
@@ -30,21 +28,12 @@ def job(builder: Builder, mpi: Mpi, source: Path, how: str, ranks: int = 4) -> C
 @contextlib.contextmanager
 def running(command: Command, cwd: Path) -> Iterator[subprocess.Popen]:
     """Its output goes to the files `stdout` and `stderr` in `cwd`. It is ended afterwards."""
-    with (cwd / "stdout").open("w") as stdout, (cwd / "stderr").open("w") as stderr:
-        process = subprocess.Popen(
-            command.words,
-            cwd=cwd,
-            env={**os.environ, **command.env},
-            stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=True,
-        )
-    try:
+    with (
+        (cwd / "stdout").open("w") as stdout,
+        (cwd / "stderr").open("w") as stderr,
+        started(command, cwd, stdout, stderr) as process,
+    ):
         yield process
-    finally:
-        process.send_signal(signal.SIGTERM)
-        process.wait(60)
 
 
 def eventually(attempt: Callable[[], T], seconds: float = 120) -> T:

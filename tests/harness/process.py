@@ -8,9 +8,10 @@ import shlex
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 Word = str | Path
 
@@ -64,25 +65,34 @@ class Result:
         )
 
 
+@contextlib.contextmanager
+def started(
+    command: Command, cwd: Path | None, stdout: IO[str], stderr: IO[str]
+) -> Iterator[subprocess.Popen]:
+    """Its whole process group is ended afterwards."""
+    process = subprocess.Popen(
+        command.words,
+        cwd=cwd,
+        env={**os.environ, **command.env},
+        stdin=subprocess.DEVNULL,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        _end_process_group(process)
+
+
 def run(command: Command, *, cwd: Path | None = None, timeout: float = DEFAULT_TIMEOUT) -> Result:
     # Files and not pipes: an orphan that holds a pipe open would block the reader.
     with (
         tempfile.TemporaryFile("w+", errors="replace") as stdout,
         tempfile.TemporaryFile("w+", errors="replace") as stderr,
     ):
-        process = subprocess.Popen(
-            command.words,
-            cwd=cwd,
-            env={**os.environ, **command.env},
-            stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=True,
-        )
-        try:
+        with started(command, cwd, stdout, stderr) as process:
             finished = _wait(process, timeout)
-        finally:
-            _end_process_group(process)
         stdout.seek(0)
         stderr.seek(0)
         result = Result(command, process.returncode, stdout.read(), stderr.read())
