@@ -52,4 +52,4 @@ def test_an_earlier_one_leaves_only_a_blind_spot(record, report):
     both = report()
     both.assert_silent()
     assert len(both["processes"]) == 2
-    assert len(both.blind_spots("peers")) == 1
+    assert len(both.blind_spots("from another host only a second or more")) == 1

@@ -37,7 +37,9 @@ def check_trace(recording):
     events = [(event["event"], event["length"]) for event in recording.events(*LIFETIME_EVENTS)]
     assert len(events) in (returned, returned + 1)
     assert events == list(itertools.islice(calls_of_churn(), len(events)))
-    recording.report().assert_silent()
+    report = recording.report()
+    assert (report.findings, report["complete"], report.status) == ([], True, 4)
+    assert report["job_failure"]
     return returned
 
 
