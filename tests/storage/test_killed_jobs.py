@@ -32,7 +32,7 @@ def check_trace(recording):
     recording.job.expect(*KILLED)
     returned = int.from_bytes((recording.cwd / "returned").read_bytes(), "little")
     if returned == 0:
-        assert "panicked" not in recording.analyze().expect(0, 3).stderr
+        assert "panicked" not in recording.analyze().expect(3, 4).stderr
         return 0
     events = [(event["event"], event["length"]) for event in recording.events(*LIFETIME_EVENTS)]
     assert len(events) in (returned, returned + 1)
