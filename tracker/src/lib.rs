@@ -27,7 +27,7 @@ pub use streams::{
     Argument, Extent, GraphEvent, Operation, Question, Residence, Side, Step, StreamEvent, Wait,
     Work,
 };
-pub use tracker::{Begun, Launched, Markers, Plan, Tracker};
+pub use tracker::{Begun, Launched, Markers, Plan, Tracker, UNRECORDED_SIGNALS};
 pub use transfers::{
     Arrays, Buffer, Buffers, Certainty, Entered, Envelope, Layout, Outcome, RequestEvent, Shape,
     Stream, Ticket, Tickets,

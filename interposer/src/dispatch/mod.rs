@@ -150,11 +150,15 @@ impl Call {
 pub unsafe fn invoke<const N: usize>(function: usize, arguments: [usize; N]) -> usize {
     type W = usize;
     type Function = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> W;
+    type InRegisters = unsafe extern "C-unwind" fn(W, W, W, W, W, W) -> W;
     let mut all = [0; MAX_ARGUMENTS];
     all[..N].copy_from_slice(&arguments);
     let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = all;
     // SAFETY: passed on to the caller.
     unsafe {
+        if N <= 6 {
+            return std::mem::transmute::<usize, InRegisters>(function)(a, b, c, d, e, f);
+        }
         std::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m, n)
     }
 }

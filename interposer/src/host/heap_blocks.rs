@@ -30,6 +30,7 @@ static IS_OTHER_ALLOCATOR: AtomicBool = AtomicBool::new(false);
 /// no two of them end in the same granule of that size.
 const SHIFTS: [u32; 3] = [5, 9, 16];
 const SLOT_BITS: u32 = 17;
+const SLOTS: usize = 1 << SLOT_BITS;
 const ADDRESS_BITS: u32 = 48;
 const ADDRESS: u64 = (1 << ADDRESS_BITS) - 1;
 
@@ -40,7 +41,7 @@ struct Slot {
     end: AtomicU64,
 }
 
-static TABLES: [[Slot; 1 << SLOT_BITS]; 3] =
+static TABLES: [[Slot; SLOTS]; 3] =
     [const { [const { Slot { start: AtomicU64::new(0), end: AtomicU64::new(0) } }; _] }; _];
 
 /// All of a block that the program may use, and whether it has a mapping of its own.
@@ -66,9 +67,20 @@ fn slack(table: usize) -> u64 {
 /// Neighbours get neighbouring slots. The arenas of threads lie a whole number of tables apart, so
 /// each stretch of addresses begins at another slot.
 #[inline(always)]
+fn index_of(granule: u64) -> usize {
+    granule.wrapping_add((granule >> SLOT_BITS).wrapping_mul(81_007)) as usize % SLOTS
+}
+
+#[inline(always)]
 fn slot_at(table: usize, granule: u64) -> &'static Slot {
-    let index = granule.wrapping_add((granule >> SLOT_BITS).wrapping_mul(81_007));
-    &TABLES[table][index as usize % (1 << SLOT_BITS)]
+    &TABLES[table][index_of(granule)]
+}
+
+/// The slots of the granules from `first` to `last`, as far as they lie side by side.
+#[inline(always)]
+fn slots_from(table: usize, first: u64, last: u64) -> &'static [Slot] {
+    let (index, in_stretch) = (index_of(first), SLOTS - first as usize % SLOTS);
+    &TABLES[table][index..SLOTS.min(index + in_stretch.min((last - first) as usize + 1))]
 }
 
 /// Runs `work` with a block's table and slot. The smallest blocks get a copy of their own.
@@ -133,15 +145,24 @@ pub fn ending_in(span: Span) -> Result<Option<Span>, &'static Gap> {
     for table in [2, 1, 0] {
         let largest = SHIFTS.get(table + 1).map_or(1 << (SHIFTS[2] + SLOT_BITS), |it| 1 << it);
         let last = span.start.saturating_add(span.len().min(largest) + slack(table));
-        for granule in span.start >> SHIFTS[table]..(last >> SHIFTS[table]) + 1 {
-            let slot = slot_at(table, granule);
-            let (start, end) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
-            let block = Span { start, end: end & ADDRESS };
-            // A block of no bytes can be overrun too.
-            if start != 0 && (block.range().contains(&span.start) || start == span.start) {
-                return Ok((block.contains(span) || is_intact(block, slot)).then_some(block));
+        let (mut granule, last) = (span.start >> SHIFTS[table], last >> SHIFTS[table]);
+        while granule <= last {
+            let (slots, mut ends) = (slots_from(table, granule, last), 0);
+            for slot in slots {
+                let (start, end) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
+                let block = Span { start, end: end & ADDRESS };
+                // A vacant slot's start wraps around. A block of no bytes can be overrun too.
+                if start.wrapping_sub(1) < span.start {
+                    std::hint::cold_path();
+                    if span.start < block.end || start == span.start {
+                        let is_sure = block.contains(span) || is_intact(block, slot);
+                        return Ok(is_sure.then_some(block));
+                    }
+                }
+                ends |= end;
             }
-            marks |= end & mark(granule);
+            marks |= ends & mark(granule);
+            granule += slots.len() as u64;
         }
     }
     if IS_OTHER_ALLOCATOR.load(Relaxed) {

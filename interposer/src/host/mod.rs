@@ -66,6 +66,11 @@ impl Host for Process {
     }
 
     #[inline]
+    fn roughly_now(&self) -> u64 {
+        sys::roughly_now()
+    }
+
+    #[inline]
     fn thread(&self) -> u32 {
         Thread::current().id()
     }

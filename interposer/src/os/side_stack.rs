@@ -9,7 +9,7 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use pinwatch_trace::{Span, Stop};
+use pinwatch_trace::Stop;
 
 use super::lock::Lock;
 use super::thread::{Scoped, Thread};
@@ -23,8 +23,10 @@ const REASONS: [Stop; 2] = [Stop::Memory, Stop::Panic];
 pub struct SideStack(AtomicUsize);
 
 /// For work outside the tracker's lock. A thread that finds them all taken stays on its own stack.
-static POOL: [(Lock, SideStack); 256] =
-    [const { (Lock(AtomicBool::new(false)), SideStack::new()) }; _];
+static POOL: [Pooled; 256] = [const { Pooled(Lock(AtomicBool::new(false)), SideStack::new()) }; _];
+
+#[repr(align(64))]
+struct Pooled(Lock, SideStack);
 
 impl SideStack {
     pub const fn new() -> Self {
@@ -34,7 +36,7 @@ impl SideStack {
     /// # Safety
     /// No other work may be running on this stack.
     #[inline(always)]
-    pub unsafe fn run<R>(&self, work: impl FnOnce() -> R) -> Result<R, Stop> {
+    pub unsafe fn run(&self, work: &mut impl FnMut()) -> Result<(), Stop> {
         let base = match self.0.load(Relaxed) {
             0 => self.map(),
             base => base,
@@ -48,7 +50,7 @@ impl SideStack {
     fn map(&self) -> usize {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         let (hint, guard) = (
-            arch::PRIVATE_ADDRESSES + (1 << 32) + sys::address_of(self) % 4096 * BYTES,
+            arch::PRIVATE_ADDRESSES + (1 << 32) + sys::address_of(self) / 8 % 4096 * BYTES,
             sys::page() as usize,
         );
         let Ok(base) = sys::map(hint, BYTES, libc::PROT_NONE, flags, -1) else { return 0 };
@@ -64,68 +66,78 @@ impl SideStack {
 }
 
 /// Runs `work` on any side stack.
-#[inline]
+#[inline(always)]
 pub fn run<R>(work: impl FnOnce() -> R) -> Result<R, Stop> {
-    let mut work = Some(work);
-    let mut call = || work.take().map(|work| work());
-    // SAFETY: a stack's lock is held while it is in use, and zero stands for the caller's own.
-    let result = unsafe {
-        let pooled =
-            POOL.iter().find_map(|(lock, stack)| lock.with(|_| false, || stack.run(&mut call)));
-        pooled.unwrap_or_else(|| run_on(0, call))
-    };
-    result?.ok_or(Stop::Panic)
+    let (mut work, mut result) = (Some(work), None);
+    run_on_any(&mut || result = work.take().map(|work| work()))?;
+    result.ok_or(Stop::Panic)
+}
+
+#[inline(never)]
+fn run_on_any(mut work: &mut dyn FnMut()) -> Result<(), Stop> {
+    // Each thread goes back to the stack that it had, so that threads share no cache line.
+    let latest = &Thread::current().pooled_stack;
+    for index in (latest.get()..latest.get() + POOL.len()).map(|index| index % POOL.len()) {
+        let Pooled(lock, stack) = &POOL[index];
+        // SAFETY: a stack's lock is held while it is in use.
+        if let Some(outcome) = lock.with(|_| false, || unsafe { stack.run(&mut work) }) {
+            latest.set(index);
+            return outcome;
+        }
+    }
+    // SAFETY: zero stands for the caller's own stack.
+    unsafe { run_on(0, &mut work) }
 }
 
 /// # Safety
 /// `base` must be zero, or the start of a side stack that nothing else uses.
 #[inline(always)]
-unsafe fn run_on<F: FnOnce() -> R, R>(base: usize, work: F) -> Result<R, Stop> {
-    unsafe extern "C-unwind" fn call<F: FnOnce() -> R, R>(task: *mut c_void, frame: usize) {
+unsafe fn run_on<F: FnMut()>(base: usize, work: &mut F) -> Result<(), Stop> {
+    unsafe extern "C-unwind" fn call<F: FnMut()>(task: *mut c_void, frame: usize) {
         // SAFETY: `run_on` passed its own pair, which outlives this call.
-        let (work, result, is_outermost) =
-            unsafe { &mut *task.cast::<(Option<F>, Option<R>, bool)>() };
+        let (work, is_outermost) = unsafe { &mut *task.cast::<(&mut F, bool)>() };
         let thread = Thread::current();
         thread.way_out.set(frame);
         if *is_outermost {
             thread.origin.set(frame);
         }
-        *result = work.take().map(|work| work());
+        work();
     }
     let thread = Thread::current();
-    let mut task = (Some(work), None, origin().is_none());
+    let mut task = (work, origin().is_none());
     let _way_out = Scoped::set(&thread.way_out, 0);
     let _origin = Scoped::set(&thread.origin, thread.origin.get());
-    let stack =
-        if base == 0 { thread.side_stack.get() } else { Span::new(base as u64, BYTES as u64) };
+    let stack = if base == 0 { thread.side_stack.get() } else { base };
     let _stack = Scoped::set(&thread.side_stack, stack);
     let top = if base == 0 { 0 } else { base + BYTES };
     valgrind::hush(true);
     // SAFETY: `call` takes this task, and the caller vouches for the stack.
-    let outcome = unsafe { arch::call_on_stack((&raw mut task).cast(), call::<F, R>, top) };
+    let outcome = unsafe { arch::call_on_stack((&raw mut task).cast(), call::<F>, top) };
     valgrind::hush(false);
     match outcome {
-        0 => task.1.ok_or(Stop::Panic),
-        reason => {
-            std::mem::forget(task);
-            Err(REASONS[reason - 1])
-        }
+        0 => Ok(()),
+        reason => Err(REASONS[reason - 1]),
     }
 }
 
 /// A signal handler may enter a hook on a side stack. That call is the program's, not part of the
 /// work that it interrupted, and has an [`origin`] of its own.
 #[inline(always)]
-pub fn enter_hook() -> Scoped<'static, Span> {
-    Scoped::set(&Thread::current().side_stack, Span::default())
+pub fn enter_hook() -> Scoped<'static, usize> {
+    Scoped::set(&Thread::current().side_stack, 0)
 }
 
 /// If this thread is on a side stack: the frame in which it left the program's stack.
 #[inline]
 pub fn origin() -> Option<usize> {
-    let (thread, here) = (Thread::current(), 0u8);
-    let is_aside = thread.side_stack.get().range().contains(&(sys::address_of(&here) as u64));
-    is_aside.then(|| thread.origin.get())
+    let here = 0u8;
+    holds(sys::address_of(&here)).then(|| Thread::current().origin.get())
+}
+
+/// Whether the address lies in the side stack that this thread is working on.
+#[inline]
+pub fn holds(address: usize) -> bool {
+    address.wrapping_sub(Thread::current().side_stack.get()) < BYTES
 }
 
 /// Ends the innermost work of this thread. Returns only if there is none.
@@ -142,5 +154,5 @@ pub fn abandon(reason: Stop) {
 
 /// For a forked child, in which other threads' work will never end.
 pub fn reset() {
-    POOL.iter().for_each(|(lock, _)| lock.reset());
+    POOL.iter().for_each(|Pooled(lock, _)| lock.reset());
 }

@@ -81,9 +81,19 @@ pub fn read_text(path: &CStr) -> Option<String> {
 
 /// Nanoseconds since the Unix epoch.
 pub fn now() -> u64 {
+    time_on(libc::CLOCK_REALTIME)
+}
+
+/// As of the kernel's latest tick, which is much quicker to read.
+pub fn roughly_now() -> u64 {
+    time_on(libc::CLOCK_REALTIME_COARSE)
+}
+
+#[inline]
+fn time_on(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable.
-    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME, &mut time) };
+    unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

@@ -37,7 +37,7 @@ pub struct Thread {
     /// The program has called a GPU driver here. So this is not a thread that runs host functions,
     /// where no such call may be made.
     pub may_call_driver: Cell<bool>,
-    /// Under `--watch-access`: inside any hooked call of a GPU driver.
+    /// Inside any hooked call of a GPU driver.
     pub is_in_gpu_call: Cell<bool>,
     /// While a signal is handled: where the program stood.
     pub interrupted: Cell<arch::Frame>,
@@ -49,9 +49,11 @@ pub struct Thread {
     pub readable_stack: Cell<Span>,
     /// See [`super::side_stack`]: the one that it is on, the frame in which it left the program's
     /// stack, and the frame to which failed work returns.
-    pub side_stack: Cell<Span>,
+    pub side_stack: Cell<usize>,
     pub origin: Cell<usize>,
     pub way_out: Cell<usize>,
+    /// The index of the one that it last took from the pool.
+    pub pooled_stack: Cell<usize>,
     id: Cell<u32>,
     errno: Cell<*mut i32>,
 }

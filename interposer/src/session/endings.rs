@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use libc::{c_int, siginfo_t};
 use pinwatch_trace::{Ending, Exit, facts};
+use pinwatch_tracker::UNRECORDED_SIGNALS;
 
 use super::{is_owner, observe, record};
 use crate::os::arch::Interrupted;
@@ -47,8 +48,8 @@ pub unsafe fn note_signal(
     context: *mut c_void,
     is_handled: bool,
 ) -> Option<u64> {
-    let is_routine = is_handled && HANDLED_SIGNALS.load(Relaxed) >= ROUTINE_SIGNALS;
-    (!is_routine && is_owner()).then_some(())?;
+    let handled = HANDLED_SIGNALS.load(Relaxed);
+    ((!is_handled || handled <= ROUTINE_SIGNALS) && is_owner()).then_some(())?;
     HANDLED_SIGNALS.fetch_add(is_handled.into(), Relaxed);
     // SAFETY: passed on to the caller.
     let (info, frame) = unsafe { (&*info, Interrupted::new(context).frame(true)) };
@@ -60,6 +61,9 @@ pub unsafe fn note_signal(
     // While we are on a side stack, another handler would take the alternate stack to be unused.
     sys::with_signals_blocked(|| {
         observe(facts::INSTRUCTION, |tracker, call| {
+            if is_handled && handled == ROUTINE_SIGNALS {
+                tracker.report(&UNRECORDED_SIGNALS);
+            }
             // Inside a GPU driver's call, the site would be that call's.
             call.site.set(None);
             tracker.ending(call, ending, address)

@@ -12,6 +12,7 @@ mod start;
 pub mod watches;
 
 use std::cell::{Cell, UnsafeCell};
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, compiler_fence};
 
@@ -80,45 +81,57 @@ pub fn begin() -> bool {
 }
 
 /// Runs `step` on the tracker, unless there is none or this thread is inside it already.
-#[inline]
+#[inline(always)]
 pub fn record<R>(step: impl FnOnce(&mut Tracker) -> R) -> Option<R> {
-    run_step(None, |tracker, _| step(tracker))
+    step_with_result(None, |tracker, _| step(tracker))
 }
 
 /// As [`record`], for what the call `name` did.
-#[inline]
+#[inline(always)]
 pub fn observe<R>(name: &'static str, step: impl FnOnce(&mut Tracker, &Call) -> R) -> Option<R> {
-    run_step(Some(name), step)
+    step_with_result(Some(name), step)
 }
 
-#[inline(never)]
-fn run_step<R>(
+#[inline(always)]
+fn step_with_result<R>(
     name: Option<&'static str>,
     step: impl FnOnce(&mut Tracker, &Call) -> R,
 ) -> Option<R> {
-    if !is_active() {
-        return None;
-    }
+    let (mut step, mut result) = (Some(step), ManuallyDrop::new(None));
+    let mut run = |tracker: &mut Tracker, call: &Call| {
+        result = ManuallyDrop::new(step.take().map(|step| step(tracker, call)));
+    };
+    run_step(name, &mut run).then(|| ManuallyDrop::into_inner(result))?
+}
+
+/// Returns false if the step was abandoned, or never began.
+#[inline(never)]
+fn run_step(name: Option<&'static str>, step: &mut dyn FnMut(&mut Tracker, &Call)) -> bool {
     let mut has_alarm = false;
-    let result = locked(|tracker| {
-        // SAFETY: the pointer is null or a leaked box, and the lock makes this its only borrow.
-        let tracker = unsafe { tracker.as_mut() }.filter(|_| is_active())?;
-        let call = call(name.unwrap_or_default());
-        if monitor::has_news() {
-            tracker.take_reports(name.and(Some(&call)));
-        }
-        let result = step(tracker, &call);
-        if options::watches_accesses() {
-            watches::follow_orders(tracker, &call);
-        }
-        end_step(tracker);
-        has_alarm = tracker.has_alarm();
-        Some(result)
-    });
+    let is_done = is_active()
+        && locked(|tracker| {
+            // SAFETY: the pointer is null or a leaked box, and the lock makes this its only borrow.
+            let Some(tracker) = unsafe { tracker.as_mut() }.filter(|_| is_active()) else { return };
+            let call = call(name.unwrap_or_default());
+            if monitor::has_news() {
+                take_news(tracker, name.and(Some(&call)));
+            }
+            step(tracker, &call);
+            if options::watches_accesses() {
+                watches::follow_orders(tracker, &call);
+            }
+            end_step(tracker);
+            has_alarm = tracker.has_alarm();
+        });
     if has_alarm {
         alarms::act(name.unwrap_or("unknown"));
     }
-    result?
+    is_done
+}
+
+#[cold]
+fn take_news(tracker: &mut Tracker, call: Option<&Call>) {
+    tracker.take_reports(call);
 }
 
 /// For a call that may record nothing else, but may use memory that has been released.
@@ -157,7 +170,7 @@ pub fn call(name: &'static str) -> Call {
 
 /// Runs a hook's own work that needs the heap or much stack, outside the tracker's lock. If that
 /// fails, the trace stops and the job goes on.
-#[inline(never)]
+#[inline(always)]
 pub fn shielded<R>(work: impl FnOnce() -> R) -> Option<R> {
     is_active().then(|| side_stack::run(work).map_err(stop).ok())?
 }
@@ -174,24 +187,25 @@ pub fn note_exit() {
     });
 }
 
-#[inline]
-fn locked<R>(work: impl FnOnce(&mut *mut Tracker) -> R) -> Option<R> {
+/// Returns whether the work was done.
+#[inline(always)]
+fn locked(mut work: impl FnMut(&mut *mut Tracker)) -> bool {
     let thread = Thread::current();
     if thread.busy.get() {
-        return None;
+        return false;
     }
     let busy = Scoped::set(&thread.busy, true);
     // A signal handler must find the flag set before the lock is, and until after.
     compiler_fence(SeqCst);
     let run = || {
         // SAFETY: the lock is held, for both the tracker and its stack.
-        unsafe { STACK.run(|| work(&mut *TRACKER.0.get())) }
+        unsafe { STACK.run(&mut || work(&mut *TRACKER.0.get())) }
             .inspect_err(|&reason| mark_stopped(reason))
     };
     let outcome = thread.preserving_errno(|| LOCK.with(wait, run));
     compiler_fence(SeqCst);
     drop(busy);
-    outcome.unwrap_or(Err(Stop::Stalled)).map_err(stop).ok()
+    outcome.unwrap_or(Err(Stop::Stalled)).map_err(stop).is_ok()
 }
 
 /// Returns whether to try for the lock again.

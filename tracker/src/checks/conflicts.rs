@@ -99,17 +99,14 @@ pub fn write_interference(
 }
 
 impl Conflicts {
-    /// Compares a transfer that has just begun with itself, and with its rivals. None is a kernel.
+    /// For a transfer that has just begun, and is no kernel.
     #[inline]
-    pub fn begun(
+    pub fn compare_with_itself(
         &mut self,
         log: &mut Log<impl Host>,
         blocks: &mut Blocks,
-        in_flight: &mut InFlight,
-        ticket: Ticket,
-        rivals: &[Rival],
+        Flying { buffer, record, .. }: &Flying,
     ) {
-        let Flying { buffer, record, .. } = &in_flight[ticket];
         if !buffer.is_exclusive() {
             return;
         }
@@ -125,14 +122,22 @@ impl Conflicts {
             log.raise(Hazard::OverlappingBuffers, &occurrence.record, record.site);
             log.keep_example(occurrence, &FEW);
         }
-        if !rivals.is_empty() {
-            for (_, met) in self.find_conflicts(log, in_flight, ticket, rivals) {
-                self.record_conflict(log, blocks, in_flight, met, ticket);
-            }
+    }
+
+    /// For a transfer that has just begun. Neither it nor a rival is a kernel.
+    pub fn compare_with_rivals(
+        &mut self,
+        log: &mut Log<impl Host>,
+        blocks: &mut Blocks,
+        in_flight: &mut InFlight,
+        ticket: Ticket,
+        rivals: &[Rival],
+    ) {
+        for (_, met) in self.find_conflicts(log, in_flight, ticket, rivals) {
+            self.record_conflict(log, blocks, in_flight, met, ticket);
         }
     }
 
-    #[inline(never)]
     fn find_conflicts(
         &mut self,
         log: &mut Log<impl Host>,

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
+use std::rc::Rc;
 
 use pinwatch_trace::{Affects, facts};
 use rustc_hash::FxHashMap;
@@ -91,6 +92,7 @@ impl StackBuffers {
         let now = log.host.frames(u64::MAX)?;
         let outermost = *now.links.last()?;
         let stack = self.stacks.get_mut(&outermost)?;
+        (!Rc::ptr_eq(&stack.frames.links, &now.links)).then_some(())?;
         let old = std::mem::replace(&mut stack.frames, now);
         let gone = old.links.first()?.place..lowest_kept(&old.links, &stack.frames.links)?;
         self.tenants.first_key_value().filter(|((address, _), _)| *address < gone.end)?;

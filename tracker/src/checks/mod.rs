@@ -32,7 +32,7 @@ pub use self::windows::NewWindow;
 use crate::host::{Call, Host};
 use crate::log::{FEW, Hazard, Kept, Log};
 use crate::memory::{Blocks, GpuBlock, Memory};
-use crate::streams::Streams;
+use crate::streams::{Rival, Streams};
 use crate::transfers::{Flying, InFlight, Outcome, Stream, Ticket};
 
 pub struct Checks {
@@ -89,23 +89,35 @@ impl Checks {
         ticket: Ticket,
         stream: Option<Stream>,
     ) {
-        let mut rivals = streams.rivals(log, in_flight, ticket, stream);
-        let is_kernel =
-            |in_flight: &InFlight, ticket| in_flight[ticket].buffer.hold == Hold::Kernel;
-        rivals.retain(|&rival| {
-            let has_kernel = is_kernel(in_flight, ticket) || is_kernel(in_flight, rival.ticket);
-            if has_kernel {
-                self.kernels.meet(log, blocks, in_flight, ticket, rival);
-            }
-            !has_kernel
-        });
-        if !is_kernel(in_flight, ticket) {
-            self.conflicts.begun(log, blocks, in_flight, ticket, &rivals);
+        let rivals = streams.rivals(log, in_flight, ticket, stream);
+        if in_flight[ticket].buffer.hold != Hold::Kernel {
+            self.conflicts.compare_with_itself(log, blocks, &in_flight[ticket]);
+        }
+        if !rivals.is_empty() {
+            self.meet_rivals(log, blocks, in_flight, ticket, rivals);
         }
         self.accesses.begun(log, blocks, in_flight, ticket, stream);
         if log.options.verifies() {
             self.begun_verified(log, blocks, in_flight, ticket, streams.has_unknown_work());
         }
+    }
+
+    #[cold]
+    fn meet_rivals(
+        &mut self,
+        log: &mut Log<impl Host>,
+        blocks: &mut Blocks,
+        in_flight: &mut InFlight,
+        ticket: Ticket,
+        mut rivals: Vec<Rival>,
+    ) {
+        let is_kernel = |ticket: Ticket| in_flight[ticket].buffer.hold == Hold::Kernel;
+        let with_kernels: Vec<_> =
+            rivals.extract_if(.., |it| is_kernel(ticket) || is_kernel(it.ticket)).collect();
+        for rival in with_kernels {
+            self.kernels.meet(log, blocks, in_flight, ticket, rival);
+        }
+        self.conflicts.compare_with_rivals(log, blocks, in_flight, ticket, &rivals);
     }
 
     #[cold]

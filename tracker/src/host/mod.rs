@@ -25,6 +25,10 @@ pub trait Host {
 
     /// Nanoseconds since the Unix epoch.
     fn now(&self) -> u64;
+    /// As of the kernel's latest tick.
+    fn roughly_now(&self) -> u64 {
+        self.now()
+    }
     fn thread(&self) -> u32;
     /// The id of the calling thread's stack.
     fn stack(&mut self) -> u32;

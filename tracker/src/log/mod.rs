@@ -5,6 +5,7 @@ mod bounded;
 mod examples;
 mod kept;
 mod repeats;
+mod span_slab;
 mod table;
 
 use std::hash::{BuildHasher, Hash};
@@ -21,7 +22,8 @@ pub use self::bounded::{BoundedMap, BoundedQueue};
 pub use self::examples::{FEW, ONE, Occurrence};
 pub use self::kept::Kept;
 pub use self::repeats::Repeats;
-pub use self::table::{Id, Table};
+pub use self::span_slab::{Id, SlabKey, SpanSlab};
+pub use self::table::Table;
 use crate::host::{Call, Cap, Gap, HashedSlots, Hints, Host, Options};
 
 pub struct Log<H: Host> {
@@ -96,6 +98,12 @@ impl<H: Host> Log<H> {
     /// The time since the start, as of the latest reading of the clock, in nanoseconds.
     pub fn age(&self) -> u64 {
         self.latest_time.saturating_sub(self.started)
+    }
+
+    /// As [`Self::elapsed`], but quicker, and up to a few milliseconds early.
+    #[inline]
+    pub fn roughly_elapsed(&self) -> Option<Elapsed> {
+        Some(Elapsed::between(self.started, self.host.roughly_now()))
     }
 
     pub fn elapsed(&mut self) -> Option<Elapsed> {

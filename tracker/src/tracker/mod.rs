@@ -15,6 +15,7 @@ mod work;
 use pinwatch_trace::{Entry, Ring, Site, Span, facts};
 
 pub use self::launches::{Launched, Plan};
+pub use self::whereabouts::UNRECORDED_SIGNALS;
 pub use self::work::{Begun, Markers};
 use crate::accounting::Accounting;
 use crate::checks::Checks;

@@ -15,7 +15,8 @@ impl<H: Host> Tracker<H> {
     #[inline]
     pub fn begin_transfers(&mut self, call: &Call, buffers: &[Buffer]) -> Tickets {
         self.checks.loans.catch_up(&self.log);
-        let tickets: Tickets = buffers.iter().map(|it| self.begin(call, it, None)).collect();
+        let mut tickets = Tickets::new();
+        buffers.iter().for_each(|it| tickets.push(self.begin(call, it, None)));
         self.latest_message = tickets.last().copied();
         self.streams.forget_answers(&self.log);
         tickets
@@ -28,7 +29,7 @@ impl<H: Host> Tracker<H> {
             .for_each(|&ticket| self.end_transfer(call, Ending::Completed(ticket, outcome)));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn request(&mut self, call: &Call, event: RequestEvent) {
         let (mut is_freed, mut synchronized) = (false, None);
         match event {
@@ -177,7 +178,9 @@ impl<H: Host> Tracker<H> {
         let mut meeting =
             usage.map_or_else(Meeting::default, |usage| memory.meet(log, call, usage));
 
-        let key = |meeting: &Meeting| Key::new(site, buffer, (meeting.digest, meeting.home, block));
+        let key = |&Meeting { digest, home, .. }: &Meeting| {
+            Key::new(site, buffer, (digest, home.unwrap_or(0), block.unwrap_or(0)))
+        };
         let may_repeat = !meeting.has_stale_registration && invalid.is_none();
         let homeless = buffer.in_place().filter(|&it| {
             meeting.home.is_none() && !is_on_device && memory.has_room_for_buffer(log, it)
@@ -245,15 +248,16 @@ impl<H: Host> Tracker<H> {
             Ending::Landed(ticket) => (ticket, Some(Outcome::default())),
             Ending::Unseen(ticket) => (ticket, None),
         };
-        let Some(flying) = self.transfers.in_flight.remove(&self.log, ticket) else { return };
+        let Some(flying) = self.transfers.in_flight.get(ticket) else { return };
         let outcome = outcome
             .map(|it| Outcome { received: it.received.filter(|_| flying.buffer.has_status), ..it });
         if let Some(bytes) = outcome.and_then(|outcome| outcome.received) {
-            self.transfers.note_received(&self.log, &flying, bytes);
+            self.transfers.note_received(&self.log, flying, bytes);
         }
-        self.checks.landed(&mut self.log, &mut self.memory, call, (ticket, &flying), outcome);
+        self.checks.landed(&mut self.log, &mut self.memory, call, (ticket, flying), outcome);
         if !matches!(ending, Ending::Landed(_)) {
             count_finished(&mut self.log, &flying.record);
         }
+        self.transfers.in_flight.remove(&self.log, ticket);
     }
 }

@@ -2,14 +2,20 @@
 //! the process ends.
 
 use pinwatch_trace::tallies::WEIGHT;
-use pinwatch_trace::{Communicator, Ending, Note, Span};
+use pinwatch_trace::{Affects, Communicator, Ending, Note, Span};
 
 use super::Tracker;
-use crate::host::{Call, Cap, Host};
+use crate::host::{Call, Cap, Gap, Host};
 use crate::transfers::{Entered, Envelope};
 
-/// Lossless, since the first one is the cause, and the others follow from it.
-const ENDINGS: Cap = Cap::lossless(8, "endings");
+/// A handler that jumps away leaves its signal looking like an ending.
+const ENDINGS: Cap = Cap::lossy(8, &UNRECORDED_SIGNALS);
+pub static UNRECORDED_SIGNALS: Gap = Gap {
+    name: "signals",
+    affects: Affects::Detail,
+    text: "the program handled so many faults itself that later ones were not recorded, so the cause \
+           of a crash may be missing",
+};
 
 impl<H: Host> Tracker<H> {
     /// Before a call that may block, until its own `envelopes` or the `requests` are served.

@@ -6,32 +6,33 @@ use pinwatch_trace::{Access, Hold, Span, Transfer};
 use super::buffer::{Buffer, Certainty};
 use super::place::Place;
 use crate::host::{Gap, Host};
-use crate::log::{Kept, Log, Table};
+use crate::log::{Kept, Log, SlabKey, SpanSlab};
 
 /// Names a transfer from its start to its end. Tickets sort by age.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
-pub struct Ticket(u64);
+// Packed, since hooks keep tickets on the program's stack.
+#[repr(C, packed(4))]
+pub struct Ticket {
+    /// When it began, above the number of its table.
+    id: u64,
+    key: SlabKey,
+}
 
 pub type Tickets = ArrayVec<Ticket, 3>;
 
 impl Ticket {
     /// Sorts before all that are given out.
-    pub(crate) const FIRST: Self = Self(0);
-
-    #[inline]
-    fn new(since: u64, buffer: &Buffer) -> Self {
-        Self(since * TABLES as u64 + table_of(buffer) as u64)
-    }
+    pub(crate) const FIRST: Self = Self { id: 0, key: 0 };
 
     /// The sequence number at which the transfer began.
     #[inline]
     pub fn since(self) -> u64 {
-        self.0 / TABLES as u64
+        self.id >> TABLE_BITS
     }
 
     #[inline]
     fn table(self) -> usize {
-        self.0 as usize % TABLES
+        self.id as usize % (1 << TABLE_BITS)
     }
 }
 
@@ -41,6 +42,9 @@ const WRITES: usize = 1;
 const STREAM_ORDERED: usize = 2;
 const KERNELS: usize = 4;
 const TABLES: usize = 5;
+const TABLE_BITS: u32 = 3;
+/// The work in a program's only stream is hardly ever searched, however much of it there is.
+const UNINDEXED: usize = 2048;
 
 #[inline]
 fn table_of(buffer: &Buffer) -> usize {
@@ -77,7 +81,7 @@ pub struct Flying {
 
 #[derive(Default)]
 pub struct InFlight {
-    tables: [Table<Flying>; TABLES],
+    tables: [SpanSlab<Flying, UNINDEXED>; TABLES],
     wanting_sizes: usize,
 }
 
@@ -86,7 +90,8 @@ pub struct InFlight {
 #[inline]
 pub fn count_starts(log: &Log<impl Host>, buffer: &Buffer, change: i8) {
     log.hints().count_start(buffer.span.start, change);
-    for run in buffer.layout.iter().flat_map(|layout| layout.runs()) {
+    let Some(layout) = &buffer.layout else { return };
+    for run in layout.runs() {
         for offset in [run.offset, run.offset.wrapping_add(run.stride)] {
             log.hints().count_start(buffer.span.start.wrapping_add(offset), change);
         }
@@ -94,19 +99,18 @@ pub fn count_starts(log: &Log<impl Host>, buffer: &Buffer, change: i8) {
 }
 
 impl InFlight {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, log: &mut Log<impl Host>, buffer: Buffer, record: Kept) -> Ticket {
         let since = log.next_seq();
         log.set(&record, Transfer::LATEST, Some(since));
         count_starts(log, &buffer, 1);
-        let ticket = Ticket::new(since, &buffer);
-        self.insert(ticket, buffer, record);
-        ticket
+        self.insert(since, buffer, record)
     }
 
-    #[inline]
-    pub fn remove(&mut self, log: &Log<impl Host>, ticket: Ticket) -> Option<Flying> {
-        self.take(log, ticket).inspect(|flying| count_starts(log, &flying.buffer, -1))
+    #[inline(always)]
+    pub fn remove(&mut self, log: &Log<impl Host>, ticket: Ticket) {
+        count_starts(log, &self[ticket].buffer, -1);
+        self.take(log, ticket);
     }
 
     /// Adds the bytes of `ticket`, which is about to be ended, to a `summary` of such transfers.
@@ -131,8 +135,7 @@ impl InFlight {
         let hold = if hold == Hold::Kernel { Hold::Queue } else { hold };
         let whole = Buffer::contiguous(channel, access, span);
         let buffer = Buffer { hold, certainty: Certainty::Bounds(gap), ..whole };
-        let ticket = *summary.insert(Ticket::new(since, &buffer));
-        self.insert(ticket, buffer, record);
+        let ticket = *summary.insert(self.insert(since, buffer, record));
         (self[ticket].place, self[ticket].is_summary) = (place, true);
     }
 
@@ -141,27 +144,28 @@ impl InFlight {
         self.take(log, summary);
     }
 
-    #[inline]
-    fn insert(&mut self, ticket: Ticket, buffer: Buffer, record: Kept) {
+    #[inline(always)]
+    fn insert(&mut self, since: u64, buffer: Buffer, record: Kept) -> Ticket {
+        let (table, span) = (table_of(&buffer), buffer.span);
         let (place, is_summary, is_lost, has_conflict, wants_size) = Default::default();
         let flying =
             Flying { buffer, record, place, is_summary, is_lost, has_conflict, wants_size };
-        self.tables[ticket.table()].insert(ticket.0, flying.buffer.span, flying);
+        let id = since << TABLE_BITS | table as u64;
+        Ticket { id, key: self.tables[table].insert(id, span, flying) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, log: &Log<impl Host>, ticket: Ticket) -> Option<Flying> {
-        let (_, flying) = self.tables[ticket.table()].remove(ticket.0)?;
-        if flying.wants_size {
+        if self.get(ticket)?.wants_size {
             self.wanting_sizes -= 1;
             log.hints().set_wants_sizes(self.wanting_sizes > 0);
         }
-        Some(flying)
+        Some(self.tables[ticket.table()].remove(ticket.key).1)
     }
 
     #[inline]
     pub fn get(&self, ticket: Ticket) -> Option<&Flying> {
-        self.tables[ticket.table()].get(ticket.0)
+        self.tables[ticket.table()].get(ticket.id, ticket.key)
     }
 
     /// Has the hooks ask how much a receive really gets.
@@ -180,38 +184,47 @@ impl InFlight {
             && tickets.iter().any(|&it| self.get(it).is_some_and(|it| it.wants_size))
     }
 
+    #[inline]
     pub fn over(&self, span: Span) -> impl Iterator<Item = (Ticket, &Flying)> {
-        self.search(span, |_| true)
+        self.search(span, tables_below(TABLES))
     }
 
     pub fn unqueued_over(&self, span: Span) -> impl Iterator<Item = (Ticket, &Flying)> {
-        self.search(span, |table| table < STREAM_ORDERED)
+        self.search(span, tables_below(STREAM_ORDERED))
     }
 
     pub fn queued_over(&self, span: Span) -> impl Iterator<Item = (Ticket, &Flying)> {
-        self.search(span, |table| table >= STREAM_ORDERED)
+        self.search(span, tables_below(TABLES) & !tables_below(STREAM_ORDERED))
     }
 
     /// The others over a transfer's span, where one of the two may write.
     #[inline]
     pub fn rivals(&self, ticket: Ticket, among: Among) -> impl Iterator<Item = (Ticket, &Flying)> {
-        let own = ticket.table();
-        let may_conflict =
-            move |table| table < among as usize && (own | table) & (WRITES | KERNELS) != 0;
-        self.search(self[ticket].buffer.span, may_conflict)
+        const WRITERS: u32 = 1 << WRITES | 1 << (STREAM_ORDERED + WRITES) | 1 << KERNELS;
+        let tables = if WRITERS >> ticket.table() & 1 == 0 { WRITERS } else { !0 };
+        self.search(self[ticket].buffer.span, tables & tables_below(among as usize))
             .filter(move |&(other, _)| other != ticket)
     }
 
+    /// `tables` has a bit for each one that is to be searched.
     #[inline]
-    fn search(
-        &self,
-        span: Span,
-        is_wanted: impl Fn(usize) -> bool,
-    ) -> impl Iterator<Item = (Ticket, &Flying)> {
-        let tables =
-            (0..TABLES).filter(move |&table| is_wanted(table) && !self.tables[table].is_empty());
-        tables.flat_map(move |table| self.tables[table].over(span)).map(|(id, it)| (Ticket(id), it))
+    fn search(&self, span: Span, mut tables: u32) -> impl Iterator<Item = (Ticket, &Flying)> {
+        let mut current = None;
+        std::iter::from_fn(move || {
+            loop {
+                if let Some((id, key, flying)) = current.as_mut().and_then(Iterator::next) {
+                    return Some((Ticket { id, key }, flying));
+                }
+                let table = self.tables.get(tables.trailing_zeros() as usize)?;
+                tables &= tables - 1;
+                current = (!table.is_empty()).then(|| table.over(span));
+            }
+        })
     }
+}
+
+const fn tables_below(table: usize) -> u32 {
+    (1 << table) - 1
 }
 
 impl std::ops::Index<Ticket> for InFlight {
@@ -219,13 +232,13 @@ impl std::ops::Index<Ticket> for InFlight {
 
     #[inline]
     fn index(&self, ticket: Ticket) -> &Flying {
-        &self.tables[ticket.table()][ticket.0]
+        self.get(ticket).expect("it is in flight")
     }
 }
 
 impl std::ops::IndexMut<Ticket> for InFlight {
     #[inline]
     fn index_mut(&mut self, ticket: Ticket) -> &mut Flying {
-        &mut self.tables[ticket.table()][ticket.0]
+        self.tables[ticket.table()].get_mut(ticket.id, ticket.key).expect("it is in flight")
     }
 }

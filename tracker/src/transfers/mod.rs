@@ -1,14 +1,14 @@
 //! Transfers: their records, their time in flight, and the handles through which they complete.
 
 mod buffer;
+mod handles;
 mod in_flight;
 mod layout;
 mod place;
 mod requests;
-mod shared_handles;
 mod waits;
 
-use pinwatch_trace::{Access, Affects, Entry, Event, Hold, Site, Span, Transfer};
+use pinwatch_trace::{Affects, Entry, Event, Site, Span, Transfer};
 use rustc_hash::FxHashMap;
 
 pub use self::buffer::{Arrays, Buffer, Buffers, Certainty, Outcome};
@@ -57,11 +57,9 @@ pub enum Ending {
 /// Transfers with the same key would have the same record.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
-    site: Site,
+    site: u64,
     span: Span,
-    peer: i32,
-    how: (Access, Hold),
-    /// Covers the layout, the sizes, and what the memory has been through.
+    /// Covers the peer, the kind of use, the layout, the sizes, and what the memory has been through.
     context: u64,
 }
 
@@ -70,12 +68,11 @@ impl Key {
     #[inline]
     pub fn new(site: Site, buffer: &Buffer, memory: impl std::hash::Hash) -> Self {
         let layout = buffer.layout.as_ref().map_or(0, |layout| layout.digest());
-        let context = crate::log::hash((memory, layout, buffer.largest_message));
+        let how = (buffer.peer as u64) << 32 | (buffer.access as u64) << 8 | buffer.hold as u64;
+        let context = crate::log::hash((memory, layout, buffer.largest_message, how));
         Self {
-            site,
+            site: u64::from(site.stack) << 16 | u64::from(site.call),
             span: buffer.span,
-            peer: buffer.peer,
-            how: (buffer.access, buffer.hold),
             context,
         }
     }

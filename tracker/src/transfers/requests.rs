@@ -7,9 +7,9 @@ use arrayvec::ArrayVec;
 use pinwatch_trace::{Access, Affects, BareRequest, Hold, Note, Site, Span};
 use rustc_hash::FxHashMap;
 
-use super::shared_handles::SharedHandle;
+use super::handles::Handles;
 use super::{
-    Buffer, Buffers, Ending, Envelope, Flying, Outcome, Ticket, Tickets, Transfers, count_finished,
+    Buffer, Buffers, Ending, Envelope, Outcome, Ticket, Tickets, Transfers, count_finished,
 };
 use crate::host::{Call, Cap, Gap, Host};
 use crate::log::{BoundedQueue, Kept, Log};
@@ -96,8 +96,6 @@ pub enum RequestEvent<'a> {
 }
 
 struct Pending {
-    since: u64,
-    place: u64,
     state: State,
     is_cancelled: bool,
     /// If it has no buffer: the record that counts its completion.
@@ -127,10 +125,7 @@ struct Owner {
 
 #[derive(Default)]
 pub struct Requests {
-    /// The requests that have their handle to themselves.
-    latest: FxHashMap<u64, Pending>,
-    shared: FxHashMap<u64, SharedHandle<Pending>>,
-    count: usize,
+    pending: Handles<Pending>,
     persistent: FxHashMap<u64, Persistent>,
     owners: FxHashMap<u64, Owner>,
     /// The requests of one-sided operations, each with when it began.
@@ -152,7 +147,7 @@ impl Pending {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(
         self,
         log: &mut Log<impl Host>,
@@ -160,15 +155,17 @@ impl Pending {
         how: impl Fn(Ticket) -> Ending,
     ) {
         self.bare.inspect(|record| log.add(record, BareRequest::FINISHED, 1));
-        match self.state {
-            State::Flying(tickets) => transfers.endings.extend(tickets.into_iter().map(how)),
+        match &self.state {
+            State::Flying(tickets) => {
+                tickets.iter().for_each(|&it| transfers.endings.push(how(it)))
+            }
             State::Landed(records) => records.iter().for_each(|record| count_finished(log, record)),
         }
     }
 }
 
 impl Requests {
-    #[inline]
+    #[inline(always)]
     pub fn apply(
         &mut self,
         log: &mut Log<impl Host>,
@@ -191,7 +188,7 @@ impl Requests {
             }
             RequestEvent::Landed { handle } => self.land(transfers, handle),
             RequestEvent::Cancelled { handle } => {
-                self.latest.entry(handle).and_modify(|pending| pending.is_cancelled = true);
+                self.pending.only_mut(handle).into_iter().for_each(|it| it.is_cancelled = true);
             }
             RequestEvent::Freed { handle, place } => {
                 self.persistent.remove(&handle);
@@ -199,7 +196,7 @@ impl Requests {
             }
             RequestEvent::Renamed { old, new } => {
                 self.persistent.remove(&old).map(|request| self.persistent.insert(new, request));
-                if let Some(Pending { state: State::Flying(tickets), bare, .. }) =
+                if let Some((_, Pending { state: State::Flying(tickets), bare, .. })) =
                     self.take(log, transfers, (old, 0), u64::MAX)
                 {
                     self.start(log, transfers, (new, 0), tickets, bare);
@@ -226,7 +223,7 @@ impl Requests {
     /// For a request that has just been made.
     #[inline]
     pub fn set_envelope(&mut self, handle: u64, envelope: Envelope) {
-        if let Some(pending) = self.latest.get_mut(&handle) {
+        if let Some(pending) = self.pending.only_mut(handle) {
             pending.envelope = envelope;
         } else if let Some(request) = self.persistent.get_mut(&handle) {
             request.envelope = envelope;
@@ -236,7 +233,7 @@ impl Requests {
     /// Where a request began and whom it is for, unless it is known to be complete.
     #[inline]
     pub fn awaited(&self, transfers: &Transfers, handle: u64) -> Option<(Site, Envelope)> {
-        let pending = self.latest.get(&handle)?;
+        let (_, pending) = self.pending.only(handle)?;
         let flying = pending.tickets().first().map(|&it| &transfers.in_flight[it].record);
         let envelope = self.persistent.get(&handle).map_or(pending.envelope, |it| it.envelope);
         Some((flying.or(pending.bare.as_ref())?.site, envelope))
@@ -244,7 +241,8 @@ impl Requests {
 
     /// The transfers of the request that a completion would end.
     pub fn tickets(&self, handle: u64, cutoff: u64) -> &[Ticket] {
-        self.latest.get(&handle).filter(|it| it.since <= cutoff).map_or(&[], Pending::tickets)
+        let pending = self.pending.only(handle).filter(|&(since, _)| since <= cutoff);
+        pending.map_or(&[], |(_, it)| it.tickets())
     }
 
     /// The memory that a window has now.
@@ -255,7 +253,7 @@ impl Requests {
 
     /// The receive of a request that is active and was not cancelled.
     pub fn active_receive(&self, transfers: &Transfers, handle: u64) -> Option<Ticket> {
-        let pending = self.latest.get(&handle).filter(|pending| !pending.is_cancelled)?;
+        let (_, pending) = self.pending.only(handle).filter(|(_, it)| !it.is_cancelled)?;
         pending.tickets().last().copied().filter(|&it| transfers.in_flight[it].buffer.has_status)
     }
 
@@ -278,38 +276,16 @@ impl Requests {
     ) -> u64 {
         let since = log.next_seq();
         let (state, envelope) = (State::Flying(tickets), Envelope::NONE);
-        let pending = Pending { since, place, state, is_cancelled: false, bare, envelope };
-        if !log.has_room(&PENDING, self.count) {
+        let pending = Pending { state, is_cancelled: false, bare, envelope };
+        // The handle of a receive comes back only once that is complete, in another thread.
+        let is_send = |&ticket: &Ticket| transfers.in_flight[ticket].buffer.access == Access::Read;
+        let may_share = |earlier: &Pending| earlier.tickets().iter().all(is_send);
+        if !log.has_room(&PENDING, self.pending.len()) {
             pending.end(log, transfers, Ending::Unseen);
-            return since;
-        }
-        self.count += 1;
-        if let Some(shared) = self.shared.get_mut(&handle) {
-            shared.add(since, place, pending);
-        } else if let Some(earlier) = self.latest.insert(handle, pending) {
-            self.share_handle(log, transfers, handle, earlier);
-        }
-        since
-    }
-
-    fn share_handle(
-        &mut self,
-        log: &mut Log<impl Host>,
-        transfers: &mut Transfers,
-        handle: u64,
-        earlier: Pending,
-    ) {
-        let is_send = |flying: &Flying| flying.buffer.access == Access::Read;
-        if earlier.tickets().iter().all(|&ticket| is_send(&transfers.in_flight[ticket])) {
-            let shared = self.shared.entry(handle).or_default();
-            for pending in [earlier].into_iter().chain(self.latest.remove(&handle)) {
-                shared.add(pending.since, pending.place, pending);
-            }
-        } else {
-            // The handle of a receive comes back only once that is complete, in another thread.
-            self.count -= 1;
+        } else if let Some(earlier) = self.pending.add((handle, place), since, pending, may_share) {
             earlier.end(log, transfers, Ending::Unseen);
         }
+        since
     }
 
     #[inline]
@@ -321,60 +297,37 @@ impl Requests {
         cutoff: u64,
         outcome: Outcome,
     ) {
-        if let Some(pending) = self.take(log, transfers, (handle, place), cutoff) {
-            if !self.in_epoch.is_empty() && self.in_epoch.get(&handle) == Some(&pending.since) {
+        if let Some((since, pending)) = self.take(log, transfers, (handle, place), cutoff) {
+            if !self.in_epoch.is_empty() && self.in_epoch.get(&handle) == Some(&since) {
                 self.in_epoch.remove(&handle);
             }
             pending.end(log, transfers, |ticket| Ending::Completed(ticket, outcome));
         }
     }
 
-    /// Takes out a request that had this handle at `cutoff`.
-    #[inline]
+    /// If nothing tells which of the sends with this handle was meant, all their buffers are taken
+    /// to be free, but only one of them to have been waited for.
+    #[inline(always)]
     fn take(
         &mut self,
         log: &mut Log<impl Host>,
         transfers: &mut Transfers,
-        (handle, place): (u64, u64),
+        variable: (u64, u64),
         cutoff: u64,
-    ) -> Option<Pending> {
-        let taken = match self.latest.entry(handle) {
-            Entry::Occupied(entry) => (entry.get().since <= cutoff).then(|| entry.remove()),
-            Entry::Vacant(_) => self.take_shared(log, transfers, (handle, place), cutoff),
-        };
-        taken.inspect(|_| self.count -= 1)
-    }
-
-    /// If nothing tells which of the sends with this handle was meant, all their buffers are taken
-    /// to be free, but only one of them to have been waited for.
-    fn take_shared(
-        &mut self,
-        log: &mut Log<impl Host>,
-        transfers: &mut Transfers,
-        (handle, place): (u64, u64),
-        cutoff: u64,
-    ) -> Option<Pending> {
-        let Entry::Occupied(mut entry) = self.shared.entry(handle) else { return None };
-        let shared = entry.get_mut();
-        let taken = shared.take_at(place, cutoff).or_else(|| {
-            let taken = shared.take_latest(cutoff)?;
-            let is_flying = |it: &&mut Pending| matches!(it.state, State::Flying(_));
-            let others = shared.latest_first(cutoff).take_while(is_flying);
-            if others.map(|it| it.land(transfers)).count() > 0 {
+    ) -> Option<(u64, Pending)> {
+        let mut is_first = true;
+        self.pending.take(variable, cutoff, |other| {
+            let is_flying = matches!(other.state, State::Flying(_));
+            if std::mem::take(&mut is_first) && is_flying {
                 log.report(&UNTOLD_SENDS);
             }
-            Some(taken)
-        });
-        if shared.len() == 1 {
-            self.latest.extend(entry.remove().take_latest(u64::MAX).map(|last| (handle, last)));
-        }
-        taken
+            other.land(transfers);
+            is_flying
+        })
     }
 
     fn land(&mut self, transfers: &mut Transfers, handle: u64) {
-        let shared =
-            self.shared.get_mut(&handle).into_iter().flat_map(|it| it.latest_first(u64::MAX));
-        shared.chain(self.latest.get_mut(&handle)).for_each(|pending| pending.land(transfers));
+        self.pending.for_each(handle, |pending| pending.land(transfers));
     }
 
     fn own(
@@ -410,7 +363,7 @@ impl Requests {
     ) {
         for (handle, since) in std::mem::take(&mut self.in_epoch) {
             // The handle may have passed to another request since.
-            if self.latest.get(&handle).is_some_and(|pending| pending.since == since) {
+            if self.pending.only(handle).is_some_and(|(began, _)| began == since) {
                 self.land(transfers, handle);
             }
         }

@@ -15,6 +15,12 @@ const CALLS: Cap = Cap::lossy(
     },
 )
 .with_ring_share(64);
+static CROWDED_OUT: Gap = Gap {
+    name: "waiting-stacks",
+    affects: Affects::Detail,
+    text: "the trace was too full for the stacks of waiting calls, so the report of a hang may lack \
+           their lines",
+};
 /// Of all calls together. Lossless, since a call still says how many operations it waits for.
 const OPERATIONS: Cap = Cap::lossless(1024, "awaited-operations").with_ring_share(32);
 const OPERATIONS_OF_A_CALL: Cap = Cap::lossless(64, "operations-of-a-call");
@@ -22,7 +28,7 @@ const OPERATIONS_OF_A_CALL: Cap = Cap::lossless(64, "operations-of-a-call");
 const COMMUNICATORS: Cap = Cap::lossless(4096, "communicators").with_ring_share(32);
 
 /// Whom an operation is for. A rank or tag of `None` stands for any.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Envelope {
     pub part: Part,
     pub peer: Option<u32>,
@@ -41,7 +47,8 @@ pub struct Entered(u32);
 
 struct Place {
     call: Kept,
-    operations: Vec<Kept>,
+    /// Each with what it says now, which a loop leaves as it is.
+    operations: Vec<(Kept, Option<(Site, Envelope)>)>,
 }
 
 pub struct Waits {
@@ -70,16 +77,20 @@ impl Waits {
     ) -> Option<Entered> {
         let entered = self.idle.pop().or_else(|| self.add_place(log))?;
         let (place, mut count) = (&mut self.places[entered.0 as usize], 0);
-        for (site, Envelope { part, peer, tag, communicator }) in operations {
+        for (site, envelope) in operations {
             if count == place.operations.len()
                 && log.has_room(&OPERATIONS_OF_A_CALL, count)
                 && log.has_room(&OPERATIONS, self.operations)
             {
                 let awaited = Awaited { call: place.call.seq.into(), position: count as u32 };
-                place.operations.push(write_place(log, Note::Awaited(awaited)));
+                place.operations.push((write_place(log, Note::Awaited(awaited)), None));
                 self.operations += 1;
             }
-            if let Some(record) = place.operations.get(count) {
+            if let Some((record, stated)) = place.operations.get_mut(count)
+                && *stated != Some((site, envelope))
+            {
+                *stated = Some((site, envelope));
+                let Envelope { part, peer, tag, communicator } = envelope;
                 let site = stored(log, site);
                 log.set(record, Awaited::SITE, Some(site));
                 log.set(record, Awaited::PART, part);
@@ -89,7 +100,7 @@ impl Waits {
             }
             count += 1;
         }
-        let (site, since) = (stored(log, site), log.elapsed());
+        let (site, since) = (stored(log, site), log.roughly_elapsed());
         log.set(&place.call, CurrentCall::OPERATIONS, count as u64);
         log.set(&place.call, CurrentCall::THREAD, log.host.thread().into());
         log.set(&place.call, CurrentCall::SINCE, since);
@@ -152,6 +163,7 @@ fn write_place(log: &mut Log<impl Host>, note: Note) -> Kept {
 #[inline]
 fn stored(log: &mut Log<impl Host>, site: Site) -> Site {
     if log.is_crowded() {
+        log.report(&CROWDED_OUT);
         return Site { stack: 0, ..site };
     }
     log.define_stack(site);

@@ -134,7 +134,7 @@ fn at_instruction<R>(
     let thread = Thread::current();
     let is_in_hook = thread.is_in_library()
         || thread.is_in_gpu_call.get()
-        || thread.side_stack.get().range().contains(&interrupted.sp());
+        || crate::os::side_stack::holds(interrupted.sp() as usize);
     let _entered = side_stack::enter_hook();
     let _interrupted = Scoped::set(&thread.interrupted, interrupted.frame(is_fault));
     watches::step(facts::INSTRUCTION, |step| {

@@ -49,12 +49,12 @@ fn enter(call: &mut Call, run: fn(&mut Call) -> usize) -> usize {
     if thread.is_in_nccl.get() && nccl::is_work(call) {
         return call.forward();
     }
+    let _in_call = Scoped::set(&thread.is_in_gpu_call, true);
     if options::has_extras() { enter_with_extras(call, run) } else { run(call) }
 }
 
 #[inline(never)]
 fn enter_with_extras(call: &mut Call, run: fn(&mut Call) -> usize) -> usize {
-    let _in_call = Scoped::set(&Thread::current().is_in_gpu_call, true);
     if ["Synchronize", "Query"].iter().any(|waits| call.name().ends_with(waits)) {
         accesses::before_wait();
     }

@@ -244,24 +244,48 @@ impl Waiting<'_> {
             // SAFETY: as above.
             unsafe { self.give_back_copies() };
         }
-        if completed().next().is_some() && !wants_statuses {
-            session::observe(self.call.name(), |tracker, seen| {
-                for (_, at) in completed() {
-                    tracker.request(seen, event(self.request(at), self.cutoff, None));
-                }
-            });
-        } else if completed().next().is_some() {
-            session::shielded(|| {
-                for (status, at) in completed() {
-                    let status =
-                        self.call.arguments[self.statuses] + status * self.abi.status_bytes;
-                    // SAFETY: the call has filled that status, for that request.
-                    let received =
-                        unsafe { read_status(self.abi, self.before[at], self.cutoff, status) };
-                    note(self.call, event(self.request(at), self.cutoff, received));
-                }
-            });
+        if completed().next().is_none() {
+        } else if wants_statuses {
+            // SAFETY: as above.
+            session::shielded(|| unsafe { self.note_with_sizes(event) });
+        } else {
+            self.note(event, completed().map(|(_, at)| (at, None)));
         }
+    }
+
+    /// Takes the position of each request that has ended, and the size of what it received.
+    #[inline(always)]
+    fn note(&self, event: Ending, ended: impl Iterator<Item = (usize, Option<u64>)>) {
+        session::observe(self.call.name(), |tracker, seen| {
+            for (at, received) in ended {
+                tracker.request(seen, event(self.request(at), self.cutoff, received));
+            }
+        });
+    }
+
+    /// The library is asked about the statuses outside the tracker's lock.
+    ///
+    /// # Safety
+    /// The call must have succeeded, and have filled its statuses.
+    unsafe fn note_with_sizes(&self, event: Ending) {
+        let &Self { call, abi, before, cutoff, .. } = self;
+        // SAFETY: passed on to the caller.
+        let completed = || unsafe { self.which.completed(call, abi, before) };
+        let address = |status: usize| call.arguments[self.statuses] + status * abi.status_bytes;
+        for (status, at) in completed().filter(|_| options::verifies()) {
+            // SAFETY: the call has filled that status, for that request.
+            unsafe { verify::completed(abi, before[at], cutoff, Some(address(status))) };
+        }
+        let mut sizes = Vec::with_capacity(before.len());
+        session::record(|tracker| {
+            let is_wanted = |at: usize| tracker.request_wants_size(before[at] as u64, cutoff);
+            sizes.extend(completed().map(|(_, at)| (at, is_wanted(at).then_some(0))));
+        });
+        for ((status, _), (_, size)) in completed().zip(&mut sizes) {
+            // SAFETY: as above. Only a receive wants its size.
+            *size = size.and_then(|_| unsafe { queries::received_bytes(abi, address(status)) });
+        }
+        self.note(event, sizes.iter().copied());
     }
 
     /// Kept out of line, since the frame of `wait` lies on the program's stack.
@@ -307,20 +331,6 @@ impl Waiting<'_> {
             }
         }
     }
-}
-
-/// Returns the size of what the request received, if that matters.
-///
-/// # Safety
-/// `status` must point to the status of the request that had `handle` at `cutoff`.
-unsafe fn read_status(abi: &Abi, handle: usize, cutoff: u64, status: usize) -> Option<u64> {
-    if options::verifies() {
-        // SAFETY: passed on to the caller.
-        unsafe { verify::completed(abi, handle, cutoff, Some(status)) };
-    }
-    let wants_size = session::record(|tracker| tracker.request_wants_size(handle as u64, cutoff))?;
-    // SAFETY: passed on to the caller. Only a receive wants its size.
-    wants_size.then(|| unsafe { queries::received_bytes(abi, status) })?
 }
 
 fn start(call: &mut Call, abi: &Abi, requests: Requests) -> usize {

@@ -1,7 +1,7 @@
 //! The ways in which a call that takes buffers begins and ends its use of them.
 
 use pinwatch_trace::{Access, Affects, Hold};
-use pinwatch_tracker::{Buffers, Gap, Outcome, RequestEvent, Ticket, Tickets};
+use pinwatch_tracker::{Gap, Outcome, RequestEvent, Ticket, Tickets};
 
 use super::abi::{Abi, Family};
 use super::arguments::Arguments;
@@ -25,15 +25,11 @@ pub type Describe = fn(&mut Arguments) -> Option<()>;
 /// Room for a status of any interface.
 pub type Status = [u64; 4];
 
-fn buffers(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Buffers {
-    described(call, abi, hold, describe).buffers
-}
-
+/// In place, since the list is large enough for a move to cost time.
 #[inline]
-fn described<'a>(call: &'a Call, abi: &'a Abi, hold: Hold, describe: Describe) -> Arguments<'a> {
-    let mut arguments = Arguments::new(call, abi);
+fn fill(arguments: &mut Arguments, hold: Hold, describe: Describe) {
     arguments.outlasts_call = hold != Hold::Call;
-    describe(&mut arguments);
+    describe(arguments);
     if let Some(first) = arguments.buffers.first_mut() {
         first.arrays = arguments.arrays.take();
     }
@@ -42,6 +38,11 @@ fn described<'a>(call: &'a Call, abi: &'a Abi, hold: Hold, describe: Describe) -
         let is_exposed = hold == Hold::Epoch && buffer.access == Access::ReadWrite;
         buffer.hold = if is_exposed { Hold::Exposure } else { hold };
     }
+}
+
+fn described<'a>(call: &'a Call, abi: &'a Abi, hold: Hold, describe: Describe) -> Arguments<'a> {
+    let mut arguments = Arguments::new(call, abi);
+    fill(&mut arguments, hold, describe);
     arguments
 }
 
@@ -49,10 +50,12 @@ fn described<'a>(call: &'a Call, abi: &'a Abi, hold: Hold, describe: Describe) -
 /// of what is received matters.
 fn begin(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Option<(bool, Tickets)> {
     let tickets = session::shielded(|| {
-        let buffers = Some(buffers(call, abi, hold, describe)).filter(|it| !it.is_empty())?;
+        let mut arguments = Arguments::new(call, abi);
+        fill(&mut arguments, hold, describe);
+        let buffers = Some(&arguments.buffers).filter(|it| !it.is_empty())?;
         markers::ask(None, |_| buffers.iter().map(|buffer| buffer.span));
         session::observe(call.name(), |tracker, seen| {
-            let tickets = tracker.begin_transfers(seen, &buffers);
+            let tickets = tracker.begin_transfers(seen, buffers);
             (tracker.wants_size(&tickets), tickets)
         })
     })?;
@@ -170,7 +173,7 @@ pub fn persistent(call: &mut Call, abi: &Abi, request: usize, describe: Describe
     if result as i32 == 0 {
         session::shielded(|| {
             let (handle, buffers) =
-                (made(call, abi, request), &buffers(call, abi, Hold::Request, describe));
+                (made(call, abi, request), &described(call, abi, Hold::Request, describe).buffers);
             note(call, RequestEvent::MadePersistent { handle, name: call.name(), buffers });
         });
     }

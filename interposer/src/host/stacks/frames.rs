@@ -29,8 +29,7 @@ impl Stacks {
     fn frames_from(&mut self, origin: usize) -> Frames {
         // SAFETY: the tracker runs only inside work that began in that frame.
         let (ip, registers) = unsafe { arch::registers_at(origin) };
-        let mut read = stack_reader(registers.sp());
-        let known = self.recent_frames.find(registers.sp(), |at| read(at).ok());
+        let known = self.recent_frames.find(registers.sp()).cloned();
         known.unwrap_or_else(|| self.walk(ip, registers))
     }
 

@@ -2,6 +2,7 @@
 
 mod frames;
 mod python;
+mod reader;
 mod recent;
 
 use std::ffi::OsStr;
@@ -16,9 +17,10 @@ use rustc_hash::FxHashMap;
 
 use crate::host::modules::{self, Loaded};
 use crate::os::arch::{self, UnwindCache, Unwinder};
+use crate::os::side_stack;
 use crate::os::thread::Thread;
-use crate::os::{side_stack, sys};
 use python::Python;
+use reader::stack_reader;
 
 /// Lossless, since the libraries that a verdict depends on are in the innermost frames.
 const FRAMES: Cap = Cap::lossless(48, "frames");
@@ -79,6 +81,8 @@ pub struct Stacks {
     through_network_layer: Vec<bool>,
     scratch: Vec<Frame>,
     recent: recent::Recent<u32>,
+    /// The native frames up to the interpreter.
+    recent_below_script: recent::Recent<Box<[Frame]>>,
     recent_frames: recent::Recent<Frames>,
     /// By module: its `.eh_frame_hdr`.
     unwind_indexes: FxHashMap<u16, Span>,
@@ -104,6 +108,7 @@ impl Stacks {
             through_network_layer: Vec::new(),
             scratch: Vec::new(),
             recent: recent::Recent::new(),
+            recent_below_script: recent::Recent::new(),
             recent_frames: recent::Recent::new(),
             unwind_indexes: FxHashMap::default(),
             links: Vec::new(),
@@ -146,6 +151,7 @@ impl Stacks {
         }
         self.loaded.sort_unstable();
         self.recent.forget();
+        self.recent_below_script.forget();
         self.recent_frames.forget();
         let gone: Vec<Span> = before
             .iter()
@@ -164,18 +170,33 @@ impl Stacks {
         let frame = side_stack::origin().unwrap_or(Thread::current().way_out.get());
         // SAFETY: the tracker runs only inside work that began in that frame.
         let own = unsafe { arch::registers_at(frame) };
+        self.scratch.clear();
+        if self.python.interpreter_address().is_some() {
+            self.gap = self.python.capture(&mut self.scratch).err().flatten().or(self.gap);
+        }
+        let (script_frames, stack_pointer) = (self.scratch.len(), own.1.sp());
+        // An interrupted instruction has left no return address to be known by.
+        if Thread::current().interrupted.get().ip != 0 {
+        } else if script_frames == 0 {
+            if let Some(&id) = self.recent.find(stack_pointer) {
+                return id;
+            }
+        } else if let Some(native) = self.recent_below_script.find(stack_pointer) {
+            self.scratch.splice(..0, native.iter().copied());
+            return self.intern();
+        }
+        self.unwind(own)
+    }
+
+    /// Adds the native frames to those of the script, which `scratch` has.
+    #[cold]
+    fn unwind(&mut self, own: (u64, arch::Registers)) -> u32 {
         let interrupted = Some(Thread::current().interrupted.get()).filter(|it| it.ip != 0);
         let (ip, mut registers) = interrupted.map_or(own, arch::Frame::registers);
         let mut read = stack_reader(registers.sp());
         let Some(mut at) = FrameAddress::from_return_address(ip) else { return 0 };
-        self.scratch.clear();
-        self.gap = self.python.capture(&mut self.scratch).err().flatten().or(self.gap);
         let (script_frames, stack_pointer) = (self.scratch.len(), registers.sp());
-        // An interrupted instruction has left no return address to be known by.
-        let mut may_be_recent = script_frames == 0 && interrupted.is_none();
-        if may_be_recent && let Some(id) = self.recent.find(stack_pointer, |at| read(at).ok()) {
-            return id;
-        }
+        let mut may_be_recent = interrupted.is_none();
         self.links.clear();
         self.links.push((stack_pointer.wrapping_sub(8), ip));
         if let Some(interrupted) = interrupted {
@@ -207,10 +228,14 @@ impl Stacks {
                 break;
             }
         }
+        if may_be_recent && script_frames > 0 {
+            let native = self.scratch[script_frames..].into();
+            self.recent_below_script.add(stack_pointer, &self.links, native);
+        }
         self.scratch.rotate_left(script_frames);
         let id = self.intern();
         // A signal's frame keeps its return address elsewhere, and so never matches.
-        if may_be_recent {
+        if may_be_recent && script_frames == 0 {
             self.recent.add(stack_pointer, &self.links, id);
         }
         id
@@ -332,30 +357,4 @@ fn unwind_module(module: &Module, tables: Option<(Span, Span)>) -> framehop::Mod
         ..Default::default()
     };
     framehop::Module::new(String::new(), module.span.range(), module.bias, sections)
-}
-
-/// Reads words of the stack above `sp`. Code without unwind tables can point anywhere, so the
-/// kernel is asked about each page before its first use.
-fn stack_reader(sp: u64) -> impl FnMut(u64) -> Result<u64, ()> {
-    let known = &Thread::current().readable_stack;
-    let mut readable = Span::new(sp, 8).outer_pages(sys::page());
-    if readable.overlaps(known.get()) {
-        readable = readable.envelope(known.get());
-    }
-    move |address| {
-        let word = Span::new(address, 8);
-        if !readable.contains(word) {
-            let pages = word.outer_pages(sys::page());
-            if address < sp || !sys::is_readable(address) || !sys::is_readable(word.end - 1) {
-                return Err(());
-            }
-            // Only a run of pages without a gap is remembered, and a large frame makes a gap.
-            if pages.start <= readable.end {
-                readable.end = pages.end;
-                known.set(readable);
-            }
-        }
-        // SAFETY: the page was readable just now, or belongs to the stack that we are running on.
-        Ok(unsafe { (address as *const u64).read_unaligned() })
-    }
 }

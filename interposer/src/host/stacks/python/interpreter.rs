@@ -6,10 +6,11 @@ use std::sync::OnceLock;
 use arrayvec::ArrayString;
 
 use super::layout::{self, Layout};
-use super::memory::{self, Fields};
+use super::memory::{Fields, ROOM, Reader};
 use crate::dispatch::invoke;
 use crate::os::elf::{self, Object};
 use crate::os::sys;
+use crate::os::thread::Thread;
 
 /// Longer names and tables of lines are taken for damage.
 const LONGEST_STRING: u64 = 4096;
@@ -29,6 +30,7 @@ pub struct Interpreter {
     pub layout: &'static Layout,
     /// `PyGILState_GetThisThreadState`, whose address also tells the interpreter's module.
     pub get_thread_state: usize,
+    is_initialized: usize,
     code_type: u64,
     string_type: u64,
     bytes_type: u64,
@@ -51,6 +53,7 @@ fn examine(object: &Object) -> Option<Result<Interpreter, Version>> {
         Some(Interpreter {
             layout: layout::of(&version, object.symbol("_Py_MergeZeroLocalRefcount").is_some())?,
             get_thread_state: object.symbol("PyGILState_GetThisThreadState")?,
+            is_initialized: object.symbol("Py_IsInitialized")?,
             code_type: type_named("PyCode_Type")?,
             string_type: type_named("PyUnicode_Type")?,
             bytes_type: type_named("PyBytes_Type")?,
@@ -65,32 +68,50 @@ pub fn found() -> Option<&'static Result<Interpreter, Version>> {
 }
 
 impl Interpreter {
+    /// For the calling thread's frames. `main_thread` is the one that will end the interpreter.
+    pub fn reader(&self, main_thread: u32) -> Reader {
+        let thread = Thread::current();
+        // An allocation or a signal may come while the frames are being changed.
+        let are_in_order = (thread.mpi_call.get().is_some() || thread.is_in_gpu_call.get())
+            && thread.interrupted.get().ip == 0;
+        // SAFETY: the function only reads a flag. The frames of the main thread, and their code, stay
+        // alive while it is in a library's call.
+        unsafe {
+            let is_running = || invoke(self.is_initialized, []) as i32 != 0;
+            match are_in_order && thread.id() == main_thread && is_running() {
+                true => Reader::direct(),
+                false => Reader::CAUTIOUS,
+            }
+        }
+    }
+
     /// The calling thread's, if it is running Python.
-    pub fn innermost_frame(&self) -> Option<u64> {
+    pub fn innermost_frame(&self, reader: Reader) -> Option<u64> {
         // SAFETY: the function only reads thread-specific data. It needs no GIL, and returns null
         // in a foreign thread, before initialization and after finalization.
         let state = unsafe { invoke(self.get_thread_state, []) } as u64;
         let present = |address: u64| (address != 0).then_some(address);
         self.layout.to_frame.iter().try_fold(present(state)?, |address, &field| {
-            present(memory::word(address.wrapping_add(field as u64))?)
+            present(reader.word(address.wrapping_add(field as u64))?)
         })
     }
 
-    pub fn is_code(&self, object: &Fields) -> bool {
+    pub fn is_code(&self, object: Fields) -> bool {
         self.type_of(object) == self.code_type
     }
 
-    pub fn string(&self, address: u64) -> Option<String> {
+    pub fn string(&self, reader: Reader, address: u64) -> Option<String> {
         let (header, fields) = (self.layout.header, &self.layout.string);
-        let object = Fields::read(address, fields.ascii_text)?;
+        let mut room = [ROOM];
+        let [object] = reader.fields([(address, fields.ascii_text)], &mut room)?;
         let (length, state) = (object.word(header), object.int(header + 16) >> fields.kind_bit);
         let (width, is_compact, is_ascii) = (state as usize & 7, state & 8 != 0, state & 16 != 0);
-        let is_plain = self.type_of(&object) == self.string_type && is_compact;
+        let is_plain = self.type_of(object) == self.string_type && is_compact;
         if !is_plain || length > LONGEST_STRING || !matches!(width, 1 | 2 | 4) {
             return None;
         }
         let start = if is_ascii { fields.ascii_text } else { fields.other_text };
-        let units = memory::bytes(address + start as u64, length as usize * width)?;
+        let units = reader.bytes(address + start as u64, length as usize * width)?;
         let character = |unit: &[u8]| {
             let value = unit.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
             char::from_u32(value).unwrap_or(char::REPLACEMENT_CHARACTER)
@@ -99,15 +120,16 @@ impl Interpreter {
     }
 
     /// A very long one is cut short.
-    pub fn byte_string(&self, address: u64) -> Option<Vec<u8>> {
+    pub fn byte_string(&self, reader: Reader, address: u64) -> Option<Vec<u8>> {
         let (header, start) = (self.layout.header, self.layout.header + 16);
-        let object = Fields::read(address, start)?;
+        let mut room = [ROOM];
+        let [object] = reader.fields([(address, start)], &mut room)?;
         let length = object.word(header).min(LONGEST_TABLE) as usize;
-        (self.type_of(&object) == self.bytes_type)
-            .then(|| memory::bytes(address + start as u64, length))?
+        (self.type_of(object) == self.bytes_type)
+            .then(|| reader.bytes(address + start as u64, length))?
     }
 
-    fn type_of(&self, object: &Fields) -> u64 {
+    fn type_of(&self, object: Fields) -> u64 {
         object.word(self.layout.header - 8)
     }
 }

@@ -1,59 +1,106 @@
-//! Reads the interpreter's memory through the kernel. Even a thread's own frames can be unmapped
-//! under it: finalization frees those of a daemon thread that is still inside a C call.
+//! Reads the interpreter's memory, through the kernel unless it is sure to be there. Even a thread's
+//! own frames can be unmapped under it: finalization frees those of a daemon thread that is still
+//! inside a C call.
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 use crate::os::sys;
 use crate::os::thread::Thread;
 
-/// Fills every buffer from its address, in one system call.
-pub fn read<const N: usize>(parts: [(u64, &mut [u8]); N]) -> Option<()> {
-    let from = parts.each_ref().map(|(address, into)| [*address as usize, into.len()]);
-    let into = parts.map(|(_, into)| [sys::address_of_mut(into), into.len()]);
+/// Room for a copy of the start of a structure.
+pub type Room = [MaybeUninit<u8>; 232];
+pub const ROOM: Room = [MaybeUninit::uninit(); _];
+
+#[derive(Clone, Copy)]
+pub struct Reader {
+    is_direct: bool,
+}
+
+/// The start of a structure, or a copy of it.
+#[derive(Clone, Copy)]
+pub struct Fields<'a> {
+    start: *const u8,
+    length: usize,
+    room: PhantomData<&'a Room>,
+}
+
+impl Reader {
+    pub const CAUTIOUS: Self = Self { is_direct: false };
+
+    /// # Safety
+    /// Every address that it is given must be null or that of a live object.
+    pub const unsafe fn direct() -> Self {
+        Self { is_direct: true }
+    }
+
+    /// Takes the address and the length of each, and makes one system call at most.
+    #[inline(always)]
+    pub fn fields<'a, const N: usize>(
+        self,
+        parts: [(u64, usize); N],
+        rooms: &'a mut [Room; N],
+    ) -> Option<[Fields<'a>; N]> {
+        let mut starts = parts.map(|(address, _)| address as usize);
+        if self.is_direct {
+            parts.iter().all(|&(address, length)| address != 0 || length == 0).then_some(())?;
+        } else {
+            starts = std::array::from_fn(|at| sys::address_of_mut(&mut rooms[at][..parts[at].1]));
+            // SAFETY: each room has that length.
+            unsafe { copy(parts, starts) }?;
+        }
+        let fields =
+            |at: usize| Fields { start: starts[at] as _, length: parts[at].1, room: PhantomData };
+        Some(std::array::from_fn(fields))
+    }
+
+    #[inline]
+    pub fn word(self, address: u64) -> Option<u64> {
+        self.fields([(address, 8)], &mut [ROOM]).map(|[fields]| fields.word(0))
+    }
+
+    pub fn bytes(self, address: u64, length: usize) -> Option<Vec<u8>> {
+        if self.is_direct {
+            // SAFETY: they are a part of a live object that never changes.
+            return Some(unsafe { std::slice::from_raw_parts(address as _, length) }.to_vec());
+        }
+        let mut bytes = vec![0; length];
+        // SAFETY: the vector has that length.
+        unsafe { copy([(address, length)], [sys::address_of_mut(&mut bytes[..])]) }.map(|()| bytes)
+    }
+}
+
+impl Fields<'_> {
+    #[inline]
+    pub fn word(self, offset: usize) -> u64 {
+        self.at(offset)
+    }
+
+    #[inline]
+    pub fn int(self, offset: usize) -> i32 {
+        self.at(offset)
+    }
+
+    #[inline]
+    fn at<T>(self, offset: usize) -> T {
+        assert!(offset + size_of::<T>() <= self.length);
+        // SAFETY: these bytes were copied, or are a live object's. Any bytes are a valid integer.
+        unsafe { self.start.add(offset).cast::<T>().read_unaligned() }
+    }
+}
+
+/// # Safety
+/// Each of the `targets` must have room for its part.
+unsafe fn copy<const N: usize>(parts: [(u64, usize); N], targets: [usize; N]) -> Option<()> {
+    let from = parts.map(|(address, length)| [address as usize, length]);
+    let into: [_; N] = std::array::from_fn(|at| [targets[at], parts[at].1]);
     let thread = Thread::current().id() as usize;
     let arguments = [thread, sys::address_of(&into), N, sys::address_of(&from), N, 0];
-    // SAFETY: each pair is an `iovec`. Only our buffers are written, and a bad source is an error.
+    // SAFETY: each pair is an `iovec`. Only the targets are written, and a bad source is an error.
     let copied = unsafe { sys::call(libc::SYS_process_vm_readv, arguments) }.ok()?;
     (copied == from.iter().map(|[_, length]| length).sum()).then_some(())
 }
 
-pub fn word(address: u64) -> Option<u64> {
-    let mut bytes = [0; 8];
-    read([(address, &mut bytes)]).map(|()| u64::from_ne_bytes(bytes))
-}
-
-pub fn bytes(address: u64, length: usize) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; length];
-    read([(address, &mut bytes)]).map(|()| bytes)
-}
-
 pub fn is_allowed() -> bool {
-    word(sys::address_of(&0u64) as u64).is_some()
-}
-
-/// A copy of the start of a structure.
-pub struct Fields {
-    bytes: [u8; 232],
-    length: usize,
-}
-
-impl Fields {
-    pub fn with_length(length: usize) -> Self {
-        Self { bytes: [0; _], length }
-    }
-
-    pub fn read(address: u64, length: usize) -> Option<Self> {
-        let mut fields = Self::with_length(length);
-        read([(address, fields.buffer())]).map(|()| fields)
-    }
-
-    pub fn buffer(&mut self) -> &mut [u8] {
-        &mut self.bytes[..self.length]
-    }
-
-    pub fn word(&self, offset: usize) -> u64 {
-        self.bytes[offset..].first_chunk().map_or(0, |&bytes| u64::from_ne_bytes(bytes))
-    }
-
-    pub fn int(&self, offset: usize) -> i32 {
-        self.bytes[offset..].first_chunk().map_or(0, |&bytes| i32::from_ne_bytes(bytes))
-    }
+    Reader::CAUTIOUS.word(sys::address_of(&0u64) as u64).is_some()
 }

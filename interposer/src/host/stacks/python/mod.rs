@@ -1,7 +1,7 @@
 //! The lines of Python on the calling thread's stack, each with an id.
 //!
 //! Hooks run in any thread, with or without the GIL, and inside the interpreter's own allocator.
-//! So this takes no lock of Python's, runs none of its code but one getter, and writes nothing.
+//! So this takes no lock of Python's, runs none of its code but two getters, and writes nothing.
 
 mod interpreter;
 mod layout;
@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use super::FRAMES;
 use crate::os::sys;
 use interpreter::Interpreter;
+use memory::Reader;
 use walk::Place;
 
 /// Generated code makes new lines without end.
@@ -39,6 +40,7 @@ pub struct Python {
     /// By id; `None` once it is in the trace.
     unwritten: Vec<Option<&'static ScriptFrame>>,
     started: u64,
+    main_thread: u32,
     has_stated_facts: bool,
 }
 
@@ -52,6 +54,7 @@ impl Python {
             ids: FxHashMap::default(),
             unwritten: Vec::new(),
             started: sys::now(),
+            main_thread: std::process::id(),
             has_stated_facts: false,
         }
     }
@@ -89,18 +92,19 @@ impl Python {
     /// Appends the calling thread's frames, innermost first.
     pub fn capture(&mut self, frames: &mut Vec<Frame>) -> Result<(), Option<&'static Gap>> {
         let Some(python) = self.interpreter else { return Ok(()) };
-        let now = sys::now();
+        let now = sys::roughly_now();
         if now.wrapping_sub(self.recent_since) > MEMORY_NANOSECONDS {
             self.recent.clear();
             self.recent_since = now;
         }
         // Some frames are the interpreter's own, and damaged ones may form a loop.
-        let places = walk::places(python)
+        let reader = python.reader(self.main_thread);
+        let places = walk::places(python, reader)
             .enumerate()
             .take_while(|(walked, _)| FRAMES.check(walked / 2 + 1).is_ok());
         for place in places.filter_map(|(_, place)| place) {
             FRAMES.check(frames.len() + 1)?;
-            frames.push(Frame::new(Frame::SCRIPT, self.id(python, place)?.into()));
+            frames.push(Frame::new(Frame::SCRIPT, self.id(python, reader, place)?.into()));
         }
         Ok(())
     }
@@ -117,11 +121,16 @@ impl Python {
         Some(format!("{}:{}", script.file, script.line))
     }
 
-    fn id(&mut self, python: &Interpreter, place: Place) -> Result<u32, Option<&'static Gap>> {
+    fn id(
+        &mut self,
+        python: &Interpreter,
+        reader: Reader,
+        place: Place,
+    ) -> Result<u32, Option<&'static Gap>> {
         if let Some(&id) = self.recent.get(&place) {
             return Ok(id);
         }
-        let line = place.describe(python).ok_or(None)?;
+        let line = place.describe(python, reader).ok_or(None)?;
         let id = self.ids.get(&line).copied().map_or_else(|| self.add(line), Ok)?;
         self.recent.insert(place, id);
         Ok(id)
