@@ -1,4 +1,4 @@
-"""Runs the benchmarks that are named, or all but `gpu`, and prints a Markdown table."""
+"""Runs the benchmarks that are named, or all that need no GPU, and prints a Markdown table."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import analyzer
 import gpu
+import jobs
 import pictures
 import tracer
 import traffic
@@ -20,15 +21,19 @@ BENCHMARKS = {
     "traffic": traffic.kinds,
     "calls": tracer.calls,
     "other-calls": tracer.other_calls,
+    "threads": tracer.threads,
     "allocations": tracer.allocations,
     "footprint": tracer.footprint,
-    "lammps": tracer.lammps,
-    "watch-access": tracer.watch_access,
+    "lammps": jobs.lammps,
+    "scalapack": jobs.scalapack,
+    "watch-access": jobs.watch_access,
     "analysis": analyzer.speed,
     "scale": analyzer.scale,
     "large": analyzer.large,
     "pictures": pictures.pictures,
     "gpu": gpu.calls,
+    "gpu-traffic": gpu.traffic,
+    "gpu-training": gpu.training,
 }
 
 
@@ -47,7 +52,7 @@ def is_missed(row: Row) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
-    names = parser.parse_args().names or [name for name in BENCHMARKS if name != "gpu"]
+    names = parser.parse_args().names or [name for name in BENCHMARKS if not name.startswith("gpu")]
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"no benchmark {unknown.pop()}; choose among {', '.join(BENCHMARKS)}")
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import re
-import statistics
 from collections.abc import Iterator
 
-from harness import applications, extras
+from harness import extras
 from harness.denials import NO_MONITOR
-from harness.process import Command, run
-from rig import Rig, Row, Tool, eztrace, heaptrack, untraced
+from rig import Rig, Row, eztrace, heaptrack, untraced
 
 MIB = 1 << 20
 ITERATIONS = 400_000
@@ -53,7 +50,11 @@ def calls(rig: Rig) -> Iterator[Row]:
 def other_calls(rig: Rig) -> Iterator[Row]:
     alone, more = added(rig, "malloc", 10 * ITERATIONS)
     measure = "Time added to a small `malloc` and `free`, with requests pending"
-    yield Row(measure, described(alone, more), more, max(3, alone / 4), " ns")
+    yield Row(measure, described(alone, more), more, 3, " ns")
+
+    alone, more = added(rig, "large-malloc", ITERATIONS)
+    measure = "Time added to a 64 KiB `malloc` and `free` that MPI never sees"
+    yield Row(measure, described(alone, more), more, 50, " ns")
 
     alone, more = added(rig, "watched", ITERATIONS // 20)
     measure = "Time added to a 16 KiB transfer under the kernel monitor"
@@ -64,7 +65,6 @@ def other_calls(rig: Rig) -> Iterator[Row]:
     yield Row(measure, described(*sampled))
     measure = "Per buffer of 256 KiB that is mapped, sent and unmapped"
     yield Row(measure, described(*added(rig, "short-lived", 500)))
-    yield Row("Per call, two threads at once", described(*added(rig, "threads", ITERATIONS // 4)))
     yield Row(
         "Per call, traffic that never repeats", described(*added(rig, "irregular", ITERATIONS // 4))
     )
@@ -78,6 +78,12 @@ def other_calls(rig: Rig) -> Iterator[Row]:
     yield Row("Per call with `--verify`, 8 bytes", described(*verified))
     verified = added(rig, "watched", ITERATIONS // 100, "--verify")
     yield Row("Per transfer with `--verify`, 16 KiB", described(*verified))
+
+
+def threads(rig: Rig) -> Iterator[Row]:
+    one, two = (added(rig, case, ITERATIONS // 2) for case in ("one-thread", "two-threads"))
+    measure = "Wall time added per call with two threads calling at once, against one"
+    yield Row(measure, f"{described(*two)}, against {described(*one)}", two[1] / one[1], 2)
 
 
 def allocations(rig: Rig) -> Iterator[Row]:
@@ -106,39 +112,3 @@ def footprint(rig: Rig) -> Iterator[Row]:
         f"{more:+.1f} ms on {alone.nanoseconds / 1e6:.1f} ms of CPU time to the end of `MPI_Init`"
     )
     yield Row("Start-up added", figures, more, 20, " ms")
-
-
-def lammps_pairs(rig: Rig, tool: Tool, count: int) -> list[tuple[float, float]]:
-    """The seconds in LAMMPS's main loop, untraced and under the tool."""
-    job = rig.mpi.launch(applications.lammps(rig.work, cells=20, steps=40))
-
-    def seconds(command: Command) -> float:
-        with rig.scratch() as cwd:
-            loop = re.search(r"Loop time of (\S+)", run(command, cwd=cwd).expect(0).stdout)
-        assert loop
-        return float(loop[1])
-
-    # Many short runs, since a shared machine's speed drifts within seconds.
-    return [(seconds(job), seconds(tool(job))) for _ in range(count)]
-
-
-def lammps(rig: Rig) -> Iterator[Row]:
-    pairs = lammps_pairs(rig, rig.pinwatch(), 41)
-    percents = sorted(100 * (ours / alone - 1) for alone, ours in pairs)
-    median = statistics.median(percents)
-    figures = (
-        f"{median:+.1f}% on {min(pairs)[0]:.2f} s "
-        f"(median of 41 pairs; quartiles {percents[10]:+.1f}% and {percents[30]:+.1f}%)"
-    )
-    yield Row("LAMMPS wall time added, 2 ranks", figures, median, 2, "%")
-
-
-def watch_access(rig: Rig) -> Iterator[Row]:
-    pairs = lammps_pairs(rig, rig.pinwatch("--watch-access"), 13)
-    ratios = [ours / alone for alone, ours in pairs]
-    lower, median, upper = statistics.quantiles(ratios)
-    figures = (
-        f"{median:.2f} times {min(pairs)[0]:.2f} s "
-        f"(median of {len(pairs)} pairs; quartiles {lower:.2f} and {upper:.2f})"
-    )
-    yield Row("LAMMPS wall time with `--watch-access`, against untraced", figures, median, 2)

@@ -70,7 +70,7 @@ static void short_lived(long count)
     }
 }
 
-/* By the wall clock, since the releasing thread sleeps while the kernel monitor reads. */
+/* By the wall clock, for a thread that may sleep: on the lock, or while the kernel monitor reads. */
 static double wall_round(void (*loop)(long))
 {
     double start = wall_nanoseconds();
@@ -78,10 +78,12 @@ static double wall_round(void (*loop)(long))
     return (wall_nanoseconds() - start) / iterations;
 }
 
+static size_t block_bytes = 64;
+
 static void allocate(long count)
 {
     while (count--) {
-        void *volatile block = malloc(64);
+        void *volatile block = malloc(block_bytes);
         free(block);
     }
 }
@@ -90,24 +92,24 @@ static void *in_thread(void *comm)
 {
     double each;
     own_comm = *(MPI_Comm *)comm;
-    each = best_round(plain, iterations);
+    each = wall_round(plain);
     return memcpy(malloc(sizeof each), &each, sizeof each);
 }
 
-static double two_threads(void)
+static double in_threads(int count)
 {
     MPI_Comm comms[2];
     pthread_t threads[2];
     double sum = 0, *each;
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < count; i++)
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < count; i++)
         pthread_create(&threads[i], NULL, in_thread, &comms[i]);
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < count; i++) {
         pthread_join(threads[i], (void **)&each);
         sum += *each;
     }
-    return sum / 2;
+    return sum / count;
 }
 
 /* On a communicator of their own, so that the library need not search them for each message. */
@@ -132,15 +134,19 @@ static double measure(const char *name)
         return best_round(plain, iterations) / 3;
     if (!strcmp(name, "crowded"))
         return with_pending(plain, REGIONS) / 3;
-    if (!strcmp(name, "threads"))
-        return two_threads() / 3;
+    if (!strcmp(name, "one-thread"))
+        return in_threads(1) / 3;
+    if (!strcmp(name, "two-threads"))
+        return in_threads(2) / 3;
     if (!strcmp(name, "irregular"))
         return best_round(irregular, iterations) / 3;
     if (!strcmp(name, "watched"))
         return best_round(watched, iterations) / 2;
     if (!strcmp(name, "short-lived"))
         return wall_round(short_lived);
-    if (!strcmp(name, "malloc"))
+    if (!strcmp(name, "large-malloc"))
+        block_bytes = 64 << 10;
+    if (strstr(name, "malloc"))
         return with_pending(allocate, 0);
     if (!strcmp(name, "start"))
         return cpu_nanoseconds();
@@ -164,7 +170,7 @@ int main(int argc, char **argv)
     if (argc != 3)
         return 2;
     iterations = atol(argv[2]);
-    if (!strcmp(argv[1], "threads"))
+    if (strstr(argv[1], "thread"))
         MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
     else
         MPI_Init(&argc, &argv);

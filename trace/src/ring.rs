@@ -13,6 +13,10 @@ use crate::{Entry, Field, Gauge, Identity, Payload, Record, Tally, VERSION};
 pub trait Memory {
     fn load(&self, word: usize, order: Ordering) -> u64;
     fn store(&self, word: usize, value: u64, order: Ordering);
+    /// Release stores of the `values`, in their order, from `word` on.
+    fn store_all(&self, word: usize, values: &[u64]) {
+        (word..).zip(values).for_each(|(word, &value)| self.store(word, value, Ordering::Release));
+    }
     /// Makes the first `slots` slots usable, if the cap and the disk allow it.
     fn reserve(&mut self, slots: usize) -> bool;
     /// How many slots it can come to have.
@@ -168,9 +172,7 @@ impl<M: Memory> Ring<M> {
         slot::seal(index, &mut words);
         // The checksum, in word 0, goes last: it must not vouch for an older record's tallies.
         let first = HEADER_WORDS + index * SLOT_WORDS;
-        for (word, &value) in words.iter().enumerate().skip(1) {
-            self.memory.store(first + word, value, Ordering::Release);
-        }
+        self.memory.store_all(first + 1, &words[1..]);
         self.memory.store(first, words[0], Ordering::Release);
     }
 

@@ -83,7 +83,8 @@ impl Loans {
     #[inline]
     pub fn begun(&mut self, log: &mut Log<impl Host>, ticket: Ticket, flying: &Flying) {
         self.on_stacks.watch(log, flying.buffer.span.start, Tenant::Transfer(ticket));
-        for &(what, span) in flying.buffer.arrays.iter().flat_map(|arrays| arrays.iter()) {
+        let Some(arrays) = &flying.buffer.arrays else { return };
+        for &(what, span) in arrays.iter() {
             let buffer = Buffer::contiguous(Channel::Local, Access::Read, span);
             let id = self.add(log, Loan { buffer, what, ..Loan::of(flying) });
             self.arrays.entry(ticket).or_default().push(id);
@@ -150,7 +151,7 @@ impl Loans {
     }
 
     pub fn has_any_in(&self, span: Span) -> bool {
-        !self.loans.is_empty() && self.loans.over(span).next().is_some()
+        self.loans.has_any_over(span)
     }
 
     pub fn take(&mut self, log: &Log<impl Host>, id: Id) -> Option<Loan> {

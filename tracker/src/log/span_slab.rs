@@ -11,7 +11,7 @@ pub type Id = u64;
 pub type SlabKey = u32;
 
 /// Up to this many spans are always quicker to scan than to index.
-pub const FEW_SPANS: usize = 32;
+pub const FEW_SPANS: usize = 64;
 /// Putting a span into the index and taking it out costs as much as this many looks at it.
 const INDEXING_COST: usize = 256;
 
@@ -96,12 +96,12 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.items.is_empty()
+    pub fn len(&self) -> usize {
+        self.items.len()
     }
 
     #[inline]
-    pub fn id(&self, key: SlabKey) -> Id {
+    fn id(&self, key: SlabKey) -> Id {
         self.labels[key as usize].id
     }
 
@@ -110,6 +110,15 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
     pub fn over(&self, span: Span) -> Over<'_, T, UNINDEXED> {
         self.scanned.update(|scanned| scanned + self.newest.len());
         Over { slab: self, span, newest: self.newest.iter(), indexed: None }
+    }
+
+    /// Whether anything but `except` overlaps `span`.
+    #[inline]
+    pub fn has_other_over(&self, span: Span, except: Option<SlabKey>) -> bool {
+        self.scanned.update(|scanned| scanned + self.newest.len());
+        let is_other = |key| Some(key) != except;
+        self.newest.iter().any(|&(newer, key)| newer.overlaps(span) && is_other(key))
+            || self.newest.len() != self.items.len() && self.indexed_over(span).any(is_other)
     }
 
     /// In a box, since that iterator is large and most searches never get to it.

@@ -55,6 +55,11 @@ impl<T> Table<T> {
         self.items.over(span).map(|(id, _, item)| (id, item))
     }
 
+    #[inline]
+    pub fn has_any_over(&self, span: Span) -> bool {
+        !self.is_empty() && self.items.has_other_over(span, None)
+    }
+
     /// Oldest first, and free of the table so that the caller may change it.
     #[inline]
     pub fn ids(&self, span: Span, is_wanted: impl Fn(Id, &T) -> bool) -> Vec<Id> {

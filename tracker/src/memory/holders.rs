@@ -37,6 +37,8 @@ pub struct Meeting {
     pub home: Option<Id>,
     /// Changes when a stale holder does.
     pub digest: u64,
+    /// Whether a holder under it has been without the witness that it needs.
+    pub(super) has_lapsed: bool,
 }
 
 /// Messages of one class are on the same side of every stack's copy threshold.
@@ -74,7 +76,7 @@ impl Holders {
     }
 
     pub fn touches(&self, span: Span) -> bool {
-        self.over(span).next().is_some()
+        self.table.has_any_over(span)
     }
 
     pub fn is_registered(&self, span: Span) -> bool {
@@ -204,6 +206,7 @@ impl Holders {
     pub fn meet(&self, usage: Use, page: u64) -> Meeting {
         let (span, mut meeting) = (usage.bytes.span, Meeting::default());
         for (id, holder) in self.over(span).filter(|(_, it)| it.pinner() == usage.pinner) {
+            meeting.has_lapsed |= holder.is_lapsed();
             let is_buffer = holder.registration().is_none();
             if !holder.registration().map_or(usage.in_place.is_some(), |it| it.serves(usage.by)) {
                 continue;

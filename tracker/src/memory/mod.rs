@@ -170,6 +170,10 @@ impl Memory {
         let (span, site) = (usage.bytes.span, log.site(call));
         self.latest_use = site;
         self.examine_witnesses(log, call, span);
+        let meeting = self.holders.meet(usage, log.options.page);
+        if !meeting.has_lapsed {
+            return meeting;
+        }
         let parts = (&mut self.holders, &self.blocks);
         if self.witnesses.resume(log, parts, site, span, usage.pinner) {
             self.changes.push(Change::Unwitnessed(span));

@@ -115,7 +115,7 @@ impl Holder {
         }
     }
 
-    fn is_lapsed(&self) -> bool {
+    pub(super) fn is_lapsed(&self) -> bool {
         matches!(self.sampling.state, State::Lapsed) && self.sampling.cover.is_none()
     }
 

@@ -368,9 +368,21 @@ impl Streams {
             _ if own.hold == Hold::Kernel && !log.options.verifies() => Among::Copies,
             _ => Among::Kernels,
         };
-        if in_flight.rivals(ticket, among).next().is_none() {
-            return Vec::new();
+        match in_flight.has_rivals(ticket, own.span, among) {
+            true => self.list_rivals(log, in_flight, (ticket, among), stream),
+            false => Vec::new(),
         }
+    }
+
+    /// `scratch` has the work that comes before the stream's next.
+    #[inline(never)]
+    fn list_rivals(
+        &self,
+        log: &mut Log<impl Host>,
+        in_flight: &InFlight,
+        (ticket, among): (Ticket, Among),
+        stream: Option<Stream>,
+    ) -> Vec<Rival> {
         let is_unordered = |it: &Flying| match (stream, it.place) {
             (Some(_), Some(place)) => !self.scratch.covers(place),
             (Some(_), None) => !it.buffer.is_stream_ordered(),

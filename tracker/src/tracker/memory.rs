@@ -190,7 +190,7 @@ impl<H: Host> Tracker<H> {
         let (blocks, in_flight) = (&mut self.memory.blocks, &mut self.transfers.in_flight);
         // A library frees memory for a window or request that it is ending, through callbacks too.
         if call.library_call.is_none()
-            && (in_flight.over(span).next().is_some() || self.checks.loans.has_any_in(span))
+            && (in_flight.has_any_over(span) || self.checks.loans.has_any_in(span))
             && !self.log.has_fact(facts::FINALIZED)
         {
             let standing = |log: &Log<H>, ticket: Ticket, flying: &Flying| {

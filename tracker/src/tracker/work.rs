@@ -208,7 +208,7 @@ impl<H: Host> Tracker<H> {
         for (side, residence) in sides.iter().zip(residences) {
             let certainty = if is_followed { Certainty::Exact } else { Certainty::Unordered };
             let buffer = Buffer { certainty, ..side.buffer() };
-            let is_in_use = |it: &Self| it.transfers.in_flight.over(buffer.span).next().is_some();
+            let is_in_use = |it: &Self| it.transfers.in_flight.has_any_over(buffer.span);
             begun.is_signal |= begun.wait != Wait::Promised
                 && side.access.writes()
                 && !residence.is_on_device()

@@ -82,6 +82,8 @@ pub struct Flying {
 #[derive(Default)]
 pub struct InFlight {
     tables: [SpanSlab<Flying, UNINDEXED>; TABLES],
+    /// A bit for each table that is not empty.
+    occupied: u32,
     wanting_sizes: usize,
 }
 
@@ -109,8 +111,7 @@ impl InFlight {
 
     #[inline(always)]
     pub fn remove(&mut self, log: &Log<impl Host>, ticket: Ticket) {
-        count_starts(log, &self[ticket].buffer, -1);
-        self.take(log, ticket);
+        self.take(log, ticket).inspect(|flying| count_starts(log, &flying.buffer, -1));
     }
 
     /// Adds the bytes of `ticket`, which is about to be ended, to a `summary` of such transfers.
@@ -150,6 +151,7 @@ impl InFlight {
         let (place, is_summary, is_lost, has_conflict, wants_size) = Default::default();
         let flying =
             Flying { buffer, record, place, is_summary, is_lost, has_conflict, wants_size };
+        self.occupied |= 1 << table;
         let id = since << TABLE_BITS | table as u64;
         Ticket { id, key: self.tables[table].insert(id, span, flying) }
     }
@@ -160,7 +162,9 @@ impl InFlight {
             self.wanting_sizes -= 1;
             log.hints().set_wants_sizes(self.wanting_sizes > 0);
         }
-        Some(self.tables[ticket.table()].remove(ticket.key).1)
+        let table = &mut self.tables[ticket.table()];
+        self.occupied &= !(u32::from(table.len() == 1) << ticket.table());
+        Some(table.remove(ticket.key).1)
     }
 
     #[inline]
@@ -198,29 +202,46 @@ impl InFlight {
     }
 
     /// The others over a transfer's span, where one of the two may write.
-    #[inline]
     pub fn rivals(&self, ticket: Ticket, among: Among) -> impl Iterator<Item = (Ticket, &Flying)> {
-        const WRITERS: u32 = 1 << WRITES | 1 << (STREAM_ORDERED + WRITES) | 1 << KERNELS;
-        let tables = if WRITERS >> ticket.table() & 1 == 0 { WRITERS } else { !0 };
-        self.search(self[ticket].buffer.span, tables & tables_below(among as usize))
+        self.search(self[ticket].buffer.span, rival_tables(ticket, among))
             .filter(move |&(other, _)| other != ticket)
     }
 
-    /// `tables` has a bit for each one that is to be searched.
+    /// Whether there are any such, for a transfer with that `span`.
     #[inline]
-    fn search(&self, span: Span, mut tables: u32) -> impl Iterator<Item = (Ticket, &Flying)> {
-        let mut current = None;
-        std::iter::from_fn(move || {
-            loop {
-                if let Some((id, key, flying)) = current.as_mut().and_then(Iterator::next) {
-                    return Some((Ticket { id, key }, flying));
-                }
-                let table = self.tables.get(tables.trailing_zeros() as usize)?;
-                tables &= tables - 1;
-                current = (!table.is_empty()).then(|| table.over(span));
-            }
+    pub fn has_rivals(&self, ticket: Ticket, span: Span, among: Among) -> bool {
+        self.occupied_among(rival_tables(ticket, among)).any(|table| {
+            self.tables[table].has_other_over(span, (table == ticket.table()).then_some(ticket.key))
         })
     }
+
+    #[inline]
+    pub fn has_any_over(&self, span: Span) -> bool {
+        self.occupied_among(!0).any(|table| self.tables[table].has_other_over(span, None))
+    }
+
+    fn search(&self, span: Span, tables: u32) -> impl Iterator<Item = (Ticket, &Flying)> {
+        let found = self.occupied_among(tables).flat_map(move |it| self.tables[it].over(span));
+        found.map(|(id, key, flying)| (Ticket { id, key }, flying))
+    }
+
+    /// `tables` has a bit for each one that is wanted.
+    #[inline]
+    fn occupied_among(&self, tables: u32) -> impl Iterator<Item = usize> + use<> {
+        let mut left = tables & self.occupied;
+        std::iter::from_fn(move || {
+            let table = (left != 0).then(|| left.trailing_zeros())?;
+            left &= left - 1;
+            Some(table as usize)
+        })
+    }
+}
+
+#[inline]
+fn rival_tables(ticket: Ticket, among: Among) -> u32 {
+    const WRITERS: u32 = 1 << WRITES | 1 << (STREAM_ORDERED + WRITES) | 1 << KERNELS;
+    let tables = if WRITERS >> ticket.table() & 1 == 0 { WRITERS } else { !0 };
+    tables & tables_below(among as usize)
 }
 
 const fn tables_below(table: usize) -> u32 {

@@ -234,7 +234,6 @@ impl Stacks {
         }
         self.scratch.rotate_left(script_frames);
         let id = self.intern();
-        // A signal's frame keeps its return address elsewhere, and so never matches.
         if may_be_recent && script_frames == 0 {
             self.recent.add(stack_pointer, &self.links, id);
         }

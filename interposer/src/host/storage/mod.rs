@@ -95,9 +95,13 @@ impl Storage {
 
     #[inline]
     fn word(&self, word: usize) -> &AtomicU64 {
-        assert!(word < self.length / 8);
-        // SAFETY: the word lies in the part of the mapping that the file backs.
-        unsafe { AtomicU64::from_ptr((self.base as *mut u64).add(word)) }
+        &self.words()[word]
+    }
+
+    #[inline]
+    fn words(&self) -> &[AtomicU64] {
+        // SAFETY: this is the part of the mapping that the file backs.
+        unsafe { std::slice::from_raw_parts(self.base as _, self.length / 8) }
     }
 }
 
@@ -112,6 +116,16 @@ impl Memory for Storage {
         self.word(word).store(value, order);
         if let Some(unwritten) = &self.unwritten {
             unwritten.add(word * 8 / PAGE);
+        }
+    }
+
+    #[inline(always)]
+    fn store_all(&self, word: usize, values: &[u64]) {
+        let words = word..word + values.len();
+        let places = self.words()[words.clone()].iter();
+        places.zip(values).for_each(|(place, &value)| place.store(value, Ordering::Release));
+        if let Some(unwritten) = &self.unwritten {
+            words.for_each(|word| unwritten.add(word * 8 / PAGE));
         }
     }
 
