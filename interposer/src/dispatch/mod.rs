@@ -204,11 +204,18 @@ pub struct Import {
     address: AtomicUsize,
     /// [`elf::changes`] as of the latest search that found nothing.
     absent_since: AtomicU64,
+    may_come_later: bool,
 }
 
 impl Import {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, address: AtomicUsize::new(0), absent_since: AtomicU64::new(u64::MAX) }
+        let (address, absent_since) = (AtomicUsize::new(0), AtomicU64::new(u64::MAX));
+        Self { name, address, absent_since, may_come_later: true }
+    }
+
+    /// For one that only some versions have, and that is not asked for before its library is loaded.
+    pub const fn optional(name: &'static str) -> Self {
+        Self { may_come_later: false, ..Self::new(name) }
     }
 
     #[inline]
@@ -221,6 +228,7 @@ impl Import {
 
     #[cold]
     fn resolve(&self) -> Option<usize> {
+        (self.may_come_later || self.absent_since.load(Relaxed) == u64::MAX).then_some(())?;
         let changes = Some(elf::changes()).filter(|&it| it != self.absent_since.load(Relaxed))?;
         let found = elf::next(self.name);
         match found {
@@ -232,6 +240,7 @@ impl Import {
 
     pub fn forget(&self) {
         self.address.store(0, Relaxed);
+        self.absent_since.store(u64::MAX, Relaxed);
     }
 
     /// Whether the function exists and returned zero, which is success in MPI and CUDA.

@@ -83,17 +83,17 @@ fn slots_from(table: usize, first: u64, last: u64) -> &'static [Slot] {
     &TABLES[table][index..SLOTS.min(index + in_stretch.min((last - first) as usize + 1))]
 }
 
-/// Runs `work` with a block's table and slot. The smallest blocks get a copy of their own.
+/// A block's table and slot.
 #[inline(always)]
-fn with_slot<R>(usable: Span, work: impl Fn(usize, &'static Slot) -> R) -> R {
+fn slot_of(usable: Span) -> (usize, &'static Slot) {
     let length = usable.end.wrapping_sub(usable.start);
     if length < 1 << SHIFTS[1] {
-        return work(0, slot_at(0, usable.end >> SHIFTS[0]));
+        return (0, slot_at(0, usable.end >> SHIFTS[0]));
     }
     // Beside the allocation of such a block, a jump costs nothing.
     std::hint::cold_path();
     let table = if length < 1 << SHIFTS[2] { 1 } else { 2 };
-    work(table, slot_at(table, usable.end >> SHIFTS[table]))
+    (table, slot_at(table, usable.end >> SHIFTS[table]))
 }
 
 /// Tells apart most of the granules that share a slot.
@@ -105,31 +105,29 @@ fn mark(granule: u64) -> u64 {
 /// The program has asked for `size` bytes, and has got these.
 #[inline(always)]
 pub fn add(usable: Span, size: u64) {
-    with_slot(usable, |table, slot| {
-        let (other, old) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
-        let mut marks = old & !ADDRESS;
-        if other != 0 && other != usable.start {
-            std::hint::cold_path();
-            marks |= mark((old & ADDRESS) >> SHIFTS[table]);
-        }
-        slot.start.store(usable.start, Relaxed);
-        slot.end.store(marks | usable.start.wrapping_add(size) & ADDRESS, Relaxed);
-    })
+    let (table, slot) = slot_of(usable);
+    let (other, old) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
+    let mut marks = old & !ADDRESS;
+    if other != 0 && other != usable.start {
+        std::hint::cold_path();
+        marks |= mark((old & ADDRESS) >> SHIFTS[table]);
+    }
+    slot.start.store(usable.start, Relaxed);
+    slot.end.store(marks | usable.start.wrapping_add(size) & ADDRESS, Relaxed);
 }
 
 #[inline(always)]
 pub fn remove(usable: Span) {
-    with_slot(usable, |_, slot| {
-        if slot.start.load(Relaxed) == usable.start {
-            slot.start.store(0, Relaxed);
-        }
-    })
+    let (_, slot) = slot_of(usable);
+    if slot.start.load(Relaxed) == usable.start {
+        slot.start.store(0, Relaxed);
+    }
 }
 
 /// The end that the program asked for, unless the block has lost its slot.
 pub fn asked_end(usable: Span) -> Option<u64> {
-    let (start, end) =
-        with_slot(usable, |_, slot| (slot.start.load(Relaxed), slot.end.load(Relaxed)));
+    let (_, slot) = slot_of(usable);
+    let (start, end) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
     Some(end & ADDRESS).filter(|&end| start == usable.start && start < end && end <= usable.end)
 }
 
@@ -177,7 +175,7 @@ fn is_intact(block: Span, slot: &Slot) -> bool {
     sys::is_readable(block.start.wrapping_sub(8)) && {
         // SAFETY: that word was readable just now, and a buffer of this call lies in its block.
         let (usable, _) = unsafe { usable(block.start) };
-        let (table, own) = with_slot(usable, |table, own| (table, own));
+        let (table, own) = slot_of(usable);
         std::ptr::eq(own, slot) && usable.end.wrapping_sub(block.end) <= slack(table)
     }
 }

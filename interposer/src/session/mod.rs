@@ -35,9 +35,10 @@ const ACTIVE: u8 = 1;
 const STOPPED: u8 = 2;
 
 /// Each spin is twice as long as the one before, up to this many pauses. That lets the holder's
-/// thread take several steps while the tracker is in its core's cache.
-const LONGEST_SPIN: u32 = 256;
-const SPINS: u32 = 24;
+/// thread take several steps while the tracker is in its core's cache. Much longer spins would leave
+/// the lock idle while that thread is in a GPU driver.
+const LONGEST_SPIN: u32 = 32;
+const SPINS: u32 = 64;
 const NAP_MICROSECONDS: i64 = 50;
 /// Counted rather than timed, so that suspending the whole job does not use up the patience.
 const NAPS: u32 = 100_000;
@@ -215,7 +216,7 @@ fn locked(mut work: impl FnMut(&mut *mut Tracker)) -> bool {
 #[cold]
 fn wait(attempts: u32) -> bool {
     if attempts < SPINS {
-        (0..LONGEST_SPIN.min(4 << attempts)).for_each(|_| std::hint::spin_loop())
+        (0..LONGEST_SPIN.min(2u32.saturating_pow(attempts))).for_each(|_| std::hint::spin_loop())
     } else {
         sys::nap(NAP_MICROSECONDS)
     }

@@ -11,9 +11,9 @@ pub type Id = u64;
 pub type SlabKey = u32;
 
 /// Up to this many spans are always quicker to scan than to index.
-pub const FEW_SPANS: usize = 64;
+pub const FEW_SPANS: usize = 32;
 /// Putting a span into the index and taking it out costs as much as this many looks at it.
-const INDEXING_COST: usize = 256;
+const INDEXING_COST: usize = 128;
 
 #[derive(Clone, Copy, Default)]
 struct Label {
@@ -107,45 +107,17 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
 
     /// In no particular order.
     #[inline]
-    pub fn over(&self, span: Span) -> Over<'_, T, UNINDEXED> {
-        self.scanned.update(|scanned| scanned + self.newest.len());
-        Over { slab: self, span, newest: self.newest.iter(), indexed: None }
+    pub fn over(&self, span: Span) -> impl Iterator<Item = (Id, SlabKey, &T)> {
+        self.keys_over(span).map(|key| (self.id(key), key, &self.items[key as usize]))
     }
 
-    /// Whether anything but `except` overlaps `span`.
     #[inline]
-    pub fn has_other_over(&self, span: Span, except: Option<SlabKey>) -> bool {
+    pub fn keys_over(&self, span: Span) -> impl Iterator<Item = SlabKey> {
         self.scanned.update(|scanned| scanned + self.newest.len());
-        let is_other = |key| Some(key) != except;
-        self.newest.iter().any(|&(newer, key)| newer.overlaps(span) && is_other(key))
-            || self.newest.len() != self.items.len() && self.indexed_over(span).any(is_other)
-    }
-
-    /// In a box, since that iterator is large and most searches never get to it.
-    #[inline(never)]
-    fn indexed_over(&self, span: Span) -> Box<dyn Iterator<Item = SlabKey> + '_> {
-        Box::new(self.index.overlapping(span))
-    }
-}
-
-pub struct Over<'a, T, const UNINDEXED: usize> {
-    slab: &'a SpanSlab<T, UNINDEXED>,
-    span: Span,
-    newest: std::slice::Iter<'a, (Span, SlabKey)>,
-    indexed: Option<Box<dyn Iterator<Item = SlabKey> + 'a>>,
-}
-
-impl<'a, T, const UNINDEXED: usize> Iterator for Over<'a, T, UNINDEXED> {
-    type Item = (Id, SlabKey, &'a T);
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        let &mut Self { slab, span, .. } = self;
-        let key = match self.newest.find(|(newer, _)| newer.overlaps(span)) {
-            Some(&(_, key)) => key,
-            None if slab.newest.len() == slab.items.len() => return None,
-            None => self.indexed.get_or_insert_with(|| slab.indexed_over(span)).next()?,
-        };
-        Some((slab.id(key), key, &slab.items[key as usize]))
+        let (mut newest, mut indexed) = (self.newest.iter(), self.index.overlapping(span));
+        std::iter::from_fn(move || {
+            let newer = newest.find(|(newer, _)| newer.overlaps(span));
+            newer.map(|&(_, key)| key).or_else(|| indexed.next())
+        })
     }
 }

@@ -57,7 +57,7 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn has_any_over(&self, span: Span) -> bool {
-        !self.is_empty() && self.items.has_other_over(span, None)
+        !self.is_empty() && self.items.keys_over(span).next().is_some()
     }
 
     /// Oldest first, and free of the table so that the caller may change it.

@@ -211,13 +211,15 @@ impl InFlight {
     #[inline]
     pub fn has_rivals(&self, ticket: Ticket, span: Span, among: Among) -> bool {
         self.occupied_among(rival_tables(ticket, among)).any(|table| {
-            self.tables[table].has_other_over(span, (table == ticket.table()).then_some(ticket.key))
+            self.tables[table]
+                .keys_over(span)
+                .any(|key| (table, key) != (ticket.table(), ticket.key))
         })
     }
 
     #[inline]
     pub fn has_any_over(&self, span: Span) -> bool {
-        self.occupied_among(!0).any(|table| self.tables[table].has_other_over(span, None))
+        self.occupied_among(!0).any(|table| self.tables[table].keys_over(span).next().is_some())
     }
 
     fn search(&self, span: Span, tables: u32) -> impl Iterator<Item = (Ticket, &Flying)> {

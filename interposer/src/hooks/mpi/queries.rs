@@ -9,13 +9,14 @@ use crate::dispatch::Import;
 use crate::os::sys::{address_of, address_of_mut};
 
 macro_rules! imports {
-    ($($constant:ident = $name:literal,)*) => {
-        $(pub static $constant: Import = Import::new(concat!("PMPI_", $name));)*
-        pub static IMPORTS: &[&Import] = &[$(&$constant),*];
+    ($($kind:ident: $($constant:ident = $name:literal),*;)*) => {
+        $($(pub static $constant: Import = Import::$kind(concat!("PMPI_", $name));)*)*
+        pub static IMPORTS: &[&Import] = &[$($(&$constant,)*)*];
     };
 }
 
 imports! {
+    new:
     LIBRARY_VERSION = "Get_library_version",
     COMM_SIZE = "Comm_size",
     COMM_RANK = "Comm_rank",
@@ -34,14 +35,16 @@ imports! {
     GET_COUNT = "Get_count",
     IS_CANCELLED = "Test_cancelled",
     TYPE_SIZE = "Type_size",
-    TYPE_SIZE_LARGE = "Type_size_x",
     TYPE_EXTENT = "Type_get_extent",
     TYPE_TRUE_EXTENT = "Type_get_true_extent",
     TYPE_ENVELOPE = "Type_get_envelope",
-    TYPE_ENVELOPE_LARGE = "Type_get_envelope_c",
     TYPE_CONTENTS = "Type_get_contents",
-    TYPE_CONTENTS_LARGE = "Type_get_contents_c",
-    TYPE_FREE = "Type_free",
+    TYPE_FREE = "Type_free";
+
+    optional:
+    TYPE_SIZE_LARGE = "Type_size_x",
+    TYPE_ENVELOPE_LARGE = "Type_get_envelope_c",
+    TYPE_CONTENTS_LARGE = "Type_get_contents_c";
 }
 
 /// May be asked before `MPI_Init`. Empty for a library older than MPI 3.
