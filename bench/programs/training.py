@@ -1,4 +1,4 @@
-"""training.py ROUNDS STEPS: prints the time of a training step with many small copies and kernels."""
+"""training.py ROUNDS STEPS: prints the time of a step with many small copies and kernels."""
 
 import sys
 import time

@@ -153,3 +153,10 @@ def test_a_fault_that_was_handled_is_no_death(pinwatch, builder, mpi):
     job = endings.job(builder, mpi, DIES, "survives-until-killed", ranks=1)
     report = pinwatch.record(job, status=None).report()
     assert (report.status, report["processes"][0]["death"]) == (4, None)
+
+
+@pytest.mark.parametrize(("how", "count"), [("survives", 0), ("survives-often", 1)])
+def test_faults_that_were_too_many_to_record_are_listed(pinwatch, builder, openmpi, how, count):
+    report = pinwatch.record(endings.job(builder, openmpi, DIES, how, ranks=1)).report()
+    report.assert_silent()
+    assert len(report.blind_spots("handled so many faults")) == count

@@ -77,6 +77,14 @@ def test_requests_past_the_limit_are_counted(pinwatch, builder, openmpi, tmp_pat
     assert post_mortem["conclusion"] is None
 
 
+def test_a_trace_that_is_too_full_for_the_lines_says_so(pinwatch, builder, openmpi, tmp_path):
+    job = endings.job(builder, openmpi, HANGS, "crowded").with_env({"PINWATCH_MAX_MIB": "1"})
+    with endings.running(pinwatch.wrap(job, "record"), tmp_path):
+        report = stuck(pinwatch, tmp_path, blocked=3)
+    assert ([0, 1, 3], [2]) in rows(report)
+    assert len(report.blind_spots("too full for the stacks of waiting calls")) == 3
+
+
 @pytest.mark.parametrize(
     "how", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.full)]
 )

@@ -16,6 +16,11 @@ const char *Py_GetVersion(void)
     return VERSION " (main)";
 }
 
+int Py_IsInitialized(void)
+{
+    return 1;
+}
+
 void *PyGILState_GetThisThreadState(void)
 {
     times_asked++;

@@ -8,7 +8,7 @@ use super::Tracker;
 use crate::host::{Call, Cap, Gap, Host};
 use crate::transfers::{Entered, Envelope};
 
-/// A handler that jumps away leaves its signal looking like an ending.
+/// The first one is the cause, unless its handler has gone on in a way that was not seen.
 const ENDINGS: Cap = Cap::lossy(8, &UNRECORDED_SIGNALS);
 pub static UNRECORDED_SIGNALS: Gap = Gap {
     name: "signals",

@@ -75,11 +75,10 @@ impl<T> Recent<T> {
         loop {
             let index = *self.forks.get(&fork).ok_or(fork)?;
             let Known { links, words, found } = &self.stacks[index as usize];
+            // SAFETY: it is used only where all the words lie in the readable part of the stack.
+            let read = |at| unsafe { (at as *const u64).read_unaligned() };
             let difference = match readable.contains(*words) {
-                // SAFETY: all these words lie in the part of the stack that is readable.
-                true => {
-                    first_difference(links, |at| unsafe { (at as *const u64).read_unaligned() })
-                }
+                true => first_difference(links, read),
                 false => cautious_difference(links, stack_pointer),
             };
             let Some((position, value)) = difference else { return Ok(found) };

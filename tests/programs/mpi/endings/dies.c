@@ -52,6 +52,7 @@ static int end(const char *how) {
     if (!strcmp(how, "MPI_Abort")) MPI_Abort(MPI_COMM_WORLD, 7); /* mark: MPI_Abort */
     if (!strcmp(how, "exit")) exit(9); /* mark: exit */
     if (!strncmp(how, "survives", 8)) survive_a_fault();
+    for (int fault = 0; !strcmp(how, "survives-often") && fault < 200; fault++) survive_a_fault();
     if (!strcmp(how, "survives-until-killed")) raise(SIGKILL);
     return 0;
 }

@@ -46,6 +46,14 @@ static void many(void) {
     MPI_Waitall(100, requests, statuses);
 }
 
+/* Each pending receive keeps a record in the trace. */
+static void crowded(void) {
+    static int inbox[5000];
+    MPI_Request request;
+    for (int at = 0; at < 5000; at++) MPI_Irecv(inbox + at, 1, MPI_INT, 0, 0, MPI_COMM_SELF, &request);
+    straggler();
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -53,5 +61,6 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "wrong-tag")) wrong_tag();
     if (!strcmp(argv[1], "straggler")) straggler();
     if (!strcmp(argv[1], "many")) many();
+    if (!strcmp(argv[1], "crowded")) crowded();
     MPI_Finalize();
 }

@@ -4,6 +4,9 @@
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use pinwatch_tracker::HashedSlots;
 
 use crate::os::sys;
 use crate::os::thread::Thread;
@@ -11,6 +14,10 @@ use crate::os::thread::Thread;
 /// Room for a copy of the start of a structure.
 pub type Room = [MaybeUninit<u8>; 232];
 pub const ROOM: Room = [MaybeUninit::uninit(); _];
+
+const SMALLEST_PAGE: u64 = 4096;
+/// The numbers of pages that were readable lately, each plus one. A damaged frame may point anywhere.
+static READABLE: HashedSlots<AtomicU64, 512> = HashedSlots([const { AtomicU64::new(0) }; _]);
 
 #[derive(Clone, Copy)]
 pub struct Reader {
@@ -29,7 +36,8 @@ impl Reader {
     pub const CAUTIOUS: Self = Self { is_direct: false };
 
     /// # Safety
-    /// Every address that it is given must be null or that of a live object.
+    /// Nothing that the interpreter points to may be unmapped while this is in use, or may have
+    /// been since [`forget_pages`].
     pub const unsafe fn direct() -> Self {
         Self { is_direct: true }
     }
@@ -43,7 +51,7 @@ impl Reader {
     ) -> Option<[Fields<'a>; N]> {
         let mut starts = parts.map(|(address, _)| address as usize);
         if self.is_direct {
-            parts.iter().all(|&(address, length)| address != 0 || length == 0).then_some(())?;
+            parts.iter().all(|&(address, length)| is_readable(address, length)).then_some(())?;
         } else {
             starts = std::array::from_fn(|at| sys::address_of_mut(&mut rooms[at][..parts[at].1]));
             // SAFETY: each room has that length.
@@ -60,8 +68,9 @@ impl Reader {
     }
 
     pub fn bytes(self, address: u64, length: usize) -> Option<Vec<u8>> {
-        if self.is_direct {
-            // SAFETY: they are a part of a live object that never changes.
+        if self.is_direct && length > 0 {
+            is_readable(address, length).then_some(())?;
+            // SAFETY: they are readable, and the object that they belong to never changes.
             return Some(unsafe { std::slice::from_raw_parts(address as _, length) }.to_vec());
         }
         let mut bytes = vec![0; length];
@@ -84,7 +93,7 @@ impl Fields<'_> {
     #[inline]
     fn at<T>(self, offset: usize) -> T {
         assert!(offset + size_of::<T>() <= self.length);
-        // SAFETY: these bytes were copied, or are a live object's. Any bytes are a valid integer.
+        // SAFETY: these bytes were copied, or are readable in place. Any bytes are a valid integer.
         unsafe { self.start.add(offset).cast::<T>().read_unaligned() }
     }
 }
@@ -99,6 +108,23 @@ unsafe fn copy<const N: usize>(parts: [(u64, usize); N], targets: [usize; N]) ->
     // SAFETY: each pair is an `iovec`. Only the targets are written, and a bad source is an error.
     let copied = unsafe { sys::call(libc::SYS_process_vm_readv, arguments) }.ok()?;
     (copied == from.iter().map(|[_, length]| length).sum()).then_some(())
+}
+
+#[inline]
+fn is_readable(address: u64, length: usize) -> bool {
+    let is_page_readable = |page: u64| {
+        let known = READABLE.at(page);
+        if known.load(Relaxed) != page + 1 && sys::is_readable(page * SMALLEST_PAGE) {
+            known.store(page + 1, Relaxed);
+        }
+        known.load(Relaxed) == page + 1
+    };
+    let end = address.saturating_add(length as u64).div_ceil(SMALLEST_PAGE);
+    length == 0 || (address / SMALLEST_PAGE..end).all(is_page_readable)
+}
+
+pub fn forget_pages() {
+    READABLE.0.iter().for_each(|known| known.store(0, Relaxed));
 }
 
 pub fn is_allowed() -> bool {

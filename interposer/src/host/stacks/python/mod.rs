@@ -95,6 +95,7 @@ impl Python {
         let now = sys::roughly_now();
         if now.wrapping_sub(self.recent_since) > MEMORY_NANOSECONDS {
             self.recent.clear();
+            memory::forget_pages();
             self.recent_since = now;
         }
         // Some frames are the interpreter's own, and damaged ones may form a loop.
