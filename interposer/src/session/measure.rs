@@ -18,9 +18,9 @@ pub fn around(name: &'static str, run: impl FnOnce() -> usize) -> usize {
         return run();
     }
     let _measuring = Scoped::set(measuring, true);
-    session::observe(name, |tracker, call| tracker.space(call, SpaceEvent::BeforeCall));
+    read(name, &SpaceEvent::BeforeCall);
     let result = run();
-    session::observe(name, |tracker, call| tracker.space(call, SpaceEvent::AfterCall));
+    read(name, &SpaceEvent::AfterCall);
     result
 }
 
@@ -28,6 +28,12 @@ pub fn around(name: &'static str, run: impl FnOnce() -> usize) -> usize {
 #[inline]
 pub fn before_release(name: &'static str, span: Span) {
     if options::measures() && span.len() >= LARGE_RELEASE && !Thread::current().measuring.get() {
-        session::observe(name, |tracker, call| tracker.space(call, SpaceEvent::BeforeCall));
+        read(name, &SpaceEvent::BeforeCall);
     }
+}
+
+#[cold]
+#[inline(never)]
+fn read(name: &'static str, &moment: &SpaceEvent) {
+    session::observe(name, |tracker, call| tracker.space(call, moment));
 }

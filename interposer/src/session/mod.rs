@@ -90,6 +90,13 @@ pub fn record<R>(step: impl FnOnce(&mut Tracker) -> R) -> Option<R> {
     step_with_result(None, |tracker, _| step(tracker))
 }
 
+/// As [`record`], but it takes no room in the frame of a hook that seldom needs it.
+#[cold]
+#[inline(never)]
+pub fn record_rarely(step: fn(&mut Tracker)) {
+    record(step);
+}
+
 /// As [`record`], for what the call `name` did.
 #[inline(always)]
 pub fn observe<R>(name: &'static str, step: impl FnOnce(&mut Tracker, &Call) -> R) -> Option<R> {
@@ -142,7 +149,7 @@ fn take_news(tracker: &mut Tracker, call: Option<&Call>) {
 #[inline]
 pub fn take_reports(name: &'static str) {
     if monitor::has_news() {
-        observe(name, |_, _| ());
+        run_step(Some(name), &mut |_, _| ());
     }
 }
 

@@ -67,12 +67,13 @@ impl Requests {
     }
 }
 
-/// Where a call says which requests it completed. Numbers are positions of arguments.
+/// Where a call says which requests it completed. Numbers are positions of arguments, in a byte each,
+/// since this lies on the program's stack.
 #[derive(Clone, Copy)]
 enum Which {
     All,
-    AllIf(usize),
-    Any { flag: Option<usize> },
+    AllIf(u8),
+    Any { flag: Option<u8> },
     Some,
 }
 
@@ -105,7 +106,8 @@ impl Which {
     #[inline]
     unsafe fn filled(self, call: &Call, count: usize) -> Range<usize> {
         // SAFETY: these arguments point to integers that the call has written.
-        let output = |index| unsafe { call.pointee::<i32>(index) }.unwrap_or(0).max(0) as usize;
+        let output =
+            |index: u8| unsafe { call.pointee::<i32>(index.into()) }.unwrap_or(0).max(0) as usize;
         0..match self {
             Self::All => count,
             Self::AllIf(flag) => count * output(flag).min(1),
@@ -132,8 +134,8 @@ impl Which {
     }
 }
 
-/// More handles than this are copied to the heap.
-const FEW: usize = 12;
+/// More handles than this are copied to the heap, to spare the program's stack.
+const FEW: usize = 6;
 
 /// Runs `call` with a copy of the handles, since it overwrites those that it completes.
 #[inline(always)]
@@ -143,7 +145,7 @@ fn with_handles(
     requests: Requests,
     run: impl FnOnce(&mut Call, &[usize]) -> usize,
 ) -> usize {
-    let (mut few, many): ([usize; FEW], Option<Vec<usize>>);
+    let (mut few, many): ([usize; FEW], Option<Box<[usize]>>);
     let handles = if requests.count <= FEW {
         few = [0; FEW];
         few.iter_mut().zip(requests.handles(abi)).for_each(|(copy, handle)| *copy = handle);
@@ -160,8 +162,13 @@ fn with_handles(
 
 /// Private copies must be given back even if the trace has stopped, so this is not `shielded`.
 #[inline(never)]
-fn copy_to_heap(abi: &Abi, requests: Requests) -> Option<Vec<usize>> {
+fn copy_to_heap(abi: &Abi, requests: Requests) -> Option<Box<[usize]>> {
     side_stack::run(|| requests.handles(abi).collect()).ok()
+}
+
+#[inline(never)]
+fn own_statuses(count: usize) -> Option<Box<[Status]>> {
+    session::shielded(|| vec![Status::default(); count].into())
 }
 
 fn complete(
@@ -211,8 +218,7 @@ fn wait(
         let wants_statuses = (HINTS.wants_sizes() || options::verifies()) && !before.is_empty();
         let count = if matches!(which, Which::Any { .. }) { 1 } else { before.len() };
         let is_ignored = wants_statuses && call.arguments[statuses] == abi.status_ignore;
-        let mut own =
-            is_ignored.then(|| session::shielded(|| vec![Status::default(); count])).flatten();
+        let mut own = is_ignored.then(|| own_statuses(count)).flatten();
         own.iter_mut().for_each(|own| call.arguments[statuses] = sys::address_of_mut(&mut own[..]));
         look_at_receives();
         let (cutoff, copies_cutoff) = (cutoff(), substitutions::cutoff());
@@ -245,19 +251,22 @@ impl Waiting<'_> {
             unsafe { self.give_back_copies() };
         }
         if completed().next().is_none() {
-        } else if wants_statuses {
+            return;
+        }
+        if wants_statuses {
             // SAFETY: as above.
-            session::shielded(|| unsafe { self.note_with_sizes(event) });
+            session::shielded(move || unsafe { self.note_with_sizes(event) });
         } else {
-            self.note(event, completed().map(|(_, at)| (at, None)));
+            self.note(event, || completed().map(|(_, at)| (at, None)));
         }
     }
 
-    /// Takes the position of each request that has ended, and the size of what it received.
+    /// `ended` gives the position of each request that has ended, and the size of what it received.
+    /// It is called on the tracker's stack, which has room for the iterator.
     #[inline(always)]
-    fn note(&self, event: Ending, ended: impl Iterator<Item = (usize, Option<u64>)>) {
-        session::observe(self.call.name(), |tracker, seen| {
-            for (at, received) in ended {
+    fn note<I: Iterator<Item = (usize, Option<u64>)>>(&self, event: Ending, ended: impl Fn() -> I) {
+        session::observe(self.call.name(), move |tracker, seen| {
+            for (at, received) in ended() {
                 tracker.request(seen, event(self.request(at), self.cutoff, received));
             }
         });
@@ -267,6 +276,7 @@ impl Waiting<'_> {
     ///
     /// # Safety
     /// The call must have succeeded, and have filled its statuses.
+    #[inline(never)]
     unsafe fn note_with_sizes(&self, event: Ending) {
         let &Self { call, abi, before, cutoff, .. } = self;
         // SAFETY: passed on to the caller.
@@ -285,7 +295,7 @@ impl Waiting<'_> {
             // SAFETY: as above. Only a receive wants its size.
             *size = size.and_then(|_| unsafe { queries::received_bytes(abi, address(status)) });
         }
-        self.note(event, sizes.iter().copied());
+        self.note(event, || sizes.iter().copied());
     }
 
     /// Kept out of line, since the frame of `wait` lies on the program's stack.

@@ -11,6 +11,7 @@ use crate::dispatch::Call;
 use crate::hooks::accesses::substitutions::{self, Holder};
 use crate::hooks::cuda::markers;
 use crate::os::{options, sys, valgrind};
+use crate::session::Tracker;
 use crate::{guard, session};
 
 static UNSEEN_FREES: Gap = Gap {
@@ -232,7 +233,7 @@ fn outlasting(
     };
     look_at_receives();
     if valgrind::is_present() {
-        session::record(|tracker| tracker.report(&UNSEEN_FREES));
+        session::record_rarely(|tracker| tracker.report(&UNSEEN_FREES));
     }
     // A request must be completed even if it has no buffer.
     let is_made =
@@ -253,7 +254,7 @@ pub fn note(call: &Call, event: RequestEvent) {
 #[inline]
 pub fn look_at_receives() {
     if options::verifies() {
-        session::record(|tracker| tracker.look_at_receives());
+        session::record_rarely(Tracker::look_at_receives);
     }
 }
 

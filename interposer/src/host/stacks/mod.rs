@@ -177,7 +177,9 @@ impl Stacks {
         let (script_frames, stack_pointer) = (self.scratch.len(), own.1.sp());
         // An interrupted instruction has left no return address to be known by.
         if Thread::current().interrupted.get().ip != 0 {
-        } else if script_frames == 0 {
+            return self.unwind(own);
+        }
+        if script_frames == 0 {
             if let Some(&id) = self.recent.find(stack_pointer) {
                 return id;
             }
