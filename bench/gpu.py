@@ -80,7 +80,7 @@ def traffic(rig: Rig) -> Iterator[Row]:
 def training(rig: Rig) -> Iterator[Row]:
     script = Command([sys.executable, PROGRAMS / "training.py"])
     job = script.with_arguments("6", "50")
-    yield Row("A PyTorch training step", *compared(rig, job, 5)["step"], 2, "%")
+    yield Row("A PyTorch training step", *compared(rig, job, 3)["step"], 2, "%")
     # compute-sanitizer is too slow for as many steps.
     sanitized = script.with_arguments("1", "5").under("compute-sanitizer")
     alone, ours, theirs = (

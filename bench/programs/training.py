@@ -1,5 +1,6 @@
 """training.py ROUNDS STEPS: prints the time of a step with many small copies and kernels."""
 
+import os
 import sys
 import time
 
@@ -7,6 +8,8 @@ import torch
 from torch import nn
 
 rounds, steps = map(int, sys.argv[1:])
+# One core, so that the time does not depend on where the scheduler puts autograd's thread.
+os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 torch.manual_seed(0)
 torch.set_num_threads(1)
 layers = [it for _ in range(12) for it in (nn.Linear(128, 128), nn.LayerNorm(128), nn.GELU())]
