@@ -48,9 +48,9 @@ pub unsafe fn note_signal(
     context: *mut c_void,
     is_handled: bool,
 ) -> Option<u64> {
-    let handled = HANDLED_SIGNALS.load(Relaxed);
-    ((!is_handled || handled <= ROUTINE_SIGNALS) && is_owner()).then_some(())?;
-    HANDLED_SIGNALS.fetch_add(is_handled.into(), Relaxed);
+    let is_routine = is_handled && HANDLED_SIGNALS.load(Relaxed) > ROUTINE_SIGNALS;
+    (!is_routine && is_owner()).then_some(())?;
+    let handled = HANDLED_SIGNALS.fetch_add(is_handled.into(), Relaxed);
     // SAFETY: passed on to the caller.
     let (info, frame) = unsafe { (&*info, Interrupted::new(context).frame(true)) };
     // SAFETY: the kernel fills in the address for a fault.
