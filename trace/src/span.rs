@@ -8,6 +8,12 @@ pub struct Span {
     pub end: u64,
 }
 
+/// A division would take much of the time of a hook.
+#[inline]
+fn round_down(address: u64, page: u64) -> u64 {
+    if page.is_power_of_two() { address & !(page - 1) } else { address / page * page }
+}
+
 impl Span {
     /// Stops at the end of the address space: lengths come from faulty programs too.
     pub const fn new(start: u64, length: u64) -> Self {
@@ -40,12 +46,13 @@ impl Span {
     }
 
     /// Every page that the span touches.
+    #[inline]
     pub fn outer_pages(self, page: u64) -> Self {
         if self.is_empty() {
             return Self::default();
         }
-        let end = self.end.checked_next_multiple_of(page).unwrap_or(u64::MAX);
-        Self { start: self.start / page * page, end }
+        let end = round_down(self.end - 1, page).saturating_add(page);
+        Self { start: round_down(self.start, page), end }
     }
 
     /// The pages that lie wholly inside.

@@ -20,7 +20,7 @@ pub use accounting::{Space, SpaceEvent};
 pub use checks::accesses::{Seen, WatchOrder, WatchPlan, Watching};
 pub use checks::{NewWindow, Posted, Readback};
 pub use host::*;
-pub use log::{Alarm, Hazard};
+pub use log::{Alarm, Hazard, WordMap, hash};
 pub use memory::{NewBlock, Owner, Registered};
 pub use repair::{Delivery, Notice, Outlived, Placeholder};
 pub use streams::{
@@ -30,6 +30,6 @@ pub use streams::{
 pub use tracker::{Begun, Launched, Markers, Plan, Tracker, UNRECORDED_SIGNALS};
 pub use transfers::{
     Arrays, Buffer, Buffers, Certainty, Entered, Envelope, Layout, Outcome, RequestEvent, Shape,
-    Stream, Ticket, Tickets,
+    Stream, Ticket, Tickets, Variable,
 };
 pub use upgrade::add_links;

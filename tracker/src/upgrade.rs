@@ -146,7 +146,7 @@ impl Replay {
         self.steps +=
             (parts as u64).saturating_mul(runs.map_or(1, |runs| runs.len() as u64 / 16 + 1));
         let meeting = self.holders.meet(Use { bytes, pinner, in_place, by: None }, self.page);
-        let needs_home = in_place.is_some() && meeting.home.is_none();
+        let needs_home = in_place.is_some() && meeting.home == 0;
         let block =
             (needs_home || transfer.suspect).then(|| self.block_around(record.span)).flatten();
         if transfer.suspect && record.get(WEIGHT) > 0 {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use pinwatch_trace::{Access, Channel, Hold, MemoryKind, Span};
-use pinwatch_tracker::{Buffer, Outcome, RequestEvent, Shape};
+use pinwatch_tracker::{Buffer, Envelope, Outcome, RequestEvent, Shape};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
@@ -115,13 +115,11 @@ impl Model {
             Ends::Flush(_) => 0,
         };
         let variable = if ends == Ends::SharedRequest { 0 } else { self.run.hints.cutoff() };
-        self.run.tracker.request(
-            &call,
-            match ends {
-                Ends::Flush(target) => RequestEvent::Owned { owner: WINDOW, target, tickets },
-                _ => RequestEvent::Started { handle, place: variable, tickets },
-            },
-        );
+        let tracker = &mut self.run.tracker;
+        match ends {
+            Ends::Flush(target) => tracker.request(&call, RequestEvent::Owned { owner: WINDOW, target, tickets }),
+            _ => tracker.request_started(&call, (handle, variable), tickets, Envelope::NONE),
+        }
         for other in self.pending.iter().filter(|it| {
             !it.is_lost && (it.writes || access.writes()) && !it.bytes.is_disjoint(&bytes)
         }) {
@@ -152,8 +150,7 @@ impl Model {
         meanwhile.inspect(|&place| {
             self.begin(Place { block: BLOCKS + place.block, ..place }, Access::Read, ends, 0)
         });
-        let event = RequestEvent::Completed { handle, place, cutoff, outcome: Outcome::default() };
-        self.run.tracker.request(&line("wait", 0), event);
+        self.run.tracker.request_completed(&line("wait", 0), (handle, place), cutoff, Outcome::default());
     }
 
     fn flush(&mut self, target: i32) {

@@ -89,7 +89,8 @@ pub fn wrap(hook: &'static Hook, real: usize) -> Option<usize> {
 #[repr(C)]
 pub struct Call {
     pub arguments: [usize; MAX_ARGUMENTS],
-    pub return_address: usize,
+    /// The address of the caller's frame pointer, which its return address follows.
+    pub frame: usize,
     pub binding: &'static Binding,
 }
 
@@ -108,6 +109,11 @@ impl Call {
     #[inline]
     pub fn name(&self) -> &'static str {
         self.hook().name
+    }
+
+    pub fn return_address(&self) -> usize {
+        // SAFETY: a `Call` does not outlive the frame that `enter` has made for it.
+        unsafe { *(self.frame as *const usize).add(1) }
     }
 
     /// An argument of type `int`, whose upper half is garbage.

@@ -76,13 +76,6 @@ fn slot_at(table: usize, granule: u64) -> &'static Slot {
     &TABLES[table][index_of(granule)]
 }
 
-/// The slots of the granules from `first` to `last`, as far as they lie side by side.
-#[inline(always)]
-fn slots_from(table: usize, first: u64, last: u64) -> &'static [Slot] {
-    let (index, in_stretch) = (index_of(first), SLOTS - first as usize % SLOTS);
-    &TABLES[table][index..SLOTS.min(index + in_stretch.min((last - first) as usize + 1))]
-}
-
 /// A block's table and slot.
 #[inline(always)]
 fn slot_of(usable: Span) -> (usize, &'static Slot) {
@@ -137,36 +130,52 @@ pub fn note_other_allocator() {
 }
 
 /// See [`pinwatch_tracker::Host::heap_block`].
-#[inline]
+#[inline(always)]
 pub fn ending_in(span: Span) -> Result<Option<Span>, &'static Gap> {
-    let mut marks = 0;
-    for table in [2, 1, 0] {
-        let largest = SHIFTS.get(table + 1).map_or(1 << (SHIFTS[2] + SLOT_BITS), |it| 1 << it);
-        let last = span.start.saturating_add(span.len().min(largest) + slack(table));
-        let (mut granule, last) = (span.start >> SHIFTS[table], last >> SHIFTS[table]);
-        while granule <= last {
-            let (slots, mut ends) = (slots_from(table, granule, last), 0);
-            for slot in slots {
-                let (start, end) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
-                let block = Span { start, end: end & ADDRESS };
-                // A vacant slot's start wraps around. A block of no bytes can be overrun too.
-                if start.wrapping_sub(1) < span.start {
-                    std::hint::cold_path();
-                    if span.start < block.end || start == span.start {
-                        let is_sure = block.contains(span) || is_intact(block, slot);
-                        return Ok(is_sure.then_some(block));
-                    }
+    let mut is_marked = false;
+    let found = (search::<2>(span, &mut is_marked))
+        .or_else(|| search::<1>(span, &mut is_marked))
+        .or_else(|| search::<0>(span, &mut is_marked));
+    match found {
+        Some((block, slot)) => Ok((block.contains(span) || is_intact(block, slot)).then_some(block)),
+        None if IS_OTHER_ALLOCATOR.load(Relaxed) => Err(&OTHER_ALLOCATOR),
+        None if is_marked => Err(&DISPLACED),
+        None => Ok(None),
+    }
+}
+
+/// Looks at the slots of one table that lie under `span`.
+#[inline(always)]
+fn search<const TABLE: usize>(span: Span, is_marked: &mut bool) -> Option<(Span, &'static Slot)> {
+    let largest = SHIFTS.get(TABLE + 1).map_or(1 << (SHIFTS[2] + SLOT_BITS), |it| 1 << it);
+    let end = (span.start & ADDRESS) + span.len().min(largest) + slack(TABLE);
+    let (mut granule, last) = ((span.start & ADDRESS) >> SHIFTS[TABLE], end >> SHIFTS[TABLE]);
+    loop {
+        // Within a stretch, neighbours have neighbouring slots.
+        let (first, next) = (index_of(granule), last.min(granule | SLOTS as u64 - 1) + 1);
+        let mut ends = 0;
+        for index in first..first + (next - granule) as usize {
+            let slot = &TABLES[TABLE][index % SLOTS];
+            let (start, end) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
+            // A vacant slot's start wraps around. A block of no bytes can be overrun too.
+            if start.wrapping_sub(1) < span.start {
+                std::hint::cold_path();
+                if span.start < end & ADDRESS || start == span.start {
+                    return Some((Span { start, end: end & ADDRESS }, slot));
                 }
-                ends |= end;
             }
-            marks |= ends & mark(granule);
-            granule += slots.len() as u64;
+            ends |= end;
         }
+        if ends > ADDRESS {
+            std::hint::cold_path();
+            *is_marked |= ends & mark(granule) != 0;
+        }
+        if next > last {
+            return None;
+        }
+        std::hint::cold_path();
+        granule = next;
     }
-    if IS_OTHER_ALLOCATOR.load(Relaxed) {
-        return Err(&OTHER_ALLOCATOR);
-    }
-    if marks == 0 { Ok(None) } else { Err(&DISPLACED) }
 }
 
 /// Two threads may have written the slot at once, or the block's free may have bypassed the hook.

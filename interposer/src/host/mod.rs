@@ -75,22 +75,22 @@ impl Host for Process {
         Thread::current().id()
     }
 
-    #[inline]
+    #[inline(always)]
     fn stack(&mut self) -> u32 {
         self.stacks.capture()
     }
 
-    #[inline]
+    #[inline(always)]
     fn unwritten(&mut self, stack: u32) -> Option<Entry> {
         self.stacks.take_unwritten(stack)
     }
 
-    #[inline]
-    fn frames(&mut self, address: u64) -> Option<Frames> {
+    #[inline(always)]
+    fn frames(&mut self, address: u64) -> Option<&Frames> {
         self.stacks.frames(address)
     }
 
-    #[inline]
+    #[inline(always)]
     fn heap_block(&self, span: Span) -> Result<Option<Span>, &'static Gap> {
         heap_blocks::ending_in(span)
     }

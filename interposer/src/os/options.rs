@@ -13,6 +13,7 @@ const DEFAULT_WATCH_MIB: usize = 1024;
 const GUARD: u8 = 1;
 const MEMORY: u8 = 2;
 const WATCH_ACCESS: u8 = 4;
+const VERIFY: u8 = 8;
 
 /// How many messages are kept one by one. Zero without `--verify`.
 static VERIFIED_MESSAGES: AtomicUsize = AtomicUsize::new(0);
@@ -41,6 +42,7 @@ pub fn read_extras() {
         (c"PINWATCH_GUARD", GUARD),
         (c"PINWATCH_MEMORY", MEMORY),
         (c"PINWATCH_WATCH_ACCESS", WATCH_ACCESS),
+        (c"PINWATCH_VERIFY", VERIFY),
     ];
     EXTRAS.store(extras.iter().filter(|it| is_set(it.0)).map(|it| it.1).sum(), Relaxed);
 }
@@ -52,7 +54,7 @@ pub fn read() {
         let bound = mebibytes("PINWATCH_WATCH_MIB", 0, DEFAULT_WATCH_MIB);
         WATCH_BOUND.store(bound.saturating_mul(1 << 20), Relaxed);
     }
-    let mebibytes = match is_set(c"PINWATCH_VERIFY") {
+    let mebibytes = match EXTRAS.load(Relaxed) & VERIFY != 0 {
         true => mebibytes("PINWATCH_VERIFY_MIB", 1, DEFAULT_VERIFY_MIB),
         false => 0,
     };
@@ -107,7 +109,7 @@ fn mebibytes(name: &str, least: usize, default: usize) -> usize {
     }
 }
 
-/// Whether any of the next three holds.
+/// Whether any of the next four may hold.
 #[inline(always)]
 pub fn has_extras() -> bool {
     EXTRAS.load(Relaxed) != 0

@@ -11,12 +11,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use pinwatch_trace::Stop;
 
+use super::arena::Cache;
 use super::lock::Lock;
 use super::thread::{Scoped, Thread};
 use super::{arch, sys, valgrind};
 
 /// Address space only. The program's signal handlers may come to run here too.
 const BYTES: usize = 512 << 10;
+const TOP: usize = BYTES - size_of::<Cache>().next_multiple_of(64);
 const REASONS: [Stop; 2] = [Stop::Memory, Stop::Panic];
 
 /// Mapped at its first use.
@@ -33,16 +35,18 @@ impl SideStack {
         Self(AtomicUsize::new(0))
     }
 
+    /// `origin` is the frame of the hook that the program has called, or zero if it is not known.
+    ///
     /// # Safety
     /// No other work may be running on this stack.
     #[inline(always)]
-    pub unsafe fn run(&self, work: &mut impl FnMut()) -> Result<(), Stop> {
+    pub unsafe fn run(&self, origin: usize, work: impl FnMut()) -> Result<(), Stop> {
         let base = match self.0.load(Relaxed) {
             0 => self.map(),
             base => base,
         };
         // SAFETY: passed on to the caller.
-        unsafe { run_on(base, work) }
+        unsafe { run_on(base, origin, work) }
     }
 
     /// Zero if there is no room for it.
@@ -69,55 +73,75 @@ impl SideStack {
 #[inline(always)]
 pub fn run<R>(work: impl FnOnce() -> R) -> Result<R, Stop> {
     let (mut work, mut result) = (Some(work), None);
-    run_on_any(&mut || result = work.take().map(|work| work()))?;
+    run_out_of_line(&mut || result = work.take().map(|work| work()))?;
     result.ok_or(Stop::Panic)
 }
 
 #[inline(never)]
-fn run_on_any(mut work: &mut dyn FnMut()) -> Result<(), Stop> {
+fn run_out_of_line(mut work: &mut dyn FnMut()) -> Result<(), Stop> {
+    run_on_any(&mut work)
+}
+
+/// As [`run`], for work that is worth the trouble of passing no values.
+#[inline(always)]
+pub fn run_on_any(work: &mut impl FnMut()) -> Result<(), Stop> {
     // Each thread goes back to the stack that it had, so that threads share no cache line.
+    let Pooled(lock, stack) = &POOL[Thread::current().pooled_stack.get() % POOL.len()];
+    // SAFETY: a stack's lock is held while it is in use.
+    lock.with(|_| false, || unsafe { stack.run(0, &mut *work) }).unwrap_or_else(|| run_on_another(work))
+}
+
+#[cold]
+fn run_on_another(work: &mut dyn FnMut()) -> Result<(), Stop> {
     let latest = &Thread::current().pooled_stack;
     for index in (latest.get()..latest.get() + POOL.len()).map(|index| index % POOL.len()) {
         let Pooled(lock, stack) = &POOL[index];
         // SAFETY: a stack's lock is held while it is in use.
-        if let Some(outcome) = lock.with(|_| false, || unsafe { stack.run(&mut work) }) {
+        if let Some(outcome) = lock.with(|_| false, || unsafe { stack.run(0, &mut *work) }) {
             latest.set(index);
             return outcome;
         }
     }
     // SAFETY: zero stands for the caller's own stack.
-    unsafe { run_on(0, &mut work) }
+    unsafe { run_on(0, 0, work) }
 }
 
 /// # Safety
 /// `base` must be zero, or the start of a side stack that nothing else uses.
 #[inline(always)]
-unsafe fn run_on<F: FnMut()>(base: usize, work: &mut F) -> Result<(), Stop> {
-    unsafe extern "C-unwind" fn call<F: FnMut()>(task: *mut c_void, frame: usize) {
-        // SAFETY: `run_on` passed its own pair, which outlives this call.
-        let (work, is_outermost) = unsafe { &mut *task.cast::<(&mut F, bool)>() };
+unsafe fn run_on<F: FnMut()>(base: usize, origin: usize, mut work: F) -> Result<(), Stop> {
+    unsafe extern "C-unwind" fn call<F: FnMut()>(work: *mut c_void, frame: usize) {
         let thread = Thread::current();
         thread.way_out.set(frame);
-        if *is_outermost {
+        if thread.origin.get() == 0 {
             thread.origin.set(frame);
         }
-        work();
+        // SAFETY: `run_on` passed its own closure, which outlives this call.
+        unsafe { (*work.cast::<F>())() };
     }
     let thread = Thread::current();
-    let mut task = (work, origin().is_none());
+    let origin = if origin == 0 { self::origin().unwrap_or(0) } else { origin };
+    let _origin = Scoped::set(&thread.origin, origin);
     let _way_out = Scoped::set(&thread.way_out, 0);
-    let _origin = Scoped::set(&thread.origin, thread.origin.get());
     let stack = if base == 0 { thread.side_stack.get() } else { base };
     let _stack = Scoped::set(&thread.side_stack, stack);
-    let top = if base == 0 { 0 } else { base + BYTES };
+    let top = if base == 0 { 0 } else { base + TOP };
     valgrind::hush(true);
-    // SAFETY: `call` takes this task, and the caller vouches for the stack.
-    let outcome = unsafe { arch::call_on_stack((&raw mut task).cast(), call::<F>, top) };
+    // SAFETY: `call` takes this closure, and the caller vouches for the stack.
+    let outcome = unsafe { arch::call_on_stack((&raw mut work).cast(), call::<F>, top) };
     valgrind::hush(false);
     match outcome {
         0 => Ok(()),
-        reason => Err(REASONS[reason - 1]),
+        reason => Err(REASONS[(reason - 1) % REASONS.len()]),
     }
+}
+
+/// The free blocks that belong to the side stack that this thread is working on.
+#[inline(always)]
+pub fn cache() -> Option<&'static Cache> {
+    let base = Thread::current().side_stack.get();
+    // SAFETY: the bytes above the top are mapped for good, and zeroes are an empty cache.
+    (base != 0).then(|| unsafe { &*((base + TOP) as *const Cache) })
 }
 
 /// A signal handler may enter a hook on a side stack. That call is the program's, not part of the

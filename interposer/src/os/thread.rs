@@ -28,8 +28,6 @@ pub struct Thread {
     pub measuring: Cell<bool>,
     /// The program's MPI call that is under way.
     pub mpi_call: Cell<Option<&'static str>>,
-    /// Its site, if its `call` is not zero.
-    pub mpi_site: Cell<Site>,
     /// The address of what is to be done first if the program jumps out of that.
     pub cleanup: Cell<usize>,
     /// The GPU driver call under way, if its `call` is not zero.

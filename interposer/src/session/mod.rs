@@ -12,7 +12,7 @@ mod start;
 pub mod watches;
 
 use std::cell::{Cell, UnsafeCell};
-use std::mem::ManuallyDrop;
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, compiler_fence};
 
@@ -22,6 +22,7 @@ use pinwatch_tracker::{Call, SpaceEvent};
 pub use self::locked::Locked;
 pub use self::modules::{refresh_modules, refresh_modules_if_wanted};
 pub use self::start::in_forked_child;
+use crate::dispatch;
 use crate::host::{HINTS, Process, monitor, storage, watch};
 use crate::os::lock::Lock;
 use crate::os::side_stack::{self, SideStack};
@@ -87,7 +88,7 @@ pub fn begin() -> bool {
 /// Runs `step` on the tracker, unless there is none or this thread is inside it already.
 #[inline(always)]
 pub fn record<R>(step: impl FnOnce(&mut Tracker) -> R) -> Option<R> {
-    step_with_result(None, |tracker, _| step(tracker))
+    step_with_result("", 0, |tracker, _| step(tracker))
 }
 
 /// As [`record`], but it takes no room in the frame of a hook that seldom needs it.
@@ -100,56 +101,66 @@ pub fn record_rarely(step: fn(&mut Tracker)) {
 /// As [`record`], for what the call `name` did.
 #[inline(always)]
 pub fn observe<R>(name: &'static str, step: impl FnOnce(&mut Tracker, &Call) -> R) -> Option<R> {
-    step_with_result(Some(name), step)
+    step_with_result(name, 0, step)
+}
+
+/// As [`observe`], in the hook of `call`. Its stack is found sooner, since it has no frame of ours.
+#[inline(always)]
+pub fn observe_call<R>(
+    call: &dispatch::Call,
+    step: impl FnOnce(&mut Tracker, &Call) -> R,
+) -> Option<R> {
+    step_with_result(call.name(), call.frame, step)
 }
 
 #[inline(always)]
 fn step_with_result<R>(
-    name: Option<&'static str>,
+    name: &'static str,
+    frame: usize,
     step: impl FnOnce(&mut Tracker, &Call) -> R,
 ) -> Option<R> {
-    let (mut step, mut result) = (Some(step), ManuallyDrop::new(None));
+    let (mut step, mut result) = (Some(step), MaybeUninit::uninit());
     let mut run = |tracker: &mut Tracker, call: &Call| {
-        result = ManuallyDrop::new(step.take().map(|step| step(tracker, call)));
+        result.write(step.take().expect("a step runs once")(tracker, call));
     };
-    run_step(name, &mut run).then(|| ManuallyDrop::into_inner(result))?
+    // SAFETY: a step that is done has written its result.
+    run_step(name, frame, &mut run).then(|| unsafe { result.assume_init() })
 }
 
-/// Returns false if the step was abandoned, or never began.
+/// Returns false if the step was abandoned, or never began. An empty `name` stands for no call.
 #[inline(never)]
-fn run_step(name: Option<&'static str>, step: &mut dyn FnMut(&mut Tracker, &Call)) -> bool {
-    let mut has_alarm = false;
+fn run_step(name: &'static str, frame: usize, step: &mut dyn FnMut(&mut Tracker, &Call)) -> bool {
+    let (call, mut has_alarm) = (call(name), None);
     let is_done = is_active()
-        && locked(|tracker| {
+        && locked(frame, |tracker| {
             // SAFETY: the pointer is null or a leaked box, and the lock makes this its only borrow.
             let Some(tracker) = unsafe { tracker.as_mut() }.filter(|_| is_active()) else { return };
-            let call = call(name.unwrap_or_default());
             if monitor::has_news() {
-                take_news(tracker, name.and(Some(&call)));
+                take_news(tracker, &call);
             }
             step(tracker, &call);
             if options::watches_accesses() {
                 watches::follow_orders(tracker, &call);
             }
             end_step(tracker);
-            has_alarm = tracker.has_alarm();
+            has_alarm = Some(tracker.has_alarm());
         });
-    if has_alarm {
-        alarms::act(name.unwrap_or("unknown"));
+    if has_alarm == Some(true) {
+        alarms::act(if call.name.is_empty() { "unknown" } else { call.name });
     }
-    is_done
+    is_done && has_alarm.is_some()
 }
 
 #[cold]
-fn take_news(tracker: &mut Tracker, call: Option<&Call>) {
-    tracker.take_reports(call);
+fn take_news(tracker: &mut Tracker, call: &Call) {
+    tracker.take_reports(Some(call).filter(|it| !it.name.is_empty()));
 }
 
 /// For a call that may record nothing else, but may use memory that has been released.
 #[inline]
 pub fn take_reports(name: &'static str) {
     if monitor::has_news() {
-        run_step(Some(name), &mut |_, _| ());
+        run_step(name, 0, &mut |_, _| ());
     }
 }
 
@@ -170,12 +181,7 @@ pub fn end_monitor(obstacle: monitor::Obstacle) {
 pub fn call(name: &'static str) -> Call {
     let thread = Thread::current();
     let (library_call, is_in_driver) = (thread.mpi_call.get(), thread.is_in_driver());
-    let site = match is_in_driver {
-        true => Some(thread.driver_call.get()),
-        // A blocking call has walked its stack already.
-        false => Some(thread.mpi_site.get())
-            .filter(|site| site.call != 0 && library_call.is_some_and(|it| std::ptr::eq(it, name))),
-    };
+    let site = is_in_driver.then(|| thread.driver_call.get());
     Call { name, library_call, is_in_driver, site: Cell::new(site) }
 }
 
@@ -184,6 +190,14 @@ pub fn call(name: &'static str) -> Call {
 #[inline(always)]
 pub fn shielded<R>(work: impl FnOnce() -> R) -> Option<R> {
     is_active().then(|| side_stack::run(work).map_err(stop).ok())?
+}
+
+/// As [`shielded`], for work that is worth the trouble of passing no values.
+#[inline(always)]
+pub fn shield(mut work: impl FnMut()) {
+    if is_active() {
+        side_stack::run_on_any(&mut work).unwrap_or_else(stop);
+    }
 }
 
 pub fn note_exit() {
@@ -200,7 +214,7 @@ pub fn note_exit() {
 
 /// Returns whether the work was done.
 #[inline(always)]
-fn locked(mut work: impl FnMut(&mut *mut Tracker)) -> bool {
+fn locked(frame: usize, mut work: impl FnMut(&mut *mut Tracker)) -> bool {
     let thread = Thread::current();
     if thread.busy.get() {
         return false;
@@ -208,9 +222,9 @@ fn locked(mut work: impl FnMut(&mut *mut Tracker)) -> bool {
     let busy = Scoped::set(&thread.busy, true);
     // A signal handler must find the flag set before the lock is, and until after.
     compiler_fence(SeqCst);
-    let run = || {
+    let run = move || {
         // SAFETY: the lock is held, for both the tracker and its stack.
-        unsafe { STACK.run(&mut || work(&mut *TRACKER.0.get())) }
+        unsafe { STACK.run(frame, move || work(&mut *TRACKER.0.get())) }
             .inspect_err(|&reason| mark_stopped(reason))
     };
     let outcome = thread.preserving_errno(|| LOCK.with(wait, run));

@@ -32,7 +32,7 @@ pub fn start() {
         install_handlers();
         monitor::look_for_obstacles();
     });
-    locked(|shared| {
+    locked(0, |shared| {
         if STATE.load(Relaxed) == DORMANT {
             *shared = without_cancellation(open_trace).map_or(std::ptr::null_mut(), Box::into_raw);
             STATE.store(if shared.is_null() { STOPPED } else { ACTIVE }, Relaxed);

@@ -133,8 +133,15 @@ impl Accounting {
     }
 
     /// Pinned memory counts as idle until a copy or a message uses any of it.
-    #[inline]
+    #[inline(always)]
     pub fn transferred(&mut self, log: &mut Log<impl Host>, span: Span) {
+        if !self.idle.is_empty() {
+            self.end_idleness(log, span);
+        }
+    }
+
+    #[inline(never)]
+    fn end_idleness(&mut self, log: &mut Log<impl Host>, span: Span) {
         if self.idle.has_any_over(span) {
             for (span, pin) in
                 self.idle.ids(span, |_, _| true).into_iter().filter_map(|id| self.idle.remove(id))

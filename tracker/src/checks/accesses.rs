@@ -103,19 +103,18 @@ pub fn is_flag(buffer: &Buffer) -> bool {
 
 impl Accesses {
     /// `stream` is the one that the transfer is about to go into, if any.
-    #[inline]
+    #[inline(always)]
     pub fn begun(
         &mut self,
         log: &mut Log<impl Host>,
         blocks: &Blocks,
         in_flight: &InFlight,
-        ticket: Ticket,
+        (ticket, buffer): (Ticket, &Buffer),
         stream: Option<Stream>,
     ) {
-        if self.had_pending_buffers && !log.options.watches_accesses {
+        if (self.had_pending_buffers || buffer.hold == Hold::Call) && !log.options.watches_accesses {
             return;
         }
-        let buffer = &in_flight[ticket].buffer;
         let is_pending = is_pending_on_host(blocks, buffer);
         if is_pending && !std::mem::replace(&mut self.had_pending_buffers, true) {
             log.fact(facts::HAD_PENDING_BUFFERS, "");
@@ -128,6 +127,7 @@ impl Accesses {
     }
 
     /// No page is protected for two transfers, or while a library uses it.
+    #[inline(never)]
     fn make_way(
         &mut self,
         log: &mut Log<impl Host>,

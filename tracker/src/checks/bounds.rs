@@ -78,10 +78,15 @@ fn lies_in_one_block(buffer: &Buffer) -> bool {
 
 impl Invalid {
     /// For a buffer that lies in no block of a GPU driver's.
-    #[inline]
-    pub fn in_heap(log: &mut Log<impl Host>, blocks: &mut Blocks, buffer: &Buffer) -> Option<Self> {
+    #[inline(always)]
+    pub fn in_heap(log: &mut Log<impl Host>, blocks: &mut Blocks, buffer: &Buffer) -> Option<Box<Self>> {
         let block = overrun_block(log, blocks, buffer)?;
-        Some(Self { how: Straying::PastEnd, block, free: None })
+        Some(Self::past_end(block))
+    }
+
+    #[cold]
+    fn past_end(block: Kept) -> Box<Self> {
+        Box::new(Self { how: Straying::PastEnd, block, free: None })
     }
 }
 
@@ -129,17 +134,17 @@ impl Bounds {
     }
 
     /// `block` is the driver's block that the buffer begins in.
-    #[inline]
+    #[inline(always)]
     pub fn check(
         &mut self,
         log: &mut Log<impl Host>,
         blocks: &Blocks,
         block: Option<&Block>,
         buffer: &Buffer,
-    ) -> Option<Invalid> {
+    ) -> Option<Box<Invalid>> {
         match block {
             Some(block) if block.is_overrun_by(buffer.span) && lies_in_one_block(buffer) => {
-                Some(Invalid { how: Straying::PastEnd, block: block.record()?.clone(), free: None })
+                Some(Invalid::past_end(block.record()?.clone()))
             }
             Some(_) => None,
             None if self.freed.is_empty() && self.forgotten.is_empty() => None,
@@ -147,12 +152,13 @@ impl Bounds {
         }
     }
 
+    #[inline(never)]
     fn check_freed(
         &mut self,
         log: &mut Log<impl Host>,
         blocks: &Blocks,
         address: u64,
-    ) -> Option<Invalid> {
+    ) -> Option<Box<Invalid>> {
         let freed = self.freed.over(Span::new(address, 1)).next();
         let forgotten = self.forgotten.get(&address).cloned();
         if freed.is_none() && forgotten.is_none() {
@@ -171,11 +177,8 @@ impl Bounds {
         };
         match (how, freed) {
             (Some(how), Some((_, freed))) => {
-                return Some(Invalid {
-                    how,
-                    block: freed.block.clone(),
-                    free: Some(freed.free.clone()),
-                });
+                let (block, free) = (freed.block.clone(), Some(freed.free.clone()));
+                return Some(Box::new(Invalid { how, block, free }));
             }
             (Some(_), None) => log.report(&FORGOTTEN_BLOCK),
             // The address has come back as other memory.
@@ -256,7 +259,7 @@ impl Bounds {
     }
 
     /// A communication library is transferring a buffer that begins in the live `block`.
-    #[inline]
+    #[inline(never)]
     pub fn transferred(
         &mut self,
         log: &mut Log<impl Host>,

@@ -100,7 +100,7 @@ pub fn write_interference(
 
 impl Conflicts {
     /// For a transfer that has just begun, and is no kernel.
-    #[inline]
+    #[inline(never)]
     pub fn compare_with_itself(
         &mut self,
         log: &mut Log<impl Host>,

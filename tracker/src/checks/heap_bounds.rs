@@ -12,14 +12,20 @@ use crate::transfers::Buffer;
 const SPARSEST: u64 = 4096;
 /// The allocator's own word follows a block within this many bytes, and belongs to no other block.
 const HEADER_REACH: u64 = 8;
+/// The search for a block's end takes longer for a longer buffer. From this length on, it pays to
+/// look among the large blocks first.
+const LONG: u64 = 1024;
 
 /// The record of the allocation that `buffer` begins in and ends beyond.
-#[inline]
+#[inline(always)]
 pub fn overrun_block(
     log: &mut Log<impl Host>,
     blocks: &mut Blocks,
     buffer: &Buffer,
 ) -> Option<Kept> {
+    if buffer.span.len() >= LONG && blocks.is_within_heap_block(buffer.span) {
+        return None;
+    }
     let reach = buffer.span.len().min(buffer.size.saturating_mul(SPARSEST));
     match log.host.heap_block(Span::new(buffer.span.start, reach)) {
         Ok(Some(block)) if buffer.span.end > block.end && is_meant_for(buffer, block) => {

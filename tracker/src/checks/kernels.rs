@@ -224,9 +224,7 @@ impl Kernels {
         ticket: Ticket,
         is_seen: bool,
     ) {
-        if self.launches.is_empty() && self.open.is_empty()
-            || self.launches.remove(&ticket).is_some()
-        {
+        if self.launches.remove(&ticket).is_some() {
             return;
         }
         let Some(mut meeting) = self.open.remove(&ticket) else { return };

@@ -9,11 +9,11 @@ use pinwatch_trace::{
 use rustc_hash::FxHashMap;
 
 use super::conflicts::write_interference;
-use super::frames::{StackBuffers, Tenant};
-use crate::host::{Call, Cap, Gap, Host};
+use super::frames::StackBuffers;
+use crate::host::{Call, Cap, Gap, Host, StackId};
 use crate::log::{FEW, Hazard, Id, Kept, Log, Table};
 use crate::memory::Blocks;
-use crate::transfers::{Buffer, Flying, Ticket, count_starts};
+use crate::transfers::{Buffer, Flying, InFlight, Ticket, count_starts};
 
 const FREED_REQUESTS: Cap = Cap::lossy(
     4096,
@@ -33,6 +33,7 @@ pub struct Loan {
     transfer: Kept,
     /// Where its request was freed, if it was.
     request_free: Site,
+    stack: Option<StackId>,
 }
 
 #[derive(Default)]
@@ -48,7 +49,7 @@ pub struct Loans {
 impl Loan {
     pub fn of(flying: &Flying) -> Self {
         let (buffer, transfer) = (flying.buffer.clone(), flying.record.clone());
-        Self { buffer, what: Lent::Buffer, transfer, request_free: Site::default() }
+        Self { buffer, what: Lent::Buffer, transfer, request_free: Site::default(), stack: None }
     }
 
     /// Records the end of the memory: of `freed`, or else of its frame. Returns the interference.
@@ -80,24 +81,28 @@ impl Loan {
 
 impl Loans {
     /// A transfer has begun that outlasts its call.
-    #[inline]
-    pub fn begun(&mut self, log: &mut Log<impl Host>, ticket: Ticket, flying: &Flying) {
-        self.on_stacks.watch(log, flying.buffer.span.start, Tenant::Transfer(ticket));
-        let Some(arrays) = &flying.buffer.arrays else { return };
-        for &(what, span) in arrays.iter() {
+    #[inline(always)]
+    pub fn begun(&mut self, log: &mut Log<impl Host>, in_flight: &mut InFlight, (ticket, buffer): (Ticket, &Buffer)) {
+        if let stack @ Some(_) = self.on_stacks.watch(log, buffer.span.start) {
+            in_flight[ticket].stack = stack;
+        }
+        if buffer.arrays.is_some() {
+            self.add_arrays(log, ticket, &in_flight[ticket]);
+        }
+    }
+
+    #[inline(never)]
+    fn add_arrays(&mut self, log: &mut Log<impl Host>, ticket: Ticket, flying: &Flying) {
+        for &(what, span) in flying.buffer.arrays.iter().flat_map(|arrays| arrays.iter()) {
             let buffer = Buffer::contiguous(Channel::Local, Access::Read, span);
             let id = self.add(log, Loan { buffer, what, ..Loan::of(flying) });
             self.arrays.entry(ticket).or_default().push(id);
         }
     }
 
-    #[inline]
-    pub fn landed(&mut self, log: &Log<impl Host>, ticket: Ticket, flying: &Flying) {
-        self.on_stacks.forget(log, flying.buffer.span.start, Tenant::Transfer(ticket));
-        if flying.buffer.arrays.is_some() {
-            for id in self.arrays.remove(&ticket).unwrap_or_default() {
-                self.take(log, id);
-            }
+    pub fn landed(&mut self, log: &Log<impl Host>, ticket: Ticket) {
+        for id in self.arrays.remove(&ticket).unwrap_or_default() {
+            self.take(log, id);
         }
     }
 
@@ -127,9 +132,16 @@ impl Loans {
     pub fn catch_up(&mut self, log: &Log<impl Host>) {
         if log.hints().take_news_of_peers() {
             self.known_until = log.hints().cutoff();
-            while let Some(id) = self.of_freed_requests.pop() {
-                self.take(log, id);
+            if !self.of_freed_requests.is_empty() {
+                self.excuse_freed_requests(log);
             }
+        }
+    }
+
+    #[inline(never)]
+    fn excuse_freed_requests(&mut self, log: &Log<impl Host>) {
+        while let Some(id) = self.of_freed_requests.pop() {
+            self.take(log, id);
         }
     }
 
@@ -154,18 +166,24 @@ impl Loans {
         self.loans.has_any_over(span)
     }
 
+    /// Those that begin in these frames of a stack.
+    pub fn in_frames(&self, stack: StackId, frames: Span) -> Vec<Id> {
+        let begins_there = |it: &Loan| frames.start <= it.buffer.span.start;
+        self.loans.ids(frames, |_, it| it.stack == Some(stack) && begins_there(it))
+    }
+
     pub fn take(&mut self, log: &Log<impl Host>, id: Id) -> Option<Loan> {
-        let (span, loan) = self.loans.remove(id)?;
+        let (_, loan) = self.loans.remove(id)?;
         count_starts(log, &loan.buffer, -1);
-        self.on_stacks.forget(log, span.start, Tenant::Loan(id));
+        loan.stack.inspect(|&stack| self.on_stacks.forget(log, stack));
         Some(loan)
     }
 
     fn add(&mut self, log: &mut Log<impl Host>, loan: Loan) -> Id {
         let (id, span) = (log.next_seq(), loan.buffer.span);
         count_starts(log, &loan.buffer, 1);
-        self.on_stacks.watch(log, span.start, Tenant::Loan(id));
-        self.loans.insert(id, span, loan);
+        let stack = self.on_stacks.watch(log, span.start);
+        self.loans.insert(id, span, Loan { stack, ..loan });
         id
     }
 }

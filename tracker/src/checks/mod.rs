@@ -24,7 +24,6 @@ mod wrong_release;
 use pinwatch_trace::{Channel, Hold, Intrusion, Site};
 
 pub use self::bounds::Invalid;
-pub use self::frames::Tenant;
 pub use self::loans::Loan;
 pub use self::readbacks::Readback;
 pub use self::remote_accesses::Posted;
@@ -33,7 +32,7 @@ use crate::host::{Call, Host};
 use crate::log::{FEW, Hazard, Kept, Log};
 use crate::memory::{Blocks, GpuBlock, Memory};
 use crate::streams::{Rival, Streams};
-use crate::transfers::{Flying, InFlight, Outcome, Stream, Ticket};
+use crate::transfers::{Buffer, Flying, InFlight, Outcome, Stream, Ticket};
 
 pub struct Checks {
     pub accesses: accesses::Accesses,
@@ -78,25 +77,24 @@ impl Checks {
         }
     }
 
-    /// Compares a transfer that has just begun with the others in flight. `stream` is the one that
-    /// it is about to go into, if any.
-    #[inline]
+    /// Compares a transfer that has just begun with its `rivals`. `stream` is the one that it is
+    /// about to go into, if any.
+    #[inline(always)]
     pub fn begun(
         &mut self,
         log: &mut Log<impl Host>,
-        (blocks, streams): (&mut Blocks, &mut Streams),
+        (blocks, streams): (&mut Blocks, &Streams),
         in_flight: &mut InFlight,
-        ticket: Ticket,
-        stream: Option<Stream>,
+        (ticket, buffer): (Ticket, &Buffer),
+        (stream, rivals): (Option<Stream>, Option<Vec<Rival>>),
     ) {
-        let rivals = streams.rivals(log, in_flight, ticket, stream);
-        if in_flight[ticket].buffer.hold != Hold::Kernel {
+        if !buffer.is_plain() && buffer.hold != Hold::Kernel {
             self.conflicts.compare_with_itself(log, blocks, &in_flight[ticket]);
         }
-        if !rivals.is_empty() {
+        if let Some(rivals) = rivals {
             self.meet_rivals(log, blocks, in_flight, ticket, rivals);
         }
-        self.accesses.begun(log, blocks, in_flight, ticket, stream);
+        self.accesses.begun(log, blocks, in_flight, (ticket, buffer), stream);
         if log.options.verifies() {
             self.begun_verified(log, blocks, in_flight, ticket, streams.has_unknown_work());
         }
@@ -170,8 +168,17 @@ impl Checks {
         }
     }
 
+    /// Whether [`Self::landed`] could have anything to do for this transfer.
+    #[inline(always)]
+    pub fn awaits(&self, log: &Log<impl Host>, flying: &Flying) -> bool {
+        let Flying { buffer, is_suspect, has_conflict, .. } = flying;
+        *is_suspect | *has_conflict | log.options.verifies() | log.options.watches_accesses
+            || buffer.arrays.is_some()
+            || matches!(buffer.hold, Hold::Exposure | Hold::Kernel)
+    }
+
     /// A transfer has left the list of those in flight. `outcome` is `None` if its end was not seen.
-    #[inline]
+    #[inline(never)]
     pub fn landed(
         &mut self,
         log: &mut Log<impl Host>,
@@ -194,7 +201,7 @@ impl Checks {
         self.accesses.landed(transfer, outcome.is_some());
         self.kernels.landed(log, &mut self.readbacks, ticket, outcome.is_some());
         self.conflicts.landed(log, transfer, outcome);
-        self.loans.landed(log, ticket, flying);
+        self.loans.landed(log, ticket);
         if flying.buffer.hold == Hold::Exposure {
             self.windows.withdrawn(log, ticket);
             self.exposures.withdrawn(ticket);

@@ -185,16 +185,18 @@ impl Hints {
     }
 
     /// A count that has filled its byte stays, and its granule is marked for good.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count_start(&self, address: u64, change: i8) {
         let granule = address / GRANULE;
         let (count, word) = (&self.starts[granule as usize % GRANULES], self.start_word(granule));
-        if count.load(Relaxed) != u8::MAX {
-            let now = count.load(Relaxed).saturating_add_signed(change);
-            count.store(now, Relaxed);
-            let others = word.load(Relaxed) & !(1 << (granule % 64));
-            word.store(others | u64::from(now != 0) << (granule % 64), Relaxed);
+        let (before, bit) = (count.load(Relaxed), 1 << (granule % 64));
+        match (before, change > 0) {
+            (u8::MAX, _) | (0, false) => return,
+            (_, true) => word.store(word.load(Relaxed) | bit, Relaxed),
+            (1, false) => word.store(word.load(Relaxed) & !bit, Relaxed),
+            _ => {}
         }
+        count.store(before.wrapping_add_signed(change), Relaxed);
     }
 
     pub(crate) fn count_gpu_block(&self, address: u64, change: i32) {

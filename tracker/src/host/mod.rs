@@ -4,6 +4,7 @@ mod cap;
 mod hints;
 
 use std::cell::Cell;
+use std::num::NonZeroU64;
 use std::rc::Rc;
 
 use pinwatch_trace::{Bytes, Entry, Memory, Route, Site, Span};
@@ -36,7 +37,7 @@ pub trait Host {
     fn unwritten(&mut self, stack: u32) -> Option<Entry>;
 
     /// The frames of the calling thread's stack, unless `address` lies below them all.
-    fn frames(&mut self, _address: u64) -> Option<Frames> {
+    fn frames(&mut self, _address: u64) -> Option<&Frames> {
         None
     }
     /// The live heap block that `span` begins in. One that ends well beyond `span` need not be
@@ -118,6 +119,17 @@ pub struct Frames {
     pub links: Rc<[Link]>,
     /// Whether they reach the start of the thread or the fiber.
     pub is_whole: bool,
+}
+
+/// A stack is known by its outermost link, since a fiber may change threads, and may have its
+/// stack inside a frame of another.
+pub type StackId = NonZeroU64;
+
+impl Link {
+    #[inline]
+    pub(crate) fn as_stack_id(self) -> StackId {
+        NonZeroU64::MIN | (self.place << 16).wrapping_add(self.address << 1)
+    }
 }
 
 /// How many pages a witness holds.

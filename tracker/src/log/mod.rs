@@ -7,6 +7,7 @@ mod kept;
 mod repeats;
 mod span_slab;
 mod table;
+mod word_map;
 
 use std::hash::{BuildHasher, Hash};
 
@@ -24,6 +25,7 @@ pub use self::kept::Kept;
 pub use self::repeats::Repeats;
 pub use self::span_slab::{Id, SlabKey, SpanSlab};
 pub use self::table::Table;
+pub use self::word_map::WordMap;
 use crate::host::{Call, Cap, Gap, HashedSlots, Hints, Host, Options};
 
 pub struct Log<H: Host> {
@@ -110,13 +112,16 @@ impl<H: Host> Log<H> {
         Some(Elapsed::between(self.started, self.now()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn site(&mut self, call: &Call) -> Site {
-        call.site.get().unwrap_or_else(|| {
-            let site = Site { call: self.call_id(call.name), stack: self.host.stack() };
-            call.site.set(Some(site));
-            site
-        })
+        call.site.get().unwrap_or_else(|| self.find_site(call))
+    }
+
+    #[inline(never)]
+    fn find_site(&mut self, call: &Call) -> Site {
+        let site = Site { call: self.call_id(call.name), stack: self.host.stack() };
+        call.site.set(Some(site));
+        site
     }
 
     /// A site with no stack.

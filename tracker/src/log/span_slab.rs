@@ -3,7 +3,8 @@
 use std::cell::Cell;
 
 use pinwatch_trace::{Span, SpanIndex};
-use slab::Slab;
+
+use crate::host::HashedSlots;
 
 /// The sequence number at which a thing came into being, so it tells its age too.
 pub type Id = u64;
@@ -14,110 +15,180 @@ pub type SlabKey = u32;
 pub const FEW_SPANS: usize = 32;
 /// Putting a span into the index and taking it out costs as much as this many looks at it.
 const INDEXING_COST: usize = 128;
+const INDEXED: u32 = u32::MAX;
+/// Overlaps nothing, by the test that [`meet`] makes.
+const NOWHERE: Span = Span { start: u64::MAX, end: 0 };
+/// Addresses are remembered by their stretch of this many bytes.
+const STRETCH: u64 = 4096;
 
-#[derive(Clone, Copy, Default)]
-struct Label {
+struct Entry<T> {
     id: Id,
     span: Span,
-    /// In `newest`, unless it is indexed.
-    position: Option<u32>,
+    /// In `unindexed`, or else [`INDEXED`].
+    position: u32,
+    item: Option<T>,
 }
 
 /// Most things go before a search would gain from an index, so up to `UNINDEXED` wait in a list.
 pub struct SpanSlab<T, const UNINDEXED: usize> {
-    items: Slab<T>,
-    /// By key.
-    labels: Vec<Label>,
-    newest: Vec<(Span, SlabKey)>,
+    entries: Vec<Entry<T>>,
+    /// The first `waiting` of these keys are in use, and the others are vacant.
+    unindexed: Vec<(Span, SlabKey)>,
+    waiting: usize,
     /// How many spans searches have looked at, less what has been saved by not indexing.
     scanned: Cell<usize>,
     index: SpanIndex<SlabKey>,
+    indexed: usize,
+    /// What [`Self::around`] has found lately.
+    recent: Box<HashedSlots<Cell<SlabKey>, 256>>,
 }
 
 impl<T, const UNINDEXED: usize> Default for SpanSlab<T, UNINDEXED> {
     fn default() -> Self {
-        let (items, labels, newest, scanned, index) = Default::default();
-        Self { items, labels, newest, scanned, index }
+        let (entries, unindexed, waiting, scanned, index, indexed) = Default::default();
+        let recent = Box::new(HashedSlots([const { Cell::new(0) }; _]));
+        Self { entries, unindexed, waiting, scanned, index, indexed, recent }
     }
 }
 
+#[inline(always)]
+fn or_nowhere(span: Span) -> Span {
+    if span.is_empty() { NOWHERE } else { span }
+}
+
+/// For spans that have been through [`or_nowhere`].
+#[inline(always)]
+fn meet(a: Span, b: Span) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
 impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
+    /// The item is made in its place, since a move of a large one costs time.
     #[inline(always)]
-    pub fn insert(&mut self, id: Id, span: Span, item: T) -> SlabKey {
-        let (waiting, scanned) = (self.newest.len(), self.scanned.get());
-        if waiting < FEW_SPANS {
-            self.scanned.set(0);
-        } else if waiting >= UNINDEXED || scanned > waiting * INDEXING_COST {
-            self.index_newest();
-        } else {
-            self.scanned.set(scanned.saturating_sub(INDEXING_COST));
+    pub fn insert(&mut self, id: Id, span: Span, item: impl FnOnce() -> T) -> SlabKey {
+        if self.waiting >= FEW_SPANS || self.waiting >= self.unindexed.len() {
+            self.make_room();
         }
-        let key = self.items.insert(item);
-        if key == self.labels.len() {
-            self.labels.push(Label::default());
-        }
-        self.labels[key] = Label { id, span, position: Some(self.newest.len() as u32) };
-        self.newest.push((span, key as SlabKey));
-        key as SlabKey
+        let (listed, key) = &mut self.unindexed[self.waiting];
+        let entry = &mut self.entries[*key as usize];
+        *listed = or_nowhere(span);
+        (entry.id, entry.span, entry.position) = (id, span, self.waiting as u32);
+        std::mem::forget(entry.item.replace(item()));
+        self.waiting += 1;
+        *key
     }
 
-    #[cold]
-    fn index_newest(&mut self) {
-        for (span, key) in self.newest.drain(..) {
-            self.labels[key as usize].position = None;
-            self.index.insert(span, key);
+    #[inline(never)]
+    fn make_room(&mut self) {
+        let scanned = if self.waiting > FEW_SPANS { self.scanned.get() } else { 0 };
+        self.scanned.set(scanned.saturating_sub(INDEXING_COST));
+        if self.waiting >= UNINDEXED || scanned > self.waiting * INDEXING_COST {
+            for (span, key) in self.unindexed.drain(..self.waiting) {
+                self.entries[key as usize].position = INDEXED;
+                self.index.insert(span, key);
+            }
+            self.indexed += std::mem::take(&mut self.waiting);
         }
+        if self.waiting == self.unindexed.len() {
+            self.unindexed.push((NOWHERE, self.entries.len() as SlabKey));
+            self.entries.push(Entry { id: 0, span: NOWHERE, position: 0, item: None });
+        }
+    }
+
+    /// The key must be in use. Its item must be taken out of the place that is returned.
+    #[inline(always)]
+    fn vacate(&mut self, key: SlabKey) -> &mut Option<T> {
+        let Entry { span, position, .. } = self.entries[key as usize];
+        if position == INDEXED {
+            self.unindex(span, key);
+        } else {
+            self.waiting -= 1;
+            let last = self.unindexed[self.waiting];
+            self.unindexed[position as usize] = last;
+            self.unindexed[self.waiting].1 = key;
+            self.entries[last.1 as usize].position = position;
+        }
+        &mut self.entries[key as usize].item
+    }
+
+    #[inline(never)]
+    fn unindex(&mut self, span: Span, key: SlabKey) {
+        self.index.remove(span, key);
+        self.indexed -= 1;
+        self.unindexed.push((NOWHERE, key));
     }
 
     /// The key must be in use.
     #[inline(always)]
-    pub fn remove(&mut self, key: SlabKey) -> (Span, T) {
-        let Label { span, position, .. } = self.labels[key as usize];
-        if let Some(at) = position {
-            self.newest.swap_remove(at as usize);
-            if let Some(&(_, moved)) = self.newest.get(at as usize) {
-                self.labels[moved as usize].position = position;
-            }
-        } else {
-            self.index.remove(span, key);
-        }
-        (span, self.items.remove(key as usize))
+    pub fn take(&mut self, key: SlabKey) -> Option<(Span, T)> {
+        let span = self.entries[key as usize].span;
+        Some((span, self.vacate(key).take()?))
+    }
+
+    /// As [`Self::take`], but the item is dropped where it lies.
+    #[inline(always)]
+    pub fn remove(&mut self, key: SlabKey) {
+        *self.vacate(key) = None;
     }
 
     /// `None` if the thing with that id has gone.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, id: Id, key: SlabKey) -> Option<&T> {
-        self.items.get(key as usize).filter(|_| self.id(key) == id)
+        self.entries.get(key as usize).filter(|it| it.id == id)?.item.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, id: Id, key: SlabKey) -> Option<&mut T> {
-        self.items.get_mut(key as usize).filter(|_| self.labels[key as usize].id == id)
+        self.entries.get_mut(key as usize).filter(|it| it.id == id)?.item.as_mut()
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.items.len()
-    }
-
-    #[inline]
-    fn id(&self, key: SlabKey) -> Id {
-        self.labels[key as usize].id
+        self.waiting + self.indexed
     }
 
     /// In no particular order.
     #[inline]
     pub fn over(&self, span: Span) -> impl Iterator<Item = (Id, SlabKey, &T)> {
-        self.keys_over(span).map(|key| (self.id(key), key, &self.items[key as usize]))
+        let (mut listed, wanted) = (self.scan().iter(), or_nowhere(span));
+        let mut indexed = self.index.overlapping(span);
+        std::iter::from_fn(move || {
+            let newer = listed.find(|&&(it, _)| meet(it, wanted));
+            let key = newer.map(|&(_, key)| key).or_else(|| indexed.next())?;
+            let entry = &self.entries[key as usize];
+            Some((entry.id, key, entry.item.as_ref()?))
+        })
     }
 
-    #[inline]
-    pub fn keys_over(&self, span: Span) -> impl Iterator<Item = SlabKey> {
-        self.scanned.update(|scanned| scanned + self.newest.len());
-        let (mut newest, mut indexed) = (self.newest.iter(), self.index.overlapping(span));
-        std::iter::from_fn(move || {
-            let newer = newest.find(|(newer, _)| newer.overlaps(span));
-            newer.map(|&(_, key)| key).or_else(|| indexed.next())
-        })
+    #[inline(always)]
+    pub fn has_any_over(&self, span: Span) -> bool {
+        let wanted = or_nowhere(span);
+        self.scan().iter().any(|&(it, _)| meet(it, wanted))
+            || self.indexed > 0 && self.index.touches(span)
+    }
+
+    /// Any one thing that has this address. It is quick for an address near one that was asked before.
+    #[inline(always)]
+    pub fn around(&self, address: u64) -> Option<&T> {
+        let recent = self.recent.at(address / STRETCH);
+        match self.entries.get(recent.get() as usize) {
+            Some(Entry { span, item: Some(item), .. }) if span.range().contains(&address) => {
+                Some(item)
+            }
+            _ => self.search_around(address, recent),
+        }
+    }
+
+    #[inline(never)]
+    fn search_around(&self, address: u64, recent: &Cell<SlabKey>) -> Option<&T> {
+        let (_, key, item) = self.over(Span::new(address, 1)).next()?;
+        recent.set(key);
+        Some(item)
+    }
+
+    #[inline(always)]
+    fn scan(&self) -> &[(Span, SlabKey)] {
+        self.scanned.update(|scanned| scanned + self.waiting);
+        &self.unindexed[..self.waiting]
     }
 }

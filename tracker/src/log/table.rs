@@ -3,18 +3,18 @@
 use std::ops::{Index, IndexMut};
 
 use pinwatch_trace::Span;
-use rustc_hash::FxHashMap;
 
+use super::WordMap;
 use super::span_slab::{FEW_SPANS, Id, SlabKey, SpanSlab};
 
 pub struct Table<T> {
     items: SpanSlab<T, FEW_SPANS>,
-    keys: FxHashMap<Id, SlabKey>,
+    keys: WordMap<SlabKey>,
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { items: SpanSlab::default(), keys: FxHashMap::default() }
+        Self { items: SpanSlab::default(), keys: WordMap::default() }
     }
 }
 
@@ -22,22 +22,22 @@ impl<T> Table<T> {
     /// The id must be new.
     #[inline]
     pub fn insert(&mut self, id: Id, span: Span, item: T) {
-        self.keys.insert(id, self.items.insert(id, span, item));
+        self.keys.insert(id, self.items.insert(id, span, || item));
     }
 
     #[inline]
     pub fn remove(&mut self, id: Id) -> Option<(Span, T)> {
-        Some(self.items.remove(self.keys.remove(&id)?))
+        self.items.take(self.keys.remove(id)?)
     }
 
     #[inline]
     pub fn get(&self, id: Id) -> Option<&T> {
-        self.items.get(id, *self.keys.get(&id)?)
+        self.items.get(id, *self.keys.get(id)?)
     }
 
     #[inline]
     pub fn get_mut(&mut self, id: Id) -> Option<&mut T> {
-        self.items.get_mut(id, *self.keys.get(&id)?)
+        self.items.get_mut(id, *self.keys.get(id)?)
     }
 
     pub fn len(&self) -> usize {
@@ -57,20 +57,29 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn has_any_over(&self, span: Span) -> bool {
-        !self.is_empty() && self.items.keys_over(span).next().is_some()
+        !self.is_empty() && self.items.has_any_over(span)
+    }
+
+    /// Any one thing that has this address.
+    #[inline(always)]
+    pub fn around(&self, address: u64) -> Option<&T> {
+        if self.is_empty() { None } else { self.items.around(address) }
     }
 
     /// Oldest first, and free of the table so that the caller may change it.
     #[inline]
     pub fn ids(&self, span: Span, is_wanted: impl Fn(Id, &T) -> bool) -> Vec<Id> {
         let mut ids = Vec::new();
-        self.over(span).filter(|&(id, item)| is_wanted(id, item)).for_each(|(id, _)| ids.push(id));
-        ids.sort_unstable();
+        if !self.is_empty() {
+            let wanted = self.over(span).filter(|&(id, item)| is_wanted(id, item));
+            wanted.for_each(|(id, _)| ids.push(id));
+            ids.sort_unstable();
+        }
         ids
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Id, &T)> {
-        self.keys.keys().map(|&id| (id, &self[id]))
+        self.keys.iter().map(|(id, _)| (id, &self[id]))
     }
 }
 

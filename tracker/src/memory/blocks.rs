@@ -160,14 +160,16 @@ impl Blocks {
         }
     }
 
-    #[inline]
-    pub fn has_gpu_blocks(&self) -> bool {
-        !self.gpu.is_empty()
+    #[inline(always)]
+    pub fn gpu_at(&self, address: u64) -> Option<&Block> {
+        self.gpu.around(address)
     }
 
+    /// Whether a heap block is known to hold all of `span`.
     #[inline]
-    pub fn gpu_at(&self, address: u64) -> Option<&Block> {
-        self.gpu_over(Span::new(address, 1)).next()
+    pub fn is_within_heap_block(&self, span: Span) -> bool {
+        let block = self.host.around(span.start).map(|it| it.what);
+        block.is_some_and(|it| it.kind == MemoryKind::Heap && span.end <= it.span.end)
     }
 
     #[inline]

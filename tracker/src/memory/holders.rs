@@ -33,8 +33,8 @@ pub struct Meeting {
     /// The holders that have lost bytes of the use, oldest first.
     pub stale: Vec<Id>,
     pub has_stale_registration: bool,
-    /// A buffer that holds all of the use, with the pages that it has now.
-    pub home: Option<Id>,
+    /// A buffer that holds all of the use, with the pages that it has now; or zero.
+    pub home: Id,
     /// Changes when a stale holder does.
     pub digest: u64,
     /// Whether a holder under it has been without the witness that it needs.
@@ -216,10 +216,12 @@ impl Holders {
                 meeting.has_stale_registration |= !is_buffer;
                 meeting.digest = meeting.digest.wrapping_add(hash((id, holder.version)));
             } else if usage.in_place.is_some_and(|message| is_home(holder, span, message, page)) {
-                meeting.home = meeting.home.max(Some(id));
+                meeting.home = meeting.home.max(id);
             }
         }
-        meeting.stale.sort_unstable();
+        if meeting.stale.len() > 1 {
+            meeting.stale.sort_unstable();
+        }
         meeting
     }
 }

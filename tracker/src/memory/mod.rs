@@ -165,21 +165,26 @@ impl Memory {
     }
 
     /// Brings the holders under a use up to date, and says which of them it meets.
-    #[inline]
-    pub fn meet(&mut self, log: &mut Log<impl Host>, call: &Call, usage: Use) -> Meeting {
+    #[inline(never)]
+    pub fn meet(&mut self, log: &mut Log<impl Host>, call: &Call, usage: &Use, meeting: &mut Meeting) {
         let (span, site) = (usage.bytes.span, log.site(call));
         self.latest_use = site;
         self.examine_witnesses(log, call, span);
-        let meeting = self.holders.meet(usage, log.options.page);
-        if !meeting.has_lapsed {
-            return meeting;
+        *meeting = self.holders.meet(*usage, log.options.page);
+        if meeting.has_lapsed {
+            self.resume_witnesses(log, site, usage);
+            *meeting = self.holders.meet(*usage, log.options.page);
         }
+    }
+
+    #[cold]
+    fn resume_witnesses(&mut self, log: &mut Log<impl Host>, site: Site, usage: &Use) {
+        let span = usage.bytes.span;
         let parts = (&mut self.holders, &self.blocks);
         if self.witnesses.resume(log, parts, site, span, usage.pinner) {
             self.changes.push(Change::Unwitnessed(span));
         }
         self.record_found(log);
-        self.holders.meet(usage, log.options.page)
     }
 
     pub fn has_room_for_buffer(&self, log: &mut Log<impl Host>, message: u64) -> bool {
@@ -207,6 +212,7 @@ impl Memory {
         Witnesses::distrust(&mut self.holders, span);
     }
 
+    #[inline]
     pub fn examine_witnesses(&mut self, log: &mut Log<impl Host>, call: &Call, span: Span) {
         self.witnesses.examine(log, &mut self.holders, call, span);
         self.record_found(log);
@@ -214,9 +220,13 @@ impl Memory {
 
     #[inline]
     fn record_found(&mut self, log: &mut Log<impl Host>) {
-        if self.witnesses.found.is_empty() {
-            return;
+        if !self.witnesses.found.is_empty() {
+            self.record_each_found(log);
         }
+    }
+
+    #[cold]
+    fn record_each_found(&mut self, log: &mut Log<impl Host>) {
         for Found { site, span, release } in std::mem::take(&mut self.witnesses.found) {
             if !release.by_driver && release.route == Route::Unseen {
                 self.changes.push(Change::RawRelease);

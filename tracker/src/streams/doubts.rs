@@ -189,10 +189,12 @@ impl Doubts {
         self.update_hint(log);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn forget_answers(&mut self, log: &Log<impl Host>) {
-        for signal in &mut self.signals {
-            signal.unreached_by.take_if(|thread| *thread == log.host.thread());
+        if !self.signals.is_empty() {
+            for signal in &mut self.signals {
+                signal.unreached_by.take_if(|thread| *thread == log.host.thread());
+            }
         }
     }
 

@@ -19,7 +19,7 @@ pub use self::work::{Extent, FLAG_BYTES, Operation, Residence, Settings, Side, W
 use crate::host::{Cap, Gap, Host};
 use crate::log::{BoundedMap, Id, Log};
 use crate::transfers::{
-    Among, Ending, Flying, InFlight, Outcome, Place, Stream, Ticket, Transfers,
+    Among, Buffer, Ending, Flying, InFlight, Outcome, Place, Stream, Ticket, Transfers,
 };
 
 const EVENTS: Cap = Cap::lossy(
@@ -351,27 +351,24 @@ impl Streams {
         move |flying| flying.place.is_some_and(|place| !clock.covers(place))
     }
 
-    /// For a transfer that has just begun, and is about to go into `stream` if it has one.
-    #[inline]
+    /// For a transfer that is about to begin, and to go into `stream` if it has one.
+    #[inline(always)]
     pub fn rivals(
         &mut self,
         log: &mut Log<impl Host>,
         in_flight: &InFlight,
-        ticket: Ticket,
+        own: &Buffer,
         stream: Option<Stream>,
-    ) -> Vec<Rival> {
-        let own = &in_flight[ticket].buffer;
+    ) -> Option<Vec<Rival>> {
         let among = match stream {
-            _ if !own.is_exclusive() => return Vec::new(),
+            _ if !own.is_exclusive() => return None,
+            None => Among::Kernels,
             Some(it) if !self.order.has_unordered_work(it, &mut self.scratch) => Among::Unqueued,
             // Only checksums could tell anything of two kernels.
             _ if own.hold == Hold::Kernel && !log.options.verifies() => Among::Copies,
             _ => Among::Kernels,
         };
-        match in_flight.has_rivals(ticket, own.span, among) {
-            true => self.list_rivals(log, in_flight, (ticket, among), stream),
-            false => Vec::new(),
-        }
+        in_flight.has_rivals(own, among).then(|| self.list_rivals(log, in_flight, (own, among), stream))
     }
 
     /// `scratch` has the work that comes before the stream's next.
@@ -380,7 +377,7 @@ impl Streams {
         &self,
         log: &mut Log<impl Host>,
         in_flight: &InFlight,
-        (ticket, among): (Ticket, Among),
+        (own, among): (&Buffer, Among),
         stream: Option<Stream>,
     ) -> Vec<Rival> {
         let is_unordered = |it: &Flying| match (stream, it.place) {
@@ -389,7 +386,7 @@ impl Streams {
             (None, _) => true,
         };
         let is_held = stream.is_some_and(|it| self.doubts.is_held(&self.order, next_in(it)));
-        let others = in_flight.rivals(ticket, among);
+        let others = in_flight.rivals(own, among);
         let others =
             others.filter(|(_, it)| it.buffer.is_exclusive() && !it.is_lost && is_unordered(it));
         let mut rivals = Vec::new();

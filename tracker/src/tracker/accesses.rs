@@ -7,7 +7,7 @@ use crate::checks::accesses::{
     SHARED, Seen, WatchOrder, WatchPlan, Watching, is_flag, is_pending_on_host,
 };
 use crate::host::{Gap, Host};
-use crate::transfers::{Buffer, Flying, Ticket, Tickets};
+use crate::transfers::{Buffer, Flying, Ticket};
 
 static DOUBTED: Gap = Gap {
     name: "watch-doubted",
@@ -78,8 +78,8 @@ impl<H: Host> Tracker<H> {
     }
 
     /// The transfers of the request that has this handle now.
-    pub fn tickets_of(&self, handle: u64) -> Tickets {
-        self.requests.tickets(handle, u64::MAX).iter().copied().collect()
+    pub fn tickets_of(&self, handle: u64) -> Vec<Ticket> {
+        self.requests.tickets(handle, u64::MAX).to_vec()
     }
 
     /// Whether the transfer's memory has gone.

@@ -77,7 +77,7 @@ impl<H: Host> Tracker<H> {
             let whole = Buffer::contiguous(Channel::Network, access, span);
             // No cache that hooks memory registers it, which `direct` would have the analyzer assume.
             let buffer = Buffer { hold: Hold::Queue, direct: false, ..whole };
-            let ticket = self.begin_by(call, &buffer, Some(stream), Some(by));
+            let ticket = self.begin_by(call, &buffer, Some(&stream), Some(&by));
             self.queue(call, stream, ticket);
         }
     }

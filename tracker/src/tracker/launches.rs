@@ -330,23 +330,20 @@ impl<H: Host> Tracker<H> {
             Buffer { span: Span { start: given.first.address, ..given.span }, ..buffer.clone() };
         let site = log.site(call);
         let key = Key::new(site, &from_argument, given.id);
-        let record = transfers.repeat(log, &key).unwrap_or_else(|| {
+        let record = transfers.repeat(log, key).unwrap_or_else(|| {
             let record = transfers.write(log, site, &from_argument, false);
-            transfers.remember(log, key, &record);
+            transfers.remember(log, key, record.clone());
             record
         });
         if given.is_pinned() {
             self.accounting.transferred(log, given.span);
         }
-        let ticket = transfers.in_flight.add(log, buffer, record);
+        let in_flight = &mut transfers.in_flight;
+        let rivals = streams.rivals(log, in_flight, &buffer, Some(stream));
+        let ticket = in_flight.add(log, &buffer, record);
         checks.kernels.add(ticket, launch);
-        checks.begun(
-            log,
-            (&mut memory.blocks, streams),
-            &mut transfers.in_flight,
-            ticket,
-            Some(stream),
-        );
+        let parts = (&mut memory.blocks, &*streams);
+        checks.begun(log, parts, in_flight, (ticket, &buffer), (Some(stream), rivals));
         // Each launch with checksums has evidence of its own.
         let replaces_repeat = !log.options.verifies();
         let place = streams.enqueue(log, transfers, (stream, ticket), replaces_repeat);

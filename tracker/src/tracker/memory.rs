@@ -234,11 +234,16 @@ impl<H: Host> Tracker<H> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pass_on_changes(&mut self) {
         if !self.memory.changes.is_empty() {
-            std::mem::take(&mut self.memory.changes).into_iter().for_each(|it| self.pass_on(it));
+            self.pass_on_each();
         }
+    }
+
+    #[inline(never)]
+    fn pass_on_each(&mut self) {
+        std::mem::take(&mut self.memory.changes).into_iter().for_each(|it| self.pass_on(it));
     }
 
     fn pass_on(&mut self, change: Change) {

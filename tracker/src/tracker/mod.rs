@@ -1,6 +1,7 @@
 //! One method for each thing that hooks observe. It only tells the parts, in the right order.
 
 mod accesses;
+mod beginning;
 mod communicators;
 mod guard;
 mod ipc;

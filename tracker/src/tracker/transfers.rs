@@ -1,22 +1,24 @@
 //! The tracker's side of transfers and requests.
 
-use pinwatch_trace::{ALWAYS_COPIED_BYTES, Channel, Hold, MemoryKind, Message, Site, Span};
+use pinwatch_trace::{Hold, Message, Site, Span};
 
 use super::Tracker;
-use crate::checks::{Invalid, Readback};
+use crate::checks::Readback;
 use crate::host::{Call, Host};
-use crate::memory::{Meeting, Owner, Use};
 use crate::transfers::{
-    Buffer, Ending, Key, Outcome, RequestEvent, Stream, Ticket, Tickets, count_finished,
+    Buffer, Ending, Envelope, Outcome, RequestEvent, Ticket, Tickets, Variable,
+    count_finished,
 };
 
 impl<H: Host> Tracker<H> {
     /// To be called before the real call, which may be the one that kills the job.
-    #[inline]
+    #[inline(always)]
     pub fn begin_transfers(&mut self, call: &Call, buffers: &[Buffer]) -> Tickets {
         self.checks.loans.catch_up(&self.log);
-        let mut tickets = Tickets::new();
-        buffers.iter().for_each(|it| tickets.push(self.begin(call, it, None)));
+        let mut tickets = Tickets::default();
+        for buffer in buffers {
+            tickets.push(self.begin(call, buffer, None));
+        }
         self.latest_message = tickets.last().copied();
         self.streams.forget_answers(&self.log);
         tickets
@@ -24,12 +26,42 @@ impl<H: Host> Tracker<H> {
 
     #[inline]
     pub fn finish_transfers(&mut self, call: &Call, tickets: &[Ticket], outcome: Outcome) {
-        tickets
-            .iter()
-            .for_each(|&ticket| self.end_transfer(call, Ending::Completed(ticket, outcome)));
+        for &ticket in tickets {
+            self.end_transfer(call, ticket, Some(&outcome), true);
+        }
     }
 
+    /// After the call that has made the request of these transfers.
     #[inline(always)]
+    pub fn request_started(
+        &mut self,
+        call: &Call,
+        variable: Variable,
+        tickets: Tickets,
+        envelope: Envelope,
+    ) {
+        self.requests.start(&mut self.log, &mut self.transfers, call, variable, tickets, envelope);
+        self.end_transfers(call);
+    }
+
+    /// `cutoff` is the sequence number from before the call: by the time that a completion is
+    /// reported, another thread may have got the same handle.
+    #[inline(always)]
+    pub fn request_completed(
+        &mut self,
+        call: &Call,
+        variable: Variable,
+        cutoff: u64,
+        outcome: Outcome,
+    ) {
+        let pending = self.requests.take(&mut self.log, &mut self.transfers, variable, cutoff);
+        self.end_transfers(call);
+        if let Some(pending) = pending {
+            pending.rest.map(|rest| rest.count(&mut self.log));
+            self.finish_transfers(call, &pending.tickets, outcome);
+        }
+    }
+
     pub fn request(&mut self, call: &Call, event: RequestEvent) {
         let (mut is_freed, mut synchronized) = (false, None);
         match event {
@@ -76,12 +108,13 @@ impl<H: Host> Tracker<H> {
     }
 
     pub fn persistent_started(&mut self, call: &Call, handle: u64) {
-        if let Some((name, buffers)) = self.requests.persistent(handle) {
+        if let Some(request) = self.requests.persistent(handle).cloned() {
+            let name = request.name;
             self.checks.persistent.started(&mut self.log, call, handle);
             let site = Site { call: self.log.call_id(name), ..self.log.site(call) };
             let call = &Call { name, ..call.clone() }.at(site);
-            let tickets = self.begin_transfers(call, &buffers);
-            self.request(call, RequestEvent::Started { handle, place: 0, tickets });
+            let tickets = self.begin_transfers(call, &request.buffers);
+            self.request_started(call, (handle, 0), tickets, request.envelope);
         }
     }
 
@@ -90,7 +123,7 @@ impl<H: Host> Tracker<H> {
         self.requests
             .persistent(handle)
             .iter()
-            .flat_map(|(_, buffers)| buffers)
+            .flat_map(|it| &*it.buffers)
             .map(|it| it.span)
             .collect()
     }
@@ -130,134 +163,44 @@ impl<H: Host> Tracker<H> {
         self.checks.read_back(&mut self.log, &mut self.memory.blocks, readback.ticket, copy);
     }
 
-    /// `stream` is the one that it is about to go into, if any.
-    #[inline]
-    pub(super) fn begin(&mut self, call: &Call, buffer: &Buffer, stream: Option<Stream>) -> Ticket {
-        self.begin_by(call, buffer, stream, None)
-    }
-
-    /// For `by`, see [`crate::Registered::serves`].
-    #[inline]
-    pub(super) fn begin_by(
-        &mut self,
-        call: &Call,
-        buffer: &Buffer,
-        stream: Option<Stream>,
-        by: Option<Owner>,
-    ) -> Ticket {
-        let Self { log, memory, transfers, checks, streams, .. } = self;
-        let (site, span) = (log.site(call), buffer.span);
-        self.accounting.transferred(log, span);
-        let block =
-            memory.blocks.has_gpu_blocks().then(|| memory.blocks.gpu_at(span.start)).flatten();
-        let is_librarys = matches!(buffer.channel, Channel::Network | Channel::File);
-        let invalid =
-            is_librarys.then(|| checks.bounds.check(log, &memory.blocks, block, buffer)).flatten();
-        // No cache of host memory keeps a GPU's own, unless it is seen to register it.
-        let is_on_device = block.is_some_and(|block| block.what.kind == MemoryKind::Device);
-        let block = block.map(|block| block.id);
-        let invalid = match invalid {
-            None if is_librarys && block.is_none() => {
-                Invalid::in_heap(log, &mut memory.blocks, buffer)
-            }
-            invalid => invalid,
-        };
-        // A driver's block cannot go stale for that driver.
-        let may_be_pinned = buffer.may_be_pinned() || log.hints().has_stale_keys();
-        let pinner =
-            buffer.channel.pinner().filter(|_| may_be_pinned && (is_librarys || block.is_none()));
-        if (buffer.hold, buffer.channel) == (Hold::Epoch, Channel::Network) {
-            log.hints().note_one_sided();
-        }
-        let usage = pinner.map(|pinner| Use {
-            bytes: buffer.bytes(),
-            pinner,
-            in_place: buffer.in_place(),
-            by,
-        });
-        let mut meeting =
-            usage.map_or_else(Meeting::default, |usage| memory.meet(log, call, usage));
-
-        let key = |&Meeting { digest, home, .. }: &Meeting| {
-            Key::new(site, buffer, (digest, home.unwrap_or(0), block.unwrap_or(0)))
-        };
-        let may_repeat = !meeting.has_stale_registration && invalid.is_none();
-        let homeless = buffer.in_place().filter(|&it| {
-            meeting.home.is_none() && !is_on_device && memory.has_room_for_buffer(log, it)
-        });
-        let repeated = (may_repeat && homeless.is_none())
-            .then(|| transfers.repeat(log, &key(&meeting)))
-            .flatten();
-        let (is_new, is_suspect) = (repeated.is_none(), !meeting.stale.is_empty());
-        let allocation =
-            (is_new && usage.is_some()).then(|| memory.blocks.record_around(log, span)).flatten();
-        let record = repeated.unwrap_or_else(|| transfers.write(log, site, buffer, is_suspect));
-        let ticket = transfers.in_flight.add(log, buffer.clone(), record.clone());
-        if is_new && is_suspect {
-            checks.stale_uses.begin(
-                log,
-                memory,
-                (ticket, &transfers.in_flight[ticket]),
-                allocation.as_ref(),
-                &meeting,
-            );
-        }
-        if let Some(message) = homeless {
-            memory.add_buffer(log, &record, message, allocation);
-            meeting.home = Some(record.seq);
-        }
-        if is_new && may_repeat {
-            transfers.remember(log, key(&meeting), &record);
-        }
-
-        if usage.is_some() && (buffer.may_be_pinned() || is_suspect) || invalid.is_some() {
-            transfers.in_flight.want_size(log, ticket);
-        }
-        if let Some(block) = block.filter(|_| is_librarys) {
-            checks.bounds.transferred(log, block, buffer, &record);
-        }
-        if let Some(invalid) = invalid {
-            checks.bounds.record(log, ticket.since(), site, buffer, invalid, Some(&record));
-        }
-        checks.begun(log, (&mut memory.blocks, streams), &mut transfers.in_flight, ticket, stream);
-        if is_librarys && buffer.hold != Hold::Call && !buffer.is_stream_ordered() {
-            checks.loans.begun(log, ticket, &transfers.in_flight[ticket]);
-        }
-        if checks.forks.has_children()
-            && span.len() > ALWAYS_COPIED_BYTES
-            && buffer.channel == Channel::Network
-        {
-            checks.forks.transferred(log, memory, &record);
-        }
-        self.pass_on_changes();
-        ticket
-    }
-
-    #[inline]
+    #[inline(always)]
     pub(super) fn end_transfers(&mut self, call: &Call) {
+        if !self.transfers.endings.is_empty() {
+            self.end_listed_transfers(call);
+        }
+    }
+
+    #[inline(never)]
+    fn end_listed_transfers(&mut self, call: &Call) {
         for at in 0..self.transfers.endings.len() {
-            self.end_transfer(call, self.transfers.endings[at]);
+            match self.transfers.endings[at] {
+                Ending::Completed(it, outcome) => self.end_transfer(call, it, Some(&outcome), true),
+                Ending::Landed(it) => self.end_transfer(call, it, Some(&Outcome::default()), false),
+                Ending::Unseen(it) => self.end_transfer(call, it, None, true),
+            }
         }
         self.transfers.endings.clear();
     }
 
-    #[inline]
-    fn end_transfer(&mut self, call: &Call, ending: Ending) {
-        let (ticket, outcome) = match ending {
-            Ending::Completed(ticket, outcome) => (ticket, Some(outcome)),
-            Ending::Landed(ticket) => (ticket, Some(Outcome::default())),
-            Ending::Unseen(ticket) => (ticket, None),
-        };
-        let Some(flying) = self.transfers.in_flight.get(ticket) else { return };
-        let outcome = outcome
-            .map(|it| Outcome { received: it.received.filter(|_| flying.buffer.has_status), ..it });
-        if let Some(bytes) = outcome.and_then(|outcome| outcome.received) {
-            self.transfers.note_received(&self.log, flying, bytes);
+    /// `outcome` is `None` if the end was not seen. `is_counted`, unless its request is still pending.
+    #[inline(never)]
+    fn end_transfer(&mut self, call: &Call, ticket: Ticket, outcome: Option<&Outcome>, is_counted: bool) {
+        let Self { log, memory, transfers, checks, .. } = self;
+        let Some(flying) = transfers.in_flight.get(ticket) else { return };
+        let received = outcome.and_then(|it| it.received).filter(|_| flying.buffer.has_status);
+        if let Some(bytes) = received {
+            transfers.note_received(log, flying, bytes);
         }
-        self.checks.landed(&mut self.log, &mut self.memory, call, (ticket, flying), outcome);
-        if !matches!(ending, Ending::Landed(_)) {
-            count_finished(&mut self.log, &flying.record);
+        if checks.awaits(log, flying) {
+            let outcome = outcome.map(|&it| Outcome { received, ..it });
+            checks.landed(log, memory, call, (ticket, flying), outcome);
         }
-        self.transfers.in_flight.remove(&self.log, ticket);
+        if let Some(stack) = flying.stack {
+            checks.loans.on_stacks.forget(log, stack);
+        }
+        if is_counted {
+            count_finished(log, &flying.record);
+        }
+        transfers.in_flight.remove(log, ticket);
     }
 }

@@ -18,28 +18,24 @@ pub static UNRECORDED_SIGNALS: Gap = Gap {
 };
 
 impl<H: Host> Tracker<H> {
-    /// Before a call that may block, until its own `envelopes` or the `requests` are served.
-    #[inline]
-    pub fn enter(
-        &mut self,
-        call: &Call,
-        envelopes: impl Iterator<Item = Envelope>,
-        requests: impl Iterator<Item = u64>,
-    ) -> Option<Entered> {
+    /// Before a call that may block until its `envelopes` are served.
+    #[inline(always)]
+    pub fn enter(&mut self, call: &Call, envelopes: impl Iterator<Item = Envelope>) -> Option<Entered> {
+        let site = self.log.site(call);
+        self.waits.enter(&mut self.log, site, envelopes.map(|it| (site, it)))
+    }
+
+    /// Before a call that may block until the `requests` are complete.
+    #[inline(always)]
+    pub fn enter_wait(&mut self, call: &Call, requests: impl Iterator<Item = u64>) -> Option<Entered> {
         let site = self.log.site(call);
         let awaited = requests.filter_map(|it| self.requests.awaited(&self.transfers, it));
-        self.waits.enter(&mut self.log, site, envelopes.map(|it| (site, it)).chain(awaited))
+        self.waits.enter(&mut self.log, site, awaited)
     }
 
     #[inline]
     pub fn leave(&mut self, entered: Entered) {
         self.waits.leave(&self.log, entered);
-    }
-
-    /// For a request that has just been made.
-    #[inline]
-    pub fn set_envelope(&mut self, request: u64, envelope: Envelope) {
-        self.requests.set_envelope(request, envelope);
     }
 
     pub fn communicator_made(&mut self, call: &Call, handle: u64, made: Communicator) {

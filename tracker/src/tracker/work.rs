@@ -251,7 +251,7 @@ impl<H: Host> Tracker<H> {
         let (log, blocks, bounds) = (&mut self.log, &self.memory.blocks, &mut self.checks.bounds);
         let invalid = bounds.check(log, blocks, blocks.gpu_at(buffer.span.start), buffer)?;
         let (key, site) = (log.next_seq(), log.site(call));
-        bounds.record(log, key, site, buffer, invalid, None);
+        bounds.record(log, key, site, buffer, *invalid, None);
         Some(key)
     }
 

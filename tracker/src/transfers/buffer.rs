@@ -88,9 +88,21 @@ impl Buffer {
         matches!(self.certainty, Certainty::Exact)
     }
 
+    /// Whether its elements are known to lie side by side, so that none overlaps another.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.layout.is_none() && self.is_exact() && self.size <= self.span.len()
+    }
+
     /// Of a buffer whose parts are not known, only the first byte is sure.
     pub(crate) fn surely_touches(&self, span: Span) -> bool {
         span.range().contains(&self.span.start) || self.is_exact() && self.bytes().touches(span)
+    }
+
+    /// Whether a communication library has it, for a message or a file.
+    #[inline]
+    pub(crate) fn is_librarys(&self) -> bool {
+        matches!(self.channel, Channel::Network | Channel::File)
     }
 
     /// Whether a stream decides when it is used. A stream orders its work against other streams'.

@@ -1,52 +1,55 @@
 //! The pending requests, by handle. Sends that finish at once all get the same handle, and the
 //! variable that holds it tells them apart.
 
-use std::collections::hash_map::Entry;
+use crate::log::{WordMap, hash};
 
-use rustc_hash::FxHashMap;
-use slab::Slab;
-
+/// The index of a request.
 type Key = u32;
+const NONE: Key = Key::MAX;
 
 /// Those that have one handle form a list, in the order in which they began.
 struct Request<T> {
     since: u64,
     /// The address of its variable, or zero.
     place: u64,
-    earlier: Option<Key>,
-    later: Option<Key>,
-    state: T,
+    earlier: Key,
+    later: Key,
+    state: Option<T>,
 }
 
+#[derive(Clone, Copy)]
 struct Variable {
-    /// `None` once two have gone through it, since the program then copies its handles.
-    request: Option<Key>,
+    /// [`NONE`] once two have gone through it, since the program then copies its handles.
+    request: Key,
     pending: u32,
 }
 
 pub struct Handles<T> {
-    requests: Slab<Request<T>>,
-    latest: FxHashMap<u64, Key>,
-    /// By handle and place, for the requests that share their handle.
-    variables: FxHashMap<(u64, u64), Variable>,
+    requests: Vec<Request<T>>,
+    vacant: Vec<Key>,
+    latest: WordMap<Key>,
+    /// By a digest of handle and place, for the requests that share their handle.
+    variables: WordMap<Variable>,
 }
 
 impl<T> Default for Handles<T> {
     fn default() -> Self {
-        let (requests, latest, variables) = Default::default();
-        Self { requests, latest, variables }
+        let (requests, vacant, latest, variables) = Default::default();
+        Self { requests, vacant, latest, variables }
     }
 }
 
 impl<T> Request<T> {
+    #[inline]
     fn is_alone(&self) -> bool {
-        self.earlier.is_none() && self.later.is_none()
+        self.earlier & self.later == NONE
     }
 }
 
 impl<T> Handles<T> {
+    #[inline]
     pub fn len(&self) -> usize {
-        self.requests.len()
+        self.requests.len() - self.vacant.len()
     }
 
     /// Returns the request that had the handle to itself, unless that `may_share` it.
@@ -58,31 +61,36 @@ impl<T> Handles<T> {
         state: T,
         may_share: impl FnOnce(&T) -> bool,
     ) -> Option<T> {
-        let request = Request { since, place, earlier: None, later: None, state };
-        let key = self.requests.insert(request) as Key;
+        let key = self.vacant.pop().unwrap_or_else(|| self.add_vacant());
+        let request = Request { since, place, earlier: NONE, later: NONE, state: Some(state) };
+        std::mem::forget(std::mem::replace(self.at_mut(key), request));
         let earlier = self.latest.insert(handle, key)?;
         if self.at(earlier).is_alone() {
-            if !may_share(&self.at(earlier).state) {
-                return Some(self.requests.remove(earlier as usize).state);
+            if !self.at(earlier).state.as_ref().is_some_and(may_share) {
+                return self.vacate(earlier).map(|(_, state)| state);
             }
             self.note_variable(handle, earlier);
         }
-        (self.at_mut(earlier).later, self.at_mut(key).earlier) = (Some(key), Some(earlier));
+        (self.at_mut(earlier).later, self.at_mut(key).earlier) = (key, earlier);
         self.note_variable(handle, key);
         None
     }
 
-    /// The request that has the handle to itself, and when it began.
-    #[inline]
-    pub fn only(&self, handle: u64) -> Option<(u64, &T)> {
-        let request = self.at(*self.latest.get(&handle)?);
-        request.is_alone().then_some((request.since, &request.state))
+    #[cold]
+    fn add_vacant(&mut self) -> Key {
+        self.requests.push(Request { since: 0, place: 0, earlier: NONE, later: NONE, state: None });
+        self.requests.len() as Key - 1
     }
 
-    #[inline]
+    /// The request that has the handle to itself, and when it began.
+    #[inline(always)]
+    pub fn only(&self, handle: u64) -> Option<(u64, &T)> {
+        let request = Some(self.at(*self.latest.get(handle)?)).filter(|it| it.is_alone())?;
+        Some((request.since, request.state.as_ref()?))
+    }
+
     pub fn only_mut(&mut self, handle: u64) -> Option<&mut T> {
-        let request = self.at_mut(*self.latest.get(&handle)?);
-        request.is_alone().then_some(&mut request.state)
+        Some(self.at_mut(*self.latest.get(handle)?)).filter(|it| it.is_alone())?.state.as_mut()
     }
 
     /// Takes out the request that had this handle at `cutoff`, with when it began. If nothing tells
@@ -94,87 +102,97 @@ impl<T> Handles<T> {
         cutoff: u64,
         guessed: impl FnMut(&mut T) -> bool,
     ) -> Option<(u64, T)> {
-        let Entry::Occupied(entry) = self.latest.entry(handle) else { return None };
-        let latest = *entry.get();
-        let key = match &self.requests[latest as usize] {
-            only if only.is_alone() => (only.since <= cutoff).then(|| entry.remove())?,
-            _ => {
-                let key = self.find_shared(latest, (handle, place), cutoff, guessed)?;
-                self.unlink(handle, key);
-                key
-            }
+        let latest = *self.latest.get(handle)?;
+        let key = if self.at(latest).is_alone() {
+            (self.at(latest).since <= cutoff).then(|| self.latest.remove(handle))??
+        } else {
+            let told = self.variables.get(hash((handle, place))).map(|it| it.request);
+            let told = told.filter(|&key| key != NONE && self.at(key).since <= cutoff);
+            let key = told.or_else(|| self.guess(latest, cutoff, guessed))?;
+            self.unlink(handle, key);
+            key
         };
-        let Request { since, state, .. } = self.requests.remove(key as usize);
-        Some((since, state))
+        self.vacate(key)
     }
 
     pub fn for_each(&mut self, handle: u64, mut visit: impl FnMut(&mut T)) {
-        self.visit_from(self.latest.get(&handle).copied(), |state| (visit(state), true).1);
+        let latest = self.latest.get(handle).copied().unwrap_or(NONE);
+        self.visit_from(latest, |state| (visit(state), true).1);
     }
 
-    fn find_shared(
+    #[inline(always)]
+    fn vacate(&mut self, key: Key) -> Option<(u64, T)> {
+        self.vacant.push(key);
+        let request = self.at_mut(key);
+        Some((request.since, request.state.take()?))
+    }
+
+    #[inline(never)]
+    fn guess(
         &mut self,
-        latest: Key,
-        variable: (u64, u64),
+        mut key: Key,
         cutoff: u64,
         guessed: impl FnMut(&mut T) -> bool,
     ) -> Option<Key> {
-        let is_in_time = |&key: &Key| self.at(key).since <= cutoff;
-        let told = self.variables.get(&variable).and_then(|it| it.request).filter(is_in_time);
-        if told.is_some() {
-            return told;
+        while self.requests.get(key as usize)?.since > cutoff {
+            key = self.at(key).earlier;
         }
-        let key =
-            std::iter::successors(Some(latest), |&it| self.at(it).earlier).find(is_in_time)?;
         self.visit_from(self.at(key).earlier, guessed);
         Some(key)
     }
 
-    fn visit_from(&mut self, mut next: Option<Key>, mut goes_on: impl FnMut(&mut T) -> bool) {
-        while let Some(request) = next.map(|key| self.at_mut(key)) {
-            next = if goes_on(&mut request.state) { request.earlier } else { None };
+    fn visit_from(&mut self, mut next: Key, mut goes_on: impl FnMut(&mut T) -> bool) {
+        while let Some(request) = self.requests.get_mut(next as usize) {
+            next = if request.state.as_mut().is_some_and(&mut goes_on) { request.earlier } else { NONE };
         }
     }
 
     /// For a request that shares its handle.
+    #[inline(always)]
     fn unlink(&mut self, handle: u64, key: Key) {
         let &Request { earlier, later, .. } = self.at(key);
-        earlier.inspect(|&earlier| self.at_mut(earlier).later = later);
+        if earlier != NONE {
+            self.at_mut(earlier).later = later;
+        }
         match later {
-            Some(later) => self.at_mut(later).earlier = earlier,
-            None => self.latest.extend(earlier.map(|earlier| (handle, earlier))),
+            NONE => _ = self.latest.insert(handle, earlier),
+            later => self.at_mut(later).earlier = earlier,
         }
         self.forget_variable(handle, key);
-        if let Some(last) = earlier.or(later).filter(|&it| self.at(it).is_alone()) {
-            self.forget_variable(handle, last);
+        let neighbour = earlier.min(later);
+        if self.at(neighbour).is_alone() {
+            self.forget_variable(handle, neighbour);
         }
     }
 
     #[inline]
     fn note_variable(&mut self, handle: u64, key: Key) {
         let place = self.at(key).place;
-        self.variables
-            .entry((handle, place))
-            .and_modify(|it| *it = Variable { request: None, pending: it.pending + 1 })
-            .or_insert(Variable { request: (place != 0).then_some(key), pending: 1 });
-    }
-
-    #[inline]
-    fn forget_variable(&mut self, handle: u64, key: Key) {
-        if let Entry::Occupied(mut variable) = self.variables.entry((handle, self.at(key).place)) {
-            variable.get_mut().pending -= 1;
-            if variable.get().pending == 0 {
-                variable.remove();
-            }
+        let variable = hash((handle, place));
+        if place != 0
+            && let Some(old) = self.variables.insert(variable, Variable { request: key, pending: 1 })
+        {
+            self.variables.insert(variable, Variable { request: NONE, pending: old.pending + 1 });
         }
     }
 
     #[inline]
+    fn forget_variable(&mut self, handle: u64, key: Key) {
+        let place = self.at(key).place;
+        let variable = hash((handle, place));
+        if place != 0
+            && let Some(old @ Variable { pending: 2.., .. }) = self.variables.remove(variable)
+        {
+            self.variables.insert(variable, Variable { pending: old.pending - 1, ..old });
+        }
+    }
+
+    #[inline(always)]
     fn at(&self, key: Key) -> &Request<T> {
         &self.requests[key as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn at_mut(&mut self, key: Key) -> &mut Request<T> {
         &mut self.requests[key as usize]
     }

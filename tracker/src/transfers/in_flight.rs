@@ -1,15 +1,15 @@
 //! The one list of buffers in flight, found by ticket or by address.
 
-use arrayvec::ArrayVec;
 use pinwatch_trace::{Access, Hold, Span, Transfer};
 
 use super::buffer::{Buffer, Certainty};
+use super::layout::Layout;
 use super::place::Place;
-use crate::host::{Gap, Host};
+use crate::host::{Gap, Hints, Host, StackId};
 use crate::log::{Kept, Log, SlabKey, SpanSlab};
 
 /// Names a transfer from its start to its end. Tickets sort by age.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 // Packed, since hooks keep tickets on the program's stack.
 #[repr(C, packed(4))]
 pub struct Ticket {
@@ -18,12 +18,31 @@ pub struct Ticket {
     key: SlabKey,
 }
 
-pub type Tickets = ArrayVec<Ticket, 3>;
+/// Those of one call's [`super::Buffers`]. Unlike an `ArrayVec`, it is copied with a few moves.
+#[derive(Clone, Copy, Default)]
+pub struct Tickets {
+    all: [Ticket; 3],
+    len: u32,
+}
+
+impl Tickets {
+    #[inline(always)]
+    pub(crate) fn push(&mut self, ticket: Ticket) {
+        self.all[self.len as usize] = ticket;
+        self.len += 1;
+    }
+}
+
+impl std::ops::Deref for Tickets {
+    type Target = [Ticket];
+
+    #[inline(always)]
+    fn deref(&self) -> &[Ticket] {
+        &self.all[..self.len as usize]
+    }
+}
 
 impl Ticket {
-    /// Sorts before all that are given out.
-    pub(crate) const FIRST: Self = Self { id: 0, key: 0 };
-
     /// The sequence number at which the transfer began.
     #[inline]
     pub fn since(self) -> u64 {
@@ -73,8 +92,12 @@ pub struct Flying {
     pub is_summary: bool,
     /// Its memory has gone, so all else that happens to it follows from that.
     pub is_lost: bool,
+    /// It has met a stale holder, or lies where it should not.
+    pub is_suspect: bool,
     /// Another transfer has shared bytes with it.
     pub has_conflict: bool,
+    /// The stack that its buffer lies on, if that is followed.
+    pub stack: Option<StackId>,
     /// Whether the size of what it really receives matters.
     wants_size: bool,
 }
@@ -89,29 +112,37 @@ pub struct InFlight {
 
 /// Where the parts of a buffer start that may lie in heap blocks of their own. The parts of one
 /// run lie at a fixed stride, and so in one block, unless there are just two.
-#[inline]
+#[inline(always)]
 pub fn count_starts(log: &Log<impl Host>, buffer: &Buffer, change: i8) {
     log.hints().count_start(buffer.span.start, change);
-    let Some(layout) = &buffer.layout else { return };
+    if let Some(layout) = &buffer.layout {
+        count_parts(log.hints(), buffer.span.start, layout, change);
+    }
+}
+
+#[inline(never)]
+fn count_parts(hints: &Hints, start: u64, layout: &Layout, change: i8) {
     for run in layout.runs() {
         for offset in [run.offset, run.offset.wrapping_add(run.stride)] {
-            log.hints().count_start(buffer.span.start.wrapping_add(offset), change);
+            hints.count_start(start.wrapping_add(offset), change);
         }
     }
 }
 
 impl InFlight {
     #[inline(always)]
-    pub fn add(&mut self, log: &mut Log<impl Host>, buffer: Buffer, record: Kept) -> Ticket {
+    pub fn add(&mut self, log: &mut Log<impl Host>, buffer: &Buffer, record: Kept) -> Ticket {
         let since = log.next_seq();
         log.set(&record, Transfer::LATEST, Some(since));
-        count_starts(log, &buffer, 1);
+        count_starts(log, buffer, 1);
         self.insert(since, buffer, record)
     }
 
+    /// The transfer must be in flight.
     #[inline(always)]
     pub fn remove(&mut self, log: &Log<impl Host>, ticket: Ticket) {
-        self.take(log, ticket).inspect(|flying| count_starts(log, &flying.buffer, -1));
+        count_starts(log, &self[ticket].buffer, -1);
+        self.forget(log, ticket);
     }
 
     /// Adds the bytes of `ticket`, which is about to be ended, to a `summary` of such transfers.
@@ -129,45 +160,52 @@ impl InFlight {
         // These marks are never taken back, since the summary does not know its parts.
         count_starts(log, buffer, 1);
         let since = summary.map_or_else(|| log.next_seq(), Ticket::since);
-        if let Some(Flying { buffer, .. }) = summary.and_then(|older| self.take(log, older)) {
+        if let Some(Flying { buffer, .. }) = summary.and_then(|older| self.get(older)) {
             (span, writes) = (span.envelope(buffer.span), writes | buffer.access.writes());
         }
+        summary.inspect(|&older| self.remove_summary(log, older));
         let access = if writes { Access::ReadWrite } else { Access::Read };
         let hold = if hold == Hold::Kernel { Hold::Queue } else { hold };
         let whole = Buffer::contiguous(channel, access, span);
         let buffer = Buffer { hold, certainty: Certainty::Bounds(gap), ..whole };
-        let ticket = *summary.insert(self.insert(since, buffer, record));
+        let ticket = *summary.insert(self.insert(since, &buffer, record));
         (self[ticket].place, self[ticket].is_summary) = (place, true);
     }
 
     /// Ends a summary, which counts as no transfer.
     pub fn remove_summary(&mut self, log: &Log<impl Host>, summary: Ticket) {
-        self.take(log, summary);
+        if self.get(summary).is_some() {
+            self.forget(log, summary);
+        }
     }
 
     #[inline(always)]
-    fn insert(&mut self, since: u64, buffer: Buffer, record: Kept) -> Ticket {
-        let (table, span) = (table_of(&buffer), buffer.span);
-        let (place, is_summary, is_lost, has_conflict, wants_size) = Default::default();
-        let flying =
-            Flying { buffer, record, place, is_summary, is_lost, has_conflict, wants_size };
+    fn insert(&mut self, since: u64, buffer: &Buffer, record: Kept) -> Ticket {
+        let table = table_of(buffer);
+        let flying = || {
+            let [is_summary, is_lost, is_suspect, has_conflict, wants_size] = [false; _];
+            let (buffer, place, stack) = (buffer.clone(), None, None);
+            Flying { buffer, record, place, is_summary, is_lost, is_suspect, has_conflict, stack, wants_size }
+        };
         self.occupied |= 1 << table;
         let id = since << TABLE_BITS | table as u64;
-        Ticket { id, key: self.tables[table].insert(id, span, flying) }
+        Ticket { id, key: self.tables[table].insert(id, buffer.span, flying) }
     }
 
     #[inline(always)]
-    fn take(&mut self, log: &Log<impl Host>, ticket: Ticket) -> Option<Flying> {
-        if self.get(ticket)?.wants_size {
+    fn forget(&mut self, log: &Log<impl Host>, ticket: Ticket) {
+        if self[ticket].wants_size {
             self.wanting_sizes -= 1;
             log.hints().set_wants_sizes(self.wanting_sizes > 0);
         }
         let table = &mut self.tables[ticket.table()];
-        self.occupied &= !(u32::from(table.len() == 1) << ticket.table());
-        Some(table.remove(ticket.key).1)
+        table.remove(ticket.key);
+        if table.len() == 0 {
+            self.occupied &= !(1 << ticket.table());
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, ticket: Ticket) -> Option<&Flying> {
         self.tables[ticket.table()].get(ticket.id, ticket.key)
     }
@@ -201,25 +239,25 @@ impl InFlight {
         self.search(span, tables_below(TABLES) & !tables_below(STREAM_ORDERED))
     }
 
-    /// The others over a transfer's span, where one of the two may write.
-    pub fn rivals(&self, ticket: Ticket, among: Among) -> impl Iterator<Item = (Ticket, &Flying)> {
-        self.search(self[ticket].buffer.span, rival_tables(ticket, among))
-            .filter(move |&(other, _)| other != ticket)
+    /// Those over the span of a buffer that is not yet in flight, where one of the two may write.
+    pub fn rivals(&self, buffer: &Buffer, among: Among) -> impl Iterator<Item = (Ticket, &Flying)> {
+        self.search(buffer.span, rival_tables(buffer, among))
     }
 
-    /// Whether there are any such, for a transfer with that `span`.
-    #[inline]
-    pub fn has_rivals(&self, ticket: Ticket, span: Span, among: Among) -> bool {
-        self.occupied_among(rival_tables(ticket, among)).any(|table| {
-            self.tables[table]
-                .keys_over(span)
-                .any(|key| (table, key) != (ticket.table(), ticket.key))
-        })
+    /// Whether there are any such. It is much quicker.
+    #[inline(always)]
+    pub fn has_rivals(&self, buffer: &Buffer, among: Among) -> bool {
+        self.has_any_in(buffer.span, rival_tables(buffer, among))
     }
 
     #[inline]
     pub fn has_any_over(&self, span: Span) -> bool {
-        self.occupied_among(!0).any(|table| self.tables[table].keys_over(span).next().is_some())
+        self.has_any_in(span, !0)
+    }
+
+    #[inline(always)]
+    fn has_any_in(&self, span: Span, tables: u32) -> bool {
+        self.occupied_among(tables).any(|table| self.tables[table].has_any_over(span))
     }
 
     fn search(&self, span: Span, tables: u32) -> impl Iterator<Item = (Ticket, &Flying)> {
@@ -240,9 +278,9 @@ impl InFlight {
 }
 
 #[inline]
-fn rival_tables(ticket: Ticket, among: Among) -> u32 {
+fn rival_tables(buffer: &Buffer, among: Among) -> u32 {
     const WRITERS: u32 = 1 << WRITES | 1 << (STREAM_ORDERED + WRITES) | 1 << KERNELS;
-    let tables = if WRITERS >> ticket.table() & 1 == 0 { WRITERS } else { !0 };
+    let tables = if WRITERS >> table_of(buffer) & 1 == 0 { WRITERS } else { !0 };
     tables & tables_below(among as usize)
 }
 
@@ -253,14 +291,14 @@ const fn tables_below(table: usize) -> u32 {
 impl std::ops::Index<Ticket> for InFlight {
     type Output = Flying;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, ticket: Ticket) -> &Flying {
         self.get(ticket).expect("it is in flight")
     }
 }
 
 impl std::ops::IndexMut<Ticket> for InFlight {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, ticket: Ticket) -> &mut Flying {
         self.tables[ticket.table()].get_mut(ticket.id, ticket.key).expect("it is in flight")
     }

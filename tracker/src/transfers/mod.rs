@@ -8,6 +8,7 @@ mod place;
 mod requests;
 mod waits;
 
+use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{Affects, Entry, Event, Site, Span, Transfer};
 use rustc_hash::FxHashMap;
 
@@ -15,10 +16,10 @@ pub use self::buffer::{Arrays, Buffer, Buffers, Certainty, Outcome};
 pub use self::in_flight::{Among, Flying, InFlight, Ticket, Tickets, count_starts};
 pub use self::layout::{Layout, Shape, TOO_SCATTERED};
 pub use self::place::{Place, Stream};
-pub use self::requests::{RequestEvent, Requests};
+pub use self::requests::{RequestEvent, Requests, Variable};
 pub use self::waits::{Entered, Envelope, Waits};
 use crate::host::{Cap, Gap, Host};
-use crate::log::{Kept, Log, Repeats};
+use crate::log::{Kept, Log, WordMap, hash};
 
 /// Lossless, since a transfer that is not known as a repeat gets a record of its own.
 const REPEATED_TRANSFERS: Cap = Cap::lossless(4096, "repeated-transfers").with_ring_share(8);
@@ -38,7 +39,8 @@ pub struct Transfers {
     pub in_flight: InFlight,
     /// The transfers that are over, until the caller has ended them.
     pub endings: Vec<Ending>,
-    repeats: Repeats<Key>,
+    /// Recent records, by [`Key`]. When it is full it starts afresh, and they may be evicted.
+    repeats: WordMap<Kept>,
     /// The catalog's ids, by digest.
     layouts: FxHashMap<u64, u32>,
     stored_runs: usize,
@@ -55,26 +57,22 @@ pub enum Ending {
 }
 
 /// Transfers with the same key would have the same record.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct Key {
-    site: u64,
+    site: Site,
     span: Span,
-    /// Covers the peer, the kind of use, the layout, the sizes, and what the memory has been through.
-    context: u64,
+    /// Also covers the peer, the kind of use, the layout, the sizes, and what the memory has been through.
+    digest: u64,
 }
 
 impl Key {
     /// `memory` must differ whenever the addresses have come to mean other memory.
-    #[inline]
-    pub fn new(site: Site, buffer: &Buffer, memory: impl std::hash::Hash) -> Self {
+    #[inline(always)]
+    pub fn new(site: Site, buffer: &Buffer, memory: u64) -> Self {
         let layout = buffer.layout.as_ref().map_or(0, |layout| layout.digest());
         let how = (buffer.peer as u64) << 32 | (buffer.access as u64) << 8 | buffer.hold as u64;
-        let context = crate::log::hash((memory, layout, buffer.largest_message, how));
-        Self {
-            site: u64::from(site.stack) << 16 | u64::from(site.call),
-            span: buffer.span,
-            context,
-        }
+        let (span, place) = (buffer.span, u64::from(site.stack) << 16 | u64::from(site.call));
+        Self { site, span, digest: hash((place, span, memory, layout, buffer.largest_message, how)) }
     }
 }
 
@@ -83,7 +81,7 @@ impl Default for Transfers {
         Self {
             in_flight: InFlight::default(),
             endings: Vec::new(),
-            repeats: Repeats::new(REPEATED_TRANSFERS),
+            repeats: WordMap::default(),
             layouts: FxHashMap::default(),
             stored_runs: 0,
         }
@@ -91,13 +89,21 @@ impl Default for Transfers {
 }
 
 impl Transfers {
-    #[inline]
-    pub fn repeat(&self, log: &Log<impl Host>, key: &Key) -> Option<Kept> {
-        self.repeats.repeat(log, key)
+    /// Counts a repeat, if `key` has been seen.
+    #[inline(always)]
+    pub fn repeat(&self, log: &Log<impl Host>, key: Key) -> Option<Kept> {
+        let is_same = |it: &&Kept| (it.site, it.span) == (key.site, key.span);
+        self.repeats.get(key.digest).filter(is_same).inspect(|it| log.add(it, REPEATS, 1)).cloned()
     }
 
-    pub fn remember(&mut self, log: &mut Log<impl Host>, key: Key, record: &Kept) {
-        self.repeats.remember(log, key, record);
+    #[inline]
+    pub fn remember(&mut self, log: &mut Log<impl Host>, key: Key, record: Kept) {
+        if !log.has_room(&REPEATED_TRANSFERS, self.repeats.len()) {
+            self.repeats.clear();
+        }
+        if log.has_room(&REPEATED_TRANSFERS, self.repeats.len()) {
+            self.repeats.insert(key.digest, record);
+        }
     }
 
     pub fn write(
@@ -142,7 +148,7 @@ impl Transfers {
 }
 
 /// The program has asked for a transfer's completion, or has given up its chance to.
-#[inline]
+#[inline(always)]
 pub fn count_finished(log: &mut Log<impl Host>, record: &Kept) {
     let seq = log.next_seq();
     log.add(record, Transfer::FINISHED, 1);

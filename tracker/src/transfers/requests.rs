@@ -2,14 +2,14 @@
 //! and files that own operations without a request.
 
 use std::collections::hash_map::Entry;
+use std::rc::Rc;
 
-use arrayvec::ArrayVec;
 use pinwatch_trace::{Access, Affects, BareRequest, Hold, Note, Site, Span};
 use rustc_hash::FxHashMap;
 
 use super::handles::Handles;
 use super::{
-    Buffer, Buffers, Ending, Envelope, Outcome, Ticket, Tickets, Transfers, count_finished,
+    Buffer, Ending, Envelope, Outcome, Ticket, Tickets, Transfers, count_finished,
 };
 use crate::host::{Call, Cap, Gap, Host};
 use crate::log::{BoundedQueue, Kept, Log};
@@ -41,25 +41,15 @@ static UNTOLD_SENDS: Gap = Gap {
            copied, a wait for one of them was taken to end them all",
 };
 
-/// A `cutoff` is the sequence number from before the call: by the time that a completion is
-/// reported, another thread may have got the same handle. A `place` is the address of the program's
-/// variable that holds the handle, or zero.
+/// A request's handle, and the address of the program's variable that holds it, or zero.
+pub type Variable = (u64, u64);
+
+/// What happens to a request, apart from its usual start and completion.
 pub enum RequestEvent<'a> {
-    Started {
-        handle: u64,
-        place: u64,
-        tickets: Tickets,
-    },
     /// A one-sided operation, whose buffer a flush of its window frees too.
     StartedInEpoch {
         handle: u64,
         tickets: Tickets,
-    },
-    Completed {
-        handle: u64,
-        place: u64,
-        cutoff: u64,
-        outcome: Outcome,
     },
     /// The program has learnt that the operation is over, but keeps its request for now.
     Landed {
@@ -82,6 +72,7 @@ pub enum RequestEvent<'a> {
         handle: u64,
         name: &'static str,
         buffers: &'a [Buffer],
+        envelope: Envelope,
     },
     /// An operation that its window or file will complete.
     Owned {
@@ -95,24 +86,29 @@ pub enum RequestEvent<'a> {
     },
 }
 
-struct Pending {
-    state: State,
+pub struct Pending {
+    /// Empty once it has landed.
+    pub tickets: Tickets,
+    envelope: Envelope,
+    /// `None` for most.
+    pub rest: Option<Box<Rest>>,
+}
+
+#[derive(Default)]
+pub struct Rest {
     is_cancelled: bool,
     /// If it has no buffer: the record that counts its completion.
     bare: Option<Kept>,
-    envelope: Envelope,
+    /// Once its buffers are the program's again: the records that count the completion when it comes.
+    landed: Option<Vec<Kept>>,
 }
 
-struct Persistent {
-    name: &'static str,
-    buffers: Box<[Buffer]>,
-    envelope: Envelope,
-}
-
-enum State {
-    Flying(Tickets),
-    /// Its buffers are the program's again. These records count the completion when it comes.
-    Landed(ArrayVec<Kept, 3>),
+#[derive(Clone)]
+pub struct Persistent {
+    /// Of the call that made it.
+    pub name: &'static str,
+    pub buffers: Rc<[Buffer]>,
+    pub envelope: Envelope,
 }
 
 struct Owner {
@@ -134,38 +130,36 @@ pub struct Requests {
     bare: FxHashMap<Site, Kept>,
 }
 
+impl Rest {
+    /// The request has ended.
+    #[inline(never)]
+    pub fn count(self: Box<Self>, log: &mut Log<impl Host>) {
+        self.bare.inspect(|record| log.add(record, BareRequest::FINISHED, 1));
+        self.landed.iter().flatten().for_each(|record| count_finished(log, record));
+    }
+}
+
 impl Pending {
-    fn tickets(&self) -> &[Ticket] {
-        if let State::Flying(tickets) = &self.state { tickets } else { &[] }
+    fn has_landed(&self) -> bool {
+        self.rest.as_ref().is_some_and(|it| it.landed.is_some())
     }
 
     fn land(&mut self, transfers: &mut Transfers) {
-        if let State::Flying(tickets) = &self.state {
-            transfers.endings.extend(tickets.iter().map(|&ticket| Ending::Landed(ticket)));
-            let records = tickets.iter().map(|&ticket| transfers.in_flight[ticket].record.clone());
-            self.state = State::Landed(records.collect());
+        let records = self.rest.get_or_insert_default().landed.get_or_insert_default();
+        for &ticket in &*std::mem::take(&mut self.tickets) {
+            transfers.endings.push(Ending::Landed(ticket));
+            records.push(transfers.in_flight[ticket].record.clone());
         }
     }
 
-    #[inline(always)]
-    fn end(
-        self,
-        log: &mut Log<impl Host>,
-        transfers: &mut Transfers,
-        how: impl Fn(Ticket) -> Ending,
-    ) {
-        self.bare.inspect(|record| log.add(record, BareRequest::FINISHED, 1));
-        match &self.state {
-            State::Flying(tickets) => {
-                tickets.iter().for_each(|&it| transfers.endings.push(how(it)))
-            }
-            State::Landed(records) => records.iter().for_each(|record| count_finished(log, record)),
-        }
+    #[cold]
+    fn end(self, log: &mut Log<impl Host>, transfers: &mut Transfers, how: fn(Ticket) -> Ending) {
+        transfers.endings.extend(self.tickets.iter().copied().map(how));
+        self.rest.map(|rest| rest.count(log));
     }
 }
 
 impl Requests {
-    #[inline(always)]
     pub fn apply(
         &mut self,
         log: &mut Log<impl Host>,
@@ -174,37 +168,28 @@ impl Requests {
         event: RequestEvent,
     ) {
         match event {
-            RequestEvent::Started { handle, place, tickets } => {
-                let bare = tickets.is_empty().then(|| self.count_bare(log, call));
-                self.start(log, transfers, (handle, place), tickets, bare);
-            }
             RequestEvent::StartedInEpoch { handle, tickets } => {
-                let bare = tickets.is_empty().then(|| self.count_bare(log, call));
-                let since = self.start(log, transfers, (handle, 0), tickets, bare);
+                let since = self.start(log, transfers, call, (handle, 0), tickets, Envelope::NONE);
                 self.in_epoch.insert(handle, since);
-            }
-            RequestEvent::Completed { handle, place, cutoff, outcome } => {
-                self.complete(log, transfers, (handle, place), cutoff, outcome)
             }
             RequestEvent::Landed { handle } => self.land(transfers, handle),
             RequestEvent::Cancelled { handle } => {
-                self.pending.only_mut(handle).into_iter().for_each(|it| it.is_cancelled = true);
+                let pending = self.pending.only_mut(handle);
+                pending.into_iter().for_each(|it| it.rest.get_or_insert_default().is_cancelled = true);
             }
             RequestEvent::Freed { handle, place } => {
                 self.persistent.remove(&handle);
-                self.complete(log, transfers, (handle, place), u64::MAX, Outcome::default());
+                if let Some(pending) = self.take(log, transfers, (handle, place), u64::MAX) {
+                    pending.end(log, transfers, |it| Ending::Completed(it, Outcome::default()));
+                }
             }
             RequestEvent::Renamed { old, new } => {
                 self.persistent.remove(&old).map(|request| self.persistent.insert(new, request));
-                if let Some((_, Pending { state: State::Flying(tickets), bare, .. })) =
-                    self.take(log, transfers, (old, 0), u64::MAX)
-                {
-                    self.start(log, transfers, (new, 0), tickets, bare);
-                }
+                let pending = self.take(log, transfers, (old, 0), u64::MAX);
+                pending.map(|pending| self.add(log, transfers, (new, 0), pending));
             }
-            RequestEvent::MadePersistent { handle, name, buffers } => {
-                let (buffers, envelope) = (buffers.into(), Envelope::NONE);
-                self.persistent.insert(handle, Persistent { name, buffers, envelope });
+            RequestEvent::MadePersistent { handle, name, buffers, envelope } => {
+                self.persistent.insert(handle, Persistent { name, buffers: buffers.into(), envelope });
             }
             RequestEvent::Owned { owner, target, tickets } => {
                 self.own(log, transfers, owner, target, tickets)
@@ -215,115 +200,109 @@ impl Requests {
         }
     }
 
-    /// The name of the call that made a persistent request, and its buffers.
-    pub fn persistent(&self, handle: u64) -> Option<(&'static str, Buffers)> {
-        self.persistent.get(&handle).map(|it| (it.name, it.buffers.iter().cloned().collect()))
-    }
-
-    /// For a request that has just been made.
     #[inline]
-    pub fn set_envelope(&mut self, handle: u64, envelope: Envelope) {
-        if let Some(pending) = self.pending.only_mut(handle) {
-            pending.envelope = envelope;
-        } else if let Some(request) = self.persistent.get_mut(&handle) {
-            request.envelope = envelope;
-        }
+    pub fn persistent(&self, handle: u64) -> Option<&Persistent> {
+        self.persistent.get(&handle)
     }
 
     /// Where a request began and whom it is for, unless it is known to be complete.
-    #[inline]
+    #[inline(always)]
     pub fn awaited(&self, transfers: &Transfers, handle: u64) -> Option<(Site, Envelope)> {
         let (_, pending) = self.pending.only(handle)?;
-        let flying = pending.tickets().first().map(|&it| &transfers.in_flight[it].record);
-        let envelope = self.persistent.get(&handle).map_or(pending.envelope, |it| it.envelope);
-        Some((flying.or(pending.bare.as_ref())?.site, envelope))
+        let record = match pending.tickets.first() {
+            Some(&ticket) => &transfers.in_flight[ticket].record,
+            None => pending.rest.as_ref()?.bare.as_ref()?,
+        };
+        Some((record.site, pending.envelope))
     }
 
     /// The transfers of the request that a completion would end.
+    #[inline]
     pub fn tickets(&self, handle: u64, cutoff: u64) -> &[Ticket] {
         let pending = self.pending.only(handle).filter(|&(since, _)| since <= cutoff);
-        pending.map_or(&[], |(_, it)| it.tickets())
+        pending.map_or(&[], |(_, it)| &it.tickets)
     }
 
     /// The memory that a window has now.
     pub fn exposed(&self, owner: u64) -> impl Iterator<Item = Ticket> {
         let exposed = self.owners.get(&owner).into_iter().flat_map(|it| &it.exposed);
-        exposed.flat_map(|(_, tickets)| tickets).copied()
+        exposed.flat_map(|(_, tickets)| &**tickets).copied()
     }
 
     /// The receive of a request that is active and was not cancelled.
     pub fn active_receive(&self, transfers: &Transfers, handle: u64) -> Option<Ticket> {
-        let (_, pending) = self.pending.only(handle).filter(|(_, it)| !it.is_cancelled)?;
-        pending.tickets().last().copied().filter(|&it| transfers.in_flight[it].buffer.has_status)
+        let (_, Pending { tickets, rest, .. }) = self.pending.only(handle)?;
+        let is_active = rest.as_ref().is_none_or(|it| !it.is_cancelled);
+        tickets.last().copied().filter(|&it| is_active && transfers.in_flight[it].buffer.has_status)
     }
 
-    fn count_bare(&mut self, log: &mut Log<impl Host>, call: &Call) -> Kept {
+    #[inline(never)]
+    fn count_bare(&mut self, log: &mut Log<impl Host>, call: &Call) -> Box<Rest> {
         let site = log.site(call);
         let known = self.bare.entry(site).and_modify(|it| log.add(it, BareRequest::STARTED, 1));
-        known
-            .or_insert_with(|| log.write(site, Span::default(), Note::BareRequest(BareRequest {})))
-            .clone()
+        let record = known
+            .or_insert_with(|| log.write(site, Span::default(), Note::BareRequest(BareRequest {})));
+        Box::new(Rest { bare: Some(record.clone()), ..Rest::default() })
     }
 
-    #[inline]
-    fn start(
+    /// Returns when it began.
+    #[inline(always)]
+    pub fn start(
         &mut self,
         log: &mut Log<impl Host>,
         transfers: &mut Transfers,
-        (handle, place): (u64, u64),
+        call: &Call,
+        variable: Variable,
         tickets: Tickets,
-        bare: Option<Kept>,
+        envelope: Envelope,
+    ) -> u64 {
+        let rest = tickets.is_empty().then(|| self.count_bare(log, call));
+        self.add(log, transfers, variable, Pending { tickets, envelope, rest })
+    }
+
+    #[inline(always)]
+    fn add(
+        &mut self,
+        log: &mut Log<impl Host>,
+        transfers: &mut Transfers,
+        variable: Variable,
+        pending: Pending,
     ) -> u64 {
         let since = log.next_seq();
-        let (state, envelope) = (State::Flying(tickets), Envelope::NONE);
-        let pending = Pending { state, is_cancelled: false, bare, envelope };
         // The handle of a receive comes back only once that is complete, in another thread.
         let is_send = |&ticket: &Ticket| transfers.in_flight[ticket].buffer.access == Access::Read;
-        let may_share = |earlier: &Pending| earlier.tickets().iter().all(is_send);
+        let may_share = |earlier: &Pending| earlier.tickets.iter().all(is_send);
         if !log.has_room(&PENDING, self.pending.len()) {
             pending.end(log, transfers, Ending::Unseen);
-        } else if let Some(earlier) = self.pending.add((handle, place), since, pending, may_share) {
+        } else if let Some(earlier) = self.pending.add(variable, since, pending, may_share) {
             earlier.end(log, transfers, Ending::Unseen);
         }
         since
     }
 
-    #[inline]
-    fn complete(
-        &mut self,
-        log: &mut Log<impl Host>,
-        transfers: &mut Transfers,
-        (handle, place): (u64, u64),
-        cutoff: u64,
-        outcome: Outcome,
-    ) {
-        if let Some((since, pending)) = self.take(log, transfers, (handle, place), cutoff) {
-            if !self.in_epoch.is_empty() && self.in_epoch.get(&handle) == Some(&since) {
-                self.in_epoch.remove(&handle);
-            }
-            pending.end(log, transfers, |ticket| Ending::Completed(ticket, outcome));
-        }
-    }
-
-    /// If nothing tells which of the sends with this handle was meant, all their buffers are taken
-    /// to be free, but only one of them to have been waited for.
+    /// Takes out a request that has ended. If nothing tells which of the sends with this handle was
+    /// meant, all their buffers are taken to be free, but only one of them to have been waited for.
     #[inline(always)]
-    fn take(
+    pub fn take(
         &mut self,
         log: &mut Log<impl Host>,
         transfers: &mut Transfers,
-        variable: (u64, u64),
+        variable @ (handle, _): Variable,
         cutoff: u64,
-    ) -> Option<(u64, Pending)> {
+    ) -> Option<Pending> {
         let mut is_first = true;
-        self.pending.take(variable, cutoff, |other| {
-            let is_flying = matches!(other.state, State::Flying(_));
+        let (since, pending) = self.pending.take(variable, cutoff, |other| {
+            let is_flying = !other.has_landed();
             if std::mem::take(&mut is_first) && is_flying {
                 log.report(&UNTOLD_SENDS);
             }
             other.land(transfers);
             is_flying
-        })
+        })?;
+        if !self.in_epoch.is_empty() && self.in_epoch.get(&handle) == Some(&since) {
+            self.in_epoch.remove(&handle);
+        }
+        Some(pending)
     }
 
     fn land(&mut self, transfers: &mut Transfers, handle: u64) {
@@ -347,7 +326,7 @@ impl Requests {
             return owner.exposed.push((target, tickets));
         }
         let Some((target, oldest)) = owner.operations.push(log, (target, tickets)) else { return };
-        for ticket in oldest {
+        for &ticket in &*oldest {
             let summary = owner.summaries.entry(target).or_default();
             transfers.in_flight.summarize(log, ticket, summary, &SUMMARIZED);
             transfers.endings.push(Ending::Unseen(ticket));

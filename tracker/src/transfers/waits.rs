@@ -27,18 +27,18 @@ const OPERATIONS_OF_A_CALL: Cap = Cap::lossless(64, "operations-of-a-call");
 /// Lossless, since the report says so where it meets a communicator that it does not know.
 const COMMUNICATORS: Cap = Cap::lossless(4096, "communicators").with_ring_share(32);
 
-/// Whom an operation is for. A rank or tag of `None` stands for any.
+/// Whom an operation is for. A negative rank or tag stands for any.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Envelope {
     pub part: Part,
-    pub peer: Option<u32>,
-    pub tag: Option<u32>,
-    /// See [`Awaited::COMMUNICATOR`].
-    pub communicator: Option<u64>,
+    pub peer: i32,
+    pub tag: i32,
+    /// See [`Awaited::COMMUNICATOR`]. Zero if it is not known.
+    pub communicator: u64,
 }
 
 impl Envelope {
-    pub const NONE: Self = Self { part: Part::Other, peer: None, tag: None, communicator: None };
+    pub const NONE: Self = Self { part: Part::Other, peer: -1, tag: -1, communicator: 0 };
 }
 
 /// A call that is under way.
@@ -48,7 +48,7 @@ pub struct Entered(u32);
 struct Place {
     call: Kept,
     /// Each with what it says now, which a loop leaves as it is.
-    operations: Vec<(Kept, Option<(Site, Envelope)>)>,
+    operations: Vec<(Kept, (Site, Envelope))>,
 }
 
 pub struct Waits {
@@ -66,9 +66,38 @@ impl Default for Waits {
     }
 }
 
+impl Place {
+    /// Rewrites the record of one operation. `records` counts those of all places.
+    #[inline(never)]
+    fn state(
+        &mut self,
+        log: &mut Log<impl Host>,
+        records: &mut usize,
+        position: usize,
+        (site, envelope): (Site, Envelope),
+    ) {
+        if position == self.operations.len()
+            && log.has_room(&OPERATIONS_OF_A_CALL, position)
+            && log.has_room(&OPERATIONS, *records)
+        {
+            let awaited = Awaited { call: self.call.seq.into(), position: position as u32 };
+            self.operations.push((write_place(log, Note::Awaited(awaited)), (site, envelope)));
+            *records += 1;
+        }
+        let Some((record, stated)) = self.operations.get_mut(position) else { return };
+        *stated = (site, envelope);
+        let (site, Envelope { part, peer, tag, communicator }) = (stored(log, site), envelope);
+        log.set(record, Awaited::SITE, Some(site));
+        log.set(record, Awaited::PART, part);
+        log.set(record, Awaited::PEER, peer.try_into().ok());
+        log.set(record, Awaited::TAG, tag.try_into().ok());
+        log.set(record, Awaited::COMMUNICATOR, Some(communicator));
+    }
+}
+
 impl Waits {
     /// Each of the `operations` comes with the site that began it.
-    #[inline]
+    #[inline(always)]
     pub fn enter(
         &mut self,
         log: &mut Log<impl Host>,
@@ -78,25 +107,8 @@ impl Waits {
         let entered = self.idle.pop().or_else(|| self.add_place(log))?;
         let (place, mut count) = (&mut self.places[entered.0 as usize], 0);
         for (site, envelope) in operations {
-            if count == place.operations.len()
-                && log.has_room(&OPERATIONS_OF_A_CALL, count)
-                && log.has_room(&OPERATIONS, self.operations)
-            {
-                let awaited = Awaited { call: place.call.seq.into(), position: count as u32 };
-                place.operations.push((write_place(log, Note::Awaited(awaited)), None));
-                self.operations += 1;
-            }
-            if let Some((record, stated)) = place.operations.get_mut(count)
-                && *stated != Some((site, envelope))
-            {
-                *stated = Some((site, envelope));
-                let Envelope { part, peer, tag, communicator } = envelope;
-                let site = stored(log, site);
-                log.set(record, Awaited::SITE, Some(site));
-                log.set(record, Awaited::PART, part);
-                log.set(record, Awaited::PEER, peer);
-                log.set(record, Awaited::TAG, tag);
-                log.set(record, Awaited::COMMUNICATOR, communicator);
+            if place.operations.get(count).is_none_or(|(_, stated)| *stated != (site, envelope)) {
+                place.state(log, &mut self.operations, count, (site, envelope));
             }
             count += 1;
         }
@@ -109,7 +121,7 @@ impl Waits {
         Some(entered)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn leave(&mut self, log: &Log<impl Host>, entered: Entered) {
         // A child that was forked inside the call has a tracker of its own.
         if let Some(place) = self.places.get(entered.0 as usize)

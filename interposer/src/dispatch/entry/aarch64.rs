@@ -15,7 +15,7 @@ pub unsafe extern "C" fn enter() {
         ".cfi_offset x30, -8",
         "mov x29, sp",
         ".cfi_def_cfa_register x29",
-        "stp x30, x9, [sp, -16]!",
+        "stp x29, x9, [sp, -16]!",
         "sub sp, sp, 112",
         ".irp offset, 16, 24, 32, 40, 48, 56",
         "ldr x10, [x29, \\offset]",

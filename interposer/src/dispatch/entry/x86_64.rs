@@ -17,7 +17,7 @@ pub unsafe extern "C" fn enter() {
         "mov rbp, rsp",
         ".cfi_def_cfa_register rbp",
         "push r11",
-        "push [rbp + 8]",
+        "push rbp",
         ".irp offset, 72, 64, 56, 48, 40, 32, 24, 16",
         "push [rbp + \\offset]",
         ".endr",

@@ -89,7 +89,7 @@ fn begin(call: &Call, queue: Queue, work: &Work) -> Option<Begun> {
         guard::before_use(call, work.sides.iter().map(Side::span));
     }
     markers::ask(Some(work.stream), |_| work.sides.iter().map(Side::span));
-    let begun = session::observe(call.name(), |tracker, seen| tracker.begin_work(seen, work))?;
+    let begun = session::observe_call(call, |tracker, seen| tracker.begin_work(seen, work))?;
     markers::place(begun.markers.before, queue);
     Some(begun)
 }

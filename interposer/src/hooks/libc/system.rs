@@ -53,7 +53,7 @@ fn syscall(call: &mut Call) -> usize {
 
 /// A cache's hook makes the system call for the function of libc that it has replaced.
 fn is_programs(call: &Call) -> bool {
-    let code = || session::record(|it| it.host().stacks.code_at(call.return_address as u64));
+    let code = || session::record(|it| it.host().stacks.code_at(call.return_address() as u64));
     !Thread::current().releasing.get() && matches!(code(), Some(Code::Program | Code::Unknown))
 }
 
@@ -67,7 +67,7 @@ fn control(call: &Call, request: i32) -> usize {
 fn give_way(call: &Call) {
     session::end_monitor(Obstacle::OtherMonitor);
     let is_libfabric = |object: &elf::Object| object.file_name().starts_with(b"libfabric");
-    if elf::with_object_at(call.return_address, is_libfabric) == Some(true) {
+    if elf::with_object_at(call.return_address(), is_libfabric) == Some(true) {
         session::record(|tracker| tracker.fact(facts::LIBFABRIC_USERFAULTFD, ""));
     }
 }

@@ -64,7 +64,7 @@ const MPICH: Abi = Abi {
     distributions: [121, 122, -49767],
 };
 
-const STANDARD: Abi = Abi {
+pub const STANDARD: Abi = Abi {
     family: Family::Standard,
     status_bytes: 32,
     status_ignore: 0,
@@ -149,15 +149,18 @@ fn detect() -> &'static Detected {
     detected
 }
 
+#[cold]
+#[inline(never)]
+fn detect_aside() -> Option<&'static Detected> {
+    session::shielded(detect)
+}
+
 impl Abi {
     /// `None` for a library whose handles we would misread. Its calls are only forwarded.
     #[inline]
     pub fn current() -> Option<&'static Self> {
         // SAFETY: null or a leaked box.
-        unsafe { CURRENT.load(Ordering::Acquire).as_ref() }
-            .or_else(|| session::shielded(detect))?
-            .abi
-            .as_ref()
+        unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.or_else(detect_aside)?.abi.as_ref()
     }
 
     pub fn forget_if_unloaded() -> bool {

@@ -18,14 +18,14 @@ use crate::session;
 /// The three forms share their first `$count` arguments. A request follows; or an info, then a request.
 macro_rules! collectives {
     ($($plain:literal $immediate:literal $init:literal $count:literal => $describe:expr,)*) => {
-        mpi_hooks! {$(
-            $plain ["", "_c"] => |call, abi| blocking(call, abi, $describe),
-            $immediate ["", "_c"] => |call, abi| nonblocking(call, abi, $count, $describe),
-            $init ["", "_c"] => |call, abi| persistent(call, abi, $count + 1, $describe),
+        mpi_hooks! { entering: $(
+            $plain ["", "_c"] => |call, mpi| blocking(call, mpi, $describe),
+            $immediate ["", "_c"] => |call, mpi| nonblocking(call, mpi, $count, $describe),
+            $init ["", "_c"] => |call, mpi| persistent(call, mpi, $count + 1, $describe),
         )*}
         /// Open MPI 4 has the persistent forms as an extension.
         pub static EXTENSIONS: &[&$crate::dispatch::Binding] = extension_hooks! {$(
-            $init [""] => |call, abi| persistent(call, abi, $count + 1, $describe),
+            $init [""] => |call, mpi| persistent(call, mpi, $count + 1, $describe),
         )*};
     };
 }
@@ -135,7 +135,7 @@ fn note_arrays(arguments: &mut Arguments, division: Division, peers: usize) {
 }
 
 fn is_from_fortran(call: &Call) -> bool {
-    session::record(|it| it.host().stacks.code_at(call.return_address as u64))
+    session::record(|it| it.host().stacks.code_at(call.return_address() as u64))
         == Some(Code::FortranBinding)
 }
 

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use pinwatch_tracker::{Outcome, RequestEvent};
+use pinwatch_tracker::{Call as Seen, Outcome, RequestEvent, Variable};
 
-use super::abi::Abi;
+use super::Inside;
 use super::transfer::{ABANDONED, Status, look_at_receives, note, place};
 use super::{copies, jumps, mpi_hooks, queries, verify};
 use crate::dispatch::Call;
@@ -12,24 +12,24 @@ use crate::hooks::accesses::substitutions;
 use crate::hooks::cuda::markers;
 use crate::host::HINTS;
 use crate::os::{options, side_stack, sys};
-use crate::session::cutoff;
+use crate::session::{Tracker, cutoff};
 use crate::{guard, session};
 
 mpi_hooks! {
-    "Wait" [""] => |call, abi| complete(call, abi, one(call), Which::All, 1),
-    "Test" [""] => |call, abi| complete(call, abi, one(call), Which::AllIf(1), 2),
-    "Waitall" [""] => |call, abi| complete(call, abi, many(call), Which::All, 2),
-    "Testall" [""] => |call, abi| complete(call, abi, many(call), Which::AllIf(2), 3),
-    "Waitany" [""] => |call, abi| complete(call, abi, many(call), Which::Any { flag: None }, 3),
-    "Testany" [""] => |call, abi| complete(call, abi, many(call), Which::Any { flag: Some(3) }, 4),
-    "Waitsome" [""] => |call, abi| complete(call, abi, many(call), Which::Some, 4),
-    "Testsome" [""] => |call, abi| complete(call, abi, many(call), Which::Some, 4),
-    "Request_get_status" [""] => |call, abi| look(call, abi, Requests::new(sys::address_of(&call.arguments), 1), Which::AllIf(1), 2),
-    "Request_get_status_all" [""] => |call, abi| look(call, abi, many(call), Which::AllIf(2), 3),
-    "Request_get_status_any" [""] => |call, abi| look(call, abi, many(call), Which::Any { flag: Some(3) }, 4),
-    "Request_get_status_some" [""] => |call, abi| look(call, abi, many(call), Which::Some, 4),
-    "Start" [""] => |call, abi| start(call, abi, one(call)),
-    "Startall" [""] => |call, abi| start(call, abi, many(call)),
+    "Wait" [""] => |call, mpi| complete(call, mpi, one(call), Which::All, 1),
+    "Test" [""] => |call, mpi| complete(call, mpi, one(call), Which::AllIf(1), 2),
+    "Waitall" [""] => |call, mpi| complete(call, mpi, many(call), Which::All, 2),
+    "Testall" [""] => |call, mpi| complete(call, mpi, many(call), Which::AllIf(2), 3),
+    "Waitany" [""] => |call, mpi| complete(call, mpi, many(call), Which::Any { flag: None }, 3),
+    "Testany" [""] => |call, mpi| complete(call, mpi, many(call), Which::Any { flag: Some(3) }, 4),
+    "Waitsome" [""] => |call, mpi| complete(call, mpi, many(call), Which::Some, 4),
+    "Testsome" [""] => |call, mpi| complete(call, mpi, many(call), Which::Some, 4),
+    "Request_get_status" [""] => |call, mpi| look(call, mpi, Requests::new(sys::address_of(&call.arguments), 1), Which::AllIf(1), 2),
+    "Request_get_status_all" [""] => |call, mpi| look(call, mpi, many(call), Which::AllIf(2), 3),
+    "Request_get_status_any" [""] => |call, mpi| look(call, mpi, many(call), Which::Any { flag: Some(3) }, 4),
+    "Request_get_status_some" [""] => |call, mpi| look(call, mpi, many(call), Which::Some, 4),
+    "Start" [""] => |call, mpi| start(call, mpi, one(call)),
+    "Startall" [""] => |call, mpi| start(call, mpi, many(call)),
     "Cancel" [""] => cancel,
     "Request_free" [""] => free,
 }
@@ -56,14 +56,14 @@ impl Requests {
     }
 
     #[inline]
-    fn place(self, call: &Call, abi: &Abi, index: usize) -> u64 {
-        place(call, abi, self.array + index * abi.handle_bytes())
+    fn place(self, call: &Call, mpi: &Inside, index: usize) -> u64 {
+        place(call, mpi, self.array + index * mpi.handle_bytes())
     }
 
     #[inline]
-    fn handles(self, abi: &Abi) -> impl Iterator<Item = usize> {
+    fn handles(self, mpi: &Inside) -> impl ExactSizeIterator<Item = usize> {
         // SAFETY: the program passed an array of this many requests.
-        (0..self.count).map(move |index| unsafe { abi.handle_at(self.array, index) })
+        (0..self.count).map(move |index| unsafe { mpi.handle_at(self.array, index) })
     }
 }
 
@@ -87,7 +87,7 @@ impl Which {
     unsafe fn completed(
         self,
         call: &Call,
-        abi: &Abi,
+        mpi: &Inside,
         before: &[usize],
     ) -> impl Iterator<Item = (usize, usize)> {
         // SAFETY: passed on to the caller.
@@ -95,7 +95,7 @@ impl Which {
         filled.filter_map(move |status| {
             // SAFETY: `status` is among the filled ones.
             let position = unsafe { self.request(call, status) };
-            (*before.get(position)? != abi.request_null).then_some((status, position))
+            (*before.get(position)? != mpi.request_null).then_some((status, position))
         })
     }
 
@@ -141,17 +141,17 @@ const FEW: usize = 6;
 #[inline(always)]
 fn with_handles(
     call: &mut Call,
-    abi: &Abi,
+    mpi: &Inside,
     requests: Requests,
     run: impl FnOnce(&mut Call, &[usize]) -> usize,
 ) -> usize {
     let (mut few, many): ([usize; FEW], Option<Box<[usize]>>);
     let handles = if requests.count <= FEW {
         few = [0; FEW];
-        few.iter_mut().zip(requests.handles(abi)).for_each(|(copy, handle)| *copy = handle);
+        few.iter_mut().zip(requests.handles(mpi)).for_each(|(copy, handle)| *copy = handle);
         Some(&few[..requests.count])
     } else {
-        many = copy_to_heap(abi, requests);
+        many = copy_to_heap(mpi, requests);
         many.as_deref()
     };
     match handles {
@@ -160,46 +160,51 @@ fn with_handles(
     }
 }
 
-/// Private copies must be given back even if the trace has stopped, so this is not `shielded`.
 #[inline(never)]
-fn copy_to_heap(abi: &Abi, requests: Requests) -> Option<Box<[usize]>> {
-    side_stack::run(|| requests.handles(abi).collect()).ok()
+fn copy_to_heap(mpi: &Inside, requests: Requests) -> Option<Box<[usize]>> {
+    on_heap(requests.handles(mpi))
 }
 
 #[inline(never)]
 fn own_statuses(count: usize) -> Option<Box<[Status]>> {
-    session::shielded(|| vec![Status::default(); count].into())
+    on_heap(std::iter::repeat_n(Status::default(), count))
+}
+
+/// It needs no side stack, and works even if the trace has stopped: private copies must be given back.
+#[inline(always)]
+fn on_heap<T>(items: impl ExactSizeIterator<Item = T>) -> Option<Box<[T]>> {
+    let mut all = Vec::new();
+    all.try_reserve_exact(items.len()).ok()?;
+    all.extend(items);
+    Some(all.into())
 }
 
 fn complete(
     call: &mut Call,
-    abi: &Abi,
+    mpi: &Inside,
     requests: Requests,
     which: Which,
     statuses: usize,
 ) -> usize {
-    wait(call, abi, requests, which, statuses, |(handle, place), cutoff, received| {
-        RequestEvent::Completed { handle, place, cutoff, outcome: Outcome { error: 0, received } }
-    })
+    wait(call, mpi, requests, which, statuses as u8, true)
 }
 
 /// A call that tells which operations are over, but leaves their requests to a later call.
-fn look(call: &mut Call, abi: &Abi, requests: Requests, which: Which, statuses: usize) -> usize {
-    wait(call, abi, requests, which, statuses, |(handle, _), _, _| RequestEvent::Landed { handle })
+fn look(call: &mut Call, mpi: &Inside, requests: Requests, which: Which, statuses: usize) -> usize {
+    wait(call, mpi, requests, which, statuses as u8, false)
 }
-
-/// Takes a request's handle and place, the cutoff, and the size of what it received.
-type Ending = fn((u64, u64), u64, Option<u64>) -> RequestEvent<'static>;
 
 /// A call that waits or tests, as it was before it was made.
 struct Waiting<'a> {
     call: &'a Call,
-    abi: &'a Abi,
+    mpi: &'a Inside,
     requests: Requests,
     before: &'a [usize],
     which: Which,
     /// The position of that argument.
-    statuses: usize,
+    statuses: u8,
+    /// Whether the requests end with their operations.
+    ends_requests: bool,
     cutoff: u64,
     /// The same for private copies.
     copies_cutoff: u64,
@@ -208,27 +213,29 @@ struct Waiting<'a> {
 #[inline(never)]
 fn wait(
     call: &mut Call,
-    abi: &Abi,
+    mpi: &Inside,
     requests: Requests,
     which: Which,
-    statuses: usize,
-    event: Ending,
+    statuses: u8,
+    ends_requests: bool,
 ) -> usize {
-    with_handles(call, abi, requests, |call, before| {
+    with_handles(call, mpi, requests, |call, before| {
         let wants_statuses = (HINTS.wants_sizes() || options::verifies()) && !before.is_empty();
         let count = if matches!(which, Which::Any { .. }) { 1 } else { before.len() };
-        let is_ignored = wants_statuses && call.arguments[statuses] == abi.status_ignore;
+        let given = &mut call.arguments[usize::from(statuses)];
+        let is_ignored = wants_statuses && *given == mpi.status_ignore;
         let mut own = is_ignored.then(|| own_statuses(count)).flatten();
-        own.iter_mut().for_each(|own| call.arguments[statuses] = sys::address_of_mut(&mut own[..]));
+        own.iter_mut().for_each(|own| *given = sys::address_of_mut(&mut own[..]));
+        let wants_statuses = wants_statuses && *given != mpi.status_ignore;
         look_at_receives();
         let (cutoff, copies_cutoff) = (cutoff(), substitutions::cutoff());
         let waiting =
-            Waiting { call, abi, requests, before, which, statuses, cutoff, copies_cutoff };
+            Waiting { call, mpi, requests, before, which, statuses, ends_requests, cutoff, copies_cutoff };
         let fail = |error| _ = side_stack::run(|| waiting.note_failure(error));
         let result = jumps::or_else(&|| fail(ABANDONED), || waiting.call.forward());
         match result as i32 {
             // SAFETY: the call has succeeded.
-            0 => unsafe { waiting.note_success(event, wants_statuses) },
+            0 => unsafe { waiting.note_success(wants_statuses) },
             error => fail(error),
         }
         result
@@ -236,16 +243,16 @@ fn wait(
 }
 
 impl Waiting<'_> {
-    fn request(&self, at: usize) -> (u64, u64) {
-        (self.before[at] as u64, self.requests.place(self.call, self.abi, at))
+    fn request(&self, at: usize) -> Variable {
+        (self.before[at] as u64, self.requests.place(self.call, self.mpi, at))
     }
 
     /// # Safety
     /// The call must have succeeded.
     #[inline(always)]
-    unsafe fn note_success(&self, event: Ending, wants_statuses: bool) {
+    unsafe fn note_success(&self, wants_statuses: bool) {
         // SAFETY: passed on to the caller.
-        let completed = || unsafe { self.which.completed(self.call, self.abi, self.before) };
+        let completed = || unsafe { self.which.completed(self.call, self.mpi, self.before) };
         if substitutions::are_any() {
             // SAFETY: as above.
             unsafe { self.give_back_copies() };
@@ -253,49 +260,67 @@ impl Waiting<'_> {
         if completed().next().is_none() {
             return;
         }
-        if wants_statuses {
+        if wants_statuses && options::verifies() {
             // SAFETY: as above.
-            session::shielded(move || unsafe { self.note_with_sizes(event) });
-        } else {
-            self.note(event, || completed().map(|(_, at)| (at, None)));
+            unsafe { self.verify() };
+        }
+        let mut receives = Vec::new();
+        session::observe_call(self.call, |tracker, seen| {
+            for (status, at) in completed() {
+                if wants_statuses && tracker.request_wants_size(self.before[at] as u64, self.cutoff) {
+                    receives.push((status, at, None));
+                } else {
+                    self.note(tracker, seen, at, None);
+                }
+            }
+            self.mpi.leave(tracker);
+        });
+        if !receives.is_empty() {
+            // SAFETY: the call has filled these statuses, for receives.
+            unsafe { self.note_with_sizes(receives) };
         }
     }
 
-    /// `ended` gives the position of each request that has ended, and the size of what it received.
-    /// It is called on the tracker's stack, which has room for the iterator.
     #[inline(always)]
-    fn note<I: Iterator<Item = (usize, Option<u64>)>>(&self, event: Ending, ended: impl Fn() -> I) {
-        session::observe(self.call.name(), move |tracker, seen| {
-            for (at, received) in ended() {
-                tracker.request(seen, event(self.request(at), self.cutoff, received));
-            }
-        });
+    fn note(&self, tracker: &mut Tracker, seen: &Seen, at: usize, received: Option<u64>) {
+        if self.ends_requests {
+            let outcome = Outcome { error: 0, received };
+            tracker.request_completed(seen, self.request(at), self.cutoff, outcome);
+        } else {
+            tracker.request(seen, RequestEvent::Landed { handle: self.before[at] as u64 });
+        }
+    }
+
+    fn status(&self, position: usize) -> usize {
+        self.call.arguments[usize::from(self.statuses)] + position * self.mpi.status_bytes
     }
 
     /// The library is asked about the statuses outside the tracker's lock.
     ///
     /// # Safety
+    /// Each of the `receives` must have the position of its status, and then its own.
+    #[inline(never)]
+    unsafe fn note_with_sizes(&self, mut receives: Vec<(usize, usize, Option<u64>)>) {
+        for (status, _, size) in &mut receives {
+            // SAFETY: passed on to the caller.
+            *size = unsafe { queries::received_bytes(self.mpi, self.status(*status)) };
+        }
+        session::observe_call(self.call, move |tracker, seen| {
+            receives.into_iter().for_each(|(_, at, size)| self.note(tracker, seen, at, size))
+        });
+    }
+
+    /// # Safety
     /// The call must have succeeded, and have filled its statuses.
     #[inline(never)]
-    unsafe fn note_with_sizes(&self, event: Ending) {
-        let &Self { call, abi, before, cutoff, .. } = self;
-        // SAFETY: passed on to the caller.
-        let completed = || unsafe { self.which.completed(call, abi, before) };
-        let address = |status: usize| call.arguments[self.statuses] + status * abi.status_bytes;
-        for (status, at) in completed().filter(|_| options::verifies()) {
-            // SAFETY: the call has filled that status, for that request.
-            unsafe { verify::completed(abi, before[at], cutoff, Some(address(status))) };
-        }
-        let mut sizes = Vec::with_capacity(before.len());
-        session::record(|tracker| {
-            let is_wanted = |at: usize| tracker.request_wants_size(before[at] as u64, cutoff);
-            sizes.extend(completed().map(|(_, at)| (at, is_wanted(at).then_some(0))));
+    unsafe fn verify(&self) {
+        let &Self { call, mpi, before, cutoff, .. } = self;
+        // SAFETY: passed on to the caller. Each status is that of its request.
+        session::shielded(|| unsafe {
+            for (status, at) in self.which.completed(call, mpi, before) {
+                verify::completed(mpi, before[at], cutoff, Some(self.status(status)));
+            }
         });
-        for ((status, _), (_, size)) in completed().zip(&mut sizes) {
-            // SAFETY: as above. Only a receive wants its size.
-            *size = size.and_then(|_| unsafe { queries::received_bytes(abi, address(status)) });
-        }
-        self.note(event, || sizes.iter().copied());
     }
 
     /// Kept out of line, since the frame of `wait` lies on the program's stack.
@@ -305,7 +330,7 @@ impl Waiting<'_> {
     #[inline(never)]
     unsafe fn give_back_copies(&self) {
         // SAFETY: passed on to the caller.
-        let completed = unsafe { self.which.completed(self.call, self.abi, self.before) };
+        let completed = unsafe { self.which.completed(self.call, self.mpi, self.before) };
         completed.for_each(|(_, at)| copies::completed(self.before[at], self.copies_cutoff));
     }
 
@@ -313,28 +338,30 @@ impl Waiting<'_> {
     /// handle, and has ended unless it is said to be pending. If the call never returns, all end.
     #[cold]
     fn note_failure(&self, error: i32) {
-        for (at, now) in self.requests.handles(self.abi).enumerate() {
+        for (at, now) in self.requests.handles(self.mpi).enumerate() {
             let ((handle, place), cutoff) = (self.request(at), self.cutoff);
             let is_persistent = || session::record(|it| it.is_persistent(handle)) == Some(true);
             if handle != now as u64 || error == ABANDONED || is_persistent() && !self.is_pending(at)
             {
                 copies::completed(handle as usize, self.copies_cutoff);
                 let outcome = Outcome::of_error(error);
-                note(self.call, RequestEvent::Completed { handle, place, cutoff, outcome });
+                session::observe_call(self.call, |tracker, seen| {
+                    tracker.request_completed(seen, (handle, place), cutoff, outcome)
+                });
                 // SAFETY: there is no status.
-                unsafe { verify::completed(self.abi, handle as usize, cutoff, None) };
+                unsafe { verify::completed(self.mpi, handle as usize, cutoff, None) };
             }
         }
     }
 
     /// For a call that has failed.
     fn is_pending(&self, at: usize) -> bool {
-        let statuses = self.call.arguments[self.statuses];
+        let statuses = self.status(0);
         // SAFETY: the program passed a status for each request, and a pointer for the index.
         unsafe {
             match self.which {
                 Which::All | Which::AllIf(_) if self.before.len() > 1 => {
-                    statuses != self.abi.status_ignore && self.abi.is_pending(statuses, at)
+                    statuses != self.mpi.status_ignore && self.mpi.is_pending(statuses, at)
                 }
                 Which::Any { .. } => self.call.pointee::<i32>(2) != Some(at as i32),
                 _ => false,
@@ -343,17 +370,17 @@ impl Waiting<'_> {
     }
 }
 
-fn start(call: &mut Call, abi: &Abi, requests: Requests) -> usize {
-    with_handles(call, abi, requests, |call, before| {
+fn start(call: &mut Call, mpi: &Inside, requests: Requests) -> usize {
+    with_handles(call, mpi, requests, |call, before| {
         if options::verifies() {
             session::shielded(|| {
-                before.iter().for_each(|&handle| verify::starting(call, abi, handle))
+                before.iter().for_each(|&handle| verify::starting(call, mpi, handle))
             });
         }
         markers::ask(None, |it| {
             before.iter().flat_map(|&handle| it.spans_of_request(handle as u64)).collect::<Vec<_>>()
         });
-        session::observe(call.name(), |tracker, seen| {
+        session::observe_call(call, |tracker, seen| {
             before.iter().for_each(|&handle| tracker.persistent_started(seen, handle as u64))
         });
         if options::watches_accesses() {
@@ -363,7 +390,7 @@ fn start(call: &mut Call, abi: &Abi, requests: Requests) -> usize {
         let result = call.forward();
         // Open MPI replaces a request whose last use it has not quite finished with.
         for (&old, new) in
-            before.iter().zip(requests.handles(abi)).filter(|&(&old, new)| old != new)
+            before.iter().zip(requests.handles(mpi)).filter(|&(&old, new)| old != new)
         {
             note(call, RequestEvent::Renamed { old: old as u64, new: new as u64 });
             verify::renamed(old, new);
@@ -373,21 +400,21 @@ fn start(call: &mut Call, abi: &Abi, requests: Requests) -> usize {
     })
 }
 
-fn cancel(call: &mut Call, abi: &Abi) -> usize {
-    one(call).handles(abi).for_each(|it| note(call, RequestEvent::Cancelled { handle: it as u64 }));
+fn cancel(call: &mut Call, mpi: &Inside) -> usize {
+    one(call).handles(mpi).for_each(|it| note(call, RequestEvent::Cancelled { handle: it as u64 }));
     call.forward()
 }
 
-fn free(call: &mut Call, abi: &Abi) -> usize {
-    for handle in one(call).handles(abi) {
+fn free(call: &mut Call, mpi: &Inside) -> usize {
+    for handle in one(call).handles(mpi) {
         note(
             call,
-            RequestEvent::Freed { handle: handle as u64, place: one(call).place(call, abi, 0) },
+            RequestEvent::Freed { handle: handle as u64, place: one(call).place(call, mpi, 0) },
         );
         if options::verifies() {
-            verify::freed(abi, handle);
+            verify::freed(mpi, handle);
         }
-        if substitutions::are_any() && copies::adopt(call, abi, handle) {
+        if substitutions::are_any() && copies::adopt(call, mpi, handle) {
             return 0;
         }
     }

@@ -1,24 +1,13 @@
 //! The `MPIX_` calls that take buffers.
 
-use super::abi::Abi;
+use super::Inside;
 use crate::dispatch::{Binding, Call};
 use crate::session;
 
 /// As `mpi_hooks`, but evaluates to the bindings.
 macro_rules! extension_hooks {
-    ($($name:literal [$($suffix:literal),*] => $run:expr,)*) => {
-        &[$($(
-            $crate::hooks::mpi::extensions::extension_hooks!(@one "MPIX_", $name, $suffix, $run),
-            $crate::hooks::mpi::extensions::extension_hooks!(@one "PMPIX_", $name, $suffix, $run),
-        )*)*]
-    };
-    (@one $prefix:literal, $name:literal, $suffix:literal, $run:expr) => {
-        $crate::dispatch::exported!(
-            concat!($prefix, $name, $suffix),
-            concat!("MPIX_", $name, $suffix),
-            $crate::hooks::mpi::NO_SUCH_CALL,
-            |call| $crate::hooks::mpi::outermost(call, $crate::hooks::mpi::mpi_hooks!(@traits $name), $run)
-        )
+    ($($hooks:tt)*) => {
+        $crate::hooks::mpi::mpi_hooks!(@all "MPIX_", false, $($hooks)*)
     };
 }
 pub(super) use extension_hooks;
@@ -38,7 +27,7 @@ pub static BINDINGS: &[&Binding] = extension_hooks! {
     "Get_notify" ["", "_c"] => unfollowed,
 };
 
-fn unfollowed(call: &mut Call, _: &Abi) -> usize {
+fn unfollowed(call: &mut Call, _: &Inside) -> usize {
     session::record(|tracker| {
         let explanation = format!("the buffers of {} were not recorded", call.name());
         tracker.blind_spot(call.name(), &explanation);

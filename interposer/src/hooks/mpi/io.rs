@@ -3,45 +3,45 @@
 use pinwatch_trace::Access::{self, Read, Write};
 use pinwatch_trace::Channel;
 
-use super::abi::Abi;
+use super::Inside;
 use super::arguments::Arguments;
 use super::mpi_hooks;
 use super::transfer::{Describe, blocking, ending, nonblocking, owned};
 use crate::dispatch::Call;
 
 mpi_hooks! {
-    "File_read" ["", "_c"] => |call, abi| blocking(call, abi, read),
-    "File_read_all" ["", "_c"] => |call, abi| blocking(call, abi, read),
-    "File_read_shared" ["", "_c"] => |call, abi| blocking(call, abi, read),
-    "File_read_ordered" ["", "_c"] => |call, abi| blocking(call, abi, read),
-    "File_read_at" ["", "_c"] => |call, abi| blocking(call, abi, read_at),
-    "File_read_at_all" ["", "_c"] => |call, abi| blocking(call, abi, read_at),
-    "File_iread" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, read),
-    "File_iread_all" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, read),
-    "File_iread_shared" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, read),
-    "File_iread_at" ["", "_c"] => |call, abi| nonblocking(call, abi, 5, read_at),
-    "File_iread_at_all" ["", "_c"] => |call, abi| nonblocking(call, abi, 5, read_at),
-    "File_read_all_begin" ["", "_c"] => |call, abi| begin_split(call, abi, read),
-    "File_read_ordered_begin" ["", "_c"] => |call, abi| begin_split(call, abi, read),
-    "File_read_at_all_begin" ["", "_c"] => |call, abi| begin_split(call, abi, read_at),
+    "File_read" ["", "_c"] => |call, mpi| blocking(call, mpi, read),
+    "File_read_all" ["", "_c"] => |call, mpi| blocking(call, mpi, read),
+    "File_read_shared" ["", "_c"] => |call, mpi| blocking(call, mpi, read),
+    "File_read_ordered" ["", "_c"] => |call, mpi| blocking(call, mpi, read),
+    "File_read_at" ["", "_c"] => |call, mpi| blocking(call, mpi, read_at),
+    "File_read_at_all" ["", "_c"] => |call, mpi| blocking(call, mpi, read_at),
+    "File_iread" ["", "_c"] => |call, mpi| nonblocking(call, mpi, 4, read),
+    "File_iread_all" ["", "_c"] => |call, mpi| nonblocking(call, mpi, 4, read),
+    "File_iread_shared" ["", "_c"] => |call, mpi| nonblocking(call, mpi, 4, read),
+    "File_iread_at" ["", "_c"] => |call, mpi| nonblocking(call, mpi, 5, read_at),
+    "File_iread_at_all" ["", "_c"] => |call, mpi| nonblocking(call, mpi, 5, read_at),
+    "File_read_all_begin" ["", "_c"] => |call, mpi| begin_split(call, mpi, read),
+    "File_read_ordered_begin" ["", "_c"] => |call, mpi| begin_split(call, mpi, read),
+    "File_read_at_all_begin" ["", "_c"] => |call, mpi| begin_split(call, mpi, read_at),
     "File_read_all_end" [""] => end_split,
     "File_read_ordered_end" [""] => end_split,
     "File_read_at_all_end" [""] => end_split,
 
-    "File_write" ["", "_c"] => |call, abi| blocking(call, abi, write),
-    "File_write_all" ["", "_c"] => |call, abi| blocking(call, abi, write),
-    "File_write_shared" ["", "_c"] => |call, abi| blocking(call, abi, write),
-    "File_write_ordered" ["", "_c"] => |call, abi| blocking(call, abi, write),
-    "File_write_at" ["", "_c"] => |call, abi| blocking(call, abi, write_at),
-    "File_write_at_all" ["", "_c"] => |call, abi| blocking(call, abi, write_at),
-    "File_iwrite" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, write),
-    "File_iwrite_all" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, write),
-    "File_iwrite_shared" ["", "_c"] => |call, abi| nonblocking(call, abi, 4, write),
-    "File_iwrite_at" ["", "_c"] => |call, abi| nonblocking(call, abi, 5, write_at),
-    "File_iwrite_at_all" ["", "_c"] => |call, abi| nonblocking(call, abi, 5, write_at),
-    "File_write_all_begin" ["", "_c"] => |call, abi| begin_split(call, abi, write),
-    "File_write_ordered_begin" ["", "_c"] => |call, abi| begin_split(call, abi, write),
-    "File_write_at_all_begin" ["", "_c"] => |call, abi| begin_split(call, abi, write_at),
+    "File_write" ["", "_c"] => |call, mpi| blocking(call, mpi, write),
+    "File_write_all" ["", "_c"] => |call, mpi| blocking(call, mpi, write),
+    "File_write_shared" ["", "_c"] => |call, mpi| blocking(call, mpi, write),
+    "File_write_ordered" ["", "_c"] => |call, mpi| blocking(call, mpi, write),
+    "File_write_at" ["", "_c"] => |call, mpi| blocking(call, mpi, write_at),
+    "File_write_at_all" ["", "_c"] => |call, mpi| blocking(call, mpi, write_at),
+    "File_iwrite" ["", "_c"] => |call, mpi| nonblocking(call, mpi, 4, write),
+    "File_iwrite_all" ["", "_c"] => |call, mpi| nonblocking(call, mpi, 4, write),
+    "File_iwrite_shared" ["", "_c"] => |call, mpi| nonblocking(call, mpi, 4, write),
+    "File_iwrite_at" ["", "_c"] => |call, mpi| nonblocking(call, mpi, 5, write_at),
+    "File_iwrite_at_all" ["", "_c"] => |call, mpi| nonblocking(call, mpi, 5, write_at),
+    "File_write_all_begin" ["", "_c"] => |call, mpi| begin_split(call, mpi, write),
+    "File_write_ordered_begin" ["", "_c"] => |call, mpi| begin_split(call, mpi, write),
+    "File_write_at_all_begin" ["", "_c"] => |call, mpi| begin_split(call, mpi, write_at),
     "File_write_all_end" [""] => end_split,
     "File_write_ordered_end" [""] => end_split,
     "File_write_at_all_end" [""] => end_split,
@@ -80,10 +80,10 @@ fn write_at(arguments: &mut Arguments) -> Option<()> {
     buffer(arguments, Read, 2)
 }
 
-fn begin_split(call: &Call, abi: &Abi, describe: Describe) -> usize {
-    owned(call, abi, || call.word(0), 0, describe)
+fn begin_split(call: &Call, mpi: &Inside, describe: Describe) -> usize {
+    owned(call, mpi, || call.word(0), 0, describe)
 }
 
-fn end_split(call: &mut Call, _: &Abi) -> usize {
+fn end_split(call: &mut Call, _: &Inside) -> usize {
     ending(call, call.arguments[0], |_| true)
 }

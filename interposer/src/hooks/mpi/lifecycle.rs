@@ -4,7 +4,8 @@ use std::ffi::CStr;
 
 use pinwatch_trace::{Exit, facts};
 
-use super::abi::{Abi, Family};
+use super::Inside;
+use super::abi::Family;
 use super::queries::Communicator;
 use super::{copies, listeners, mpi_hooks, open_mpi};
 use crate::dispatch::{Call, invoke};
@@ -27,12 +28,12 @@ pub fn state(key: &str, value: impl ToString) {
     session::record(|tracker| tracker.fact(key, &value.to_string()));
 }
 
-fn init(call: &mut Call, abi: &Abi) -> usize {
+fn init(call: &mut Call, mpi: &Inside) -> usize {
     signals::give_back_fatal();
-    let result = connect(call, abi);
+    let result = connect(call, mpi);
     signals::take_fatal();
     if let Some(world) =
-        (result as i32 == 0).then(|| Communicator::of(abi, abi.comm_world)).flatten()
+        (result as i32 == 0).then(|| Communicator::of(mpi, mpi.comm_world)).flatten()
     {
         state(facts::RANK, world.rank);
         state(facts::WORLD_SIZE, world.size);
@@ -40,7 +41,7 @@ fn init(call: &mut Call, abi: &Abi) -> usize {
     result
 }
 
-fn connect(call: &mut Call, abi: &Abi) -> usize {
+fn connect(call: &mut Call, mpi: &Inside) -> usize {
     let result = call.forward();
     if result as i32 == 0 {
         sys::preserving_errno(|| {
@@ -48,7 +49,7 @@ fn connect(call: &mut Call, abi: &Abi) -> usize {
             session::shielded(|| {
                 listeners::subscribe();
                 describe_network_layers();
-                if abi.family == Family::OpenMpi {
+                if mpi.family == Family::OpenMpi {
                     open_mpi::describe();
                 }
             })
@@ -57,7 +58,7 @@ fn connect(call: &mut Call, abi: &Abi) -> usize {
     result
 }
 
-fn finalize(call: &mut Call, _: &Abi) -> usize {
+fn finalize(call: &mut Call, _: &Inside) -> usize {
     // A transport that connects lazily may have turned the cache on since the start.
     session::shielded(open_mpi::state_leave_pinned);
     let result =
@@ -66,7 +67,7 @@ fn finalize(call: &mut Call, _: &Abi) -> usize {
     result
 }
 
-fn abort(call: &mut Call, _: &Abi) -> usize {
+fn abort(call: &mut Call, _: &Inside) -> usize {
     let ending = session::endings::note(call.name(), Exit::Abort, call.int(1));
     let result = call.forward();
     session::endings::went_on(ending);

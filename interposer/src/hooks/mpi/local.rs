@@ -4,7 +4,7 @@ use pinwatch_trace::Access::{self, Read, ReadWrite, Write};
 use pinwatch_trace::{Channel, MemoryKind, Span};
 use pinwatch_tracker::{Call as Seen, NewBlock};
 
-use super::abi::Abi;
+use super::Inside;
 use super::arguments::Arguments;
 use super::mpi_hooks;
 use super::transfer::{Describe, blocking, ending, owned};
@@ -18,20 +18,20 @@ const PROCESS: usize = usize::MAX;
 mpi_hooks! {
     "Alloc_mem" [""] => allocate,
     "Free_mem" [""] => free,
-    "Pack" ["", "_c"] => |call, abi| blocking(call, abi, |a| packing(a, (Read, 0), (Write, 3), a.is_large_count())),
-    "Unpack" ["", "_c"] => |call, abi| blocking(call, abi, |a| packing(a, (Write, 3), (Read, 0), a.is_large_count())),
-    "Pack_external" ["", "_c"] => |call, abi| blocking(call, abi, |a| packing(a, (Read, 1), (Write, 4), true)),
-    "Unpack_external" ["", "_c"] => |call, abi| blocking(call, abi, |a| packing(a, (Write, 4), (Read, 1), true)),
-    "Reduce_local" ["", "_c"] => |call, abi| blocking(call, abi, reduce),
-    "Buffer_attach" ["", "_c"] => |call, abi| attach(call, abi, PROCESS, |a| attached(a, 0)),
-    "Comm_attach_buffer" ["", "_c"] => |call, abi| attach(call, abi, owner(call, abi), |a| attached(a, 1)),
-    "Session_attach_buffer" ["", "_c"] => |call, abi| attach(call, abi, owner(call, abi), |a| attached(a, 1)),
+    "Pack" ["", "_c"] => |call, mpi| blocking(call, mpi, |a| packing(a, (Read, 0), (Write, 3), a.is_large_count())),
+    "Unpack" ["", "_c"] => |call, mpi| blocking(call, mpi, |a| packing(a, (Write, 3), (Read, 0), a.is_large_count())),
+    "Pack_external" ["", "_c"] => |call, mpi| blocking(call, mpi, |a| packing(a, (Read, 1), (Write, 4), true)),
+    "Unpack_external" ["", "_c"] => |call, mpi| blocking(call, mpi, |a| packing(a, (Write, 4), (Read, 1), true)),
+    "Reduce_local" ["", "_c"] => |call, mpi| blocking(call, mpi, reduce),
+    "Buffer_attach" ["", "_c"] => |call, mpi| attach(call, mpi, PROCESS, |a| attached(a, 0)),
+    "Comm_attach_buffer" ["", "_c"] => |call, mpi| attach(call, mpi, owner(call, mpi), |a| attached(a, 1)),
+    "Session_attach_buffer" ["", "_c"] => |call, mpi| attach(call, mpi, owner(call, mpi), |a| attached(a, 1)),
     "Buffer_detach" ["", "_c"] => |call, _| ending(call, PROCESS, |_| true),
-    "Comm_detach_buffer" ["", "_c"] => |call, abi| ending(call, owner(call, abi), |_| true),
-    "Session_detach_buffer" ["", "_c"] => |call, abi| ending(call, owner(call, abi), |_| true),
+    "Comm_detach_buffer" ["", "_c"] => |call, mpi| ending(call, owner(call, mpi), |_| true),
+    "Session_detach_buffer" ["", "_c"] => |call, mpi| ending(call, owner(call, mpi), |_| true),
 }
 
-fn allocate(call: &mut Call, _: &Abi) -> usize {
+fn allocate(call: &mut Call, _: &Inside) -> usize {
     let result = call.forward();
     if result as i32 == 0 {
         // SAFETY: the call has just written the address there.
@@ -43,7 +43,7 @@ fn allocate(call: &mut Call, _: &Abi) -> usize {
     result
 }
 
-fn free(call: &mut Call, _: &Abi) -> usize {
+fn free(call: &mut Call, _: &Inside) -> usize {
     session::record(|tracker| {
         let block = tracker.block_at(call.word(0), |kind| kind == MemoryKind::Library)?;
         // The program frees this block, not the library.
@@ -82,8 +82,8 @@ fn reduce(arguments: &mut Arguments) -> Option<()> {
     Some(())
 }
 
-fn owner(call: &Call, abi: &Abi) -> usize {
-    abi.handle(call.arguments[0])
+fn owner(call: &Call, mpi: &Inside) -> usize {
+    mpi.handle(call.arguments[0])
 }
 
 fn attached(arguments: &mut Arguments, address: usize) -> Option<()> {
@@ -94,6 +94,6 @@ fn attached(arguments: &mut Arguments, address: usize) -> Option<()> {
     arguments.bytes(ReadWrite, Span::new(start, length)).map(|buffer| buffer.direct = false)
 }
 
-fn attach(call: &Call, abi: &Abi, owner: usize, describe: Describe) -> usize {
-    owned(call, abi, || owner as u64, 0, describe)
+fn attach(call: &Call, mpi: &Inside, owner: usize, describe: Describe) -> usize {
+    owned(call, mpi, || owner as u64, 0, describe)
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use pinwatch_trace::{Access, MemoryKind, Span, facts};
 use pinwatch_tracker::{NewBlock, NewWindow};
 
-use super::abi::Abi;
+use super::Inside;
 use super::arguments::Arguments;
 use super::mpi_hooks;
 use super::point_to_point::with_peer;
@@ -21,22 +21,22 @@ const EXPOSED: i32 = i32::MIN;
 static HAS_OWN_MEMORY: AtomicBool = AtomicBool::new(false);
 
 mpi_hooks! {
-    "Put" ["", "_c"] => |call, abi| until_synchronised(call, abi, 3, 7, put),
-    "Get" ["", "_c"] => |call, abi| until_synchronised(call, abi, 3, 7, get),
-    "Accumulate" ["", "_c"] => |call, abi| until_synchronised(call, abi, 3, 8, put),
-    "Get_accumulate" ["", "_c"] => |call, abi| until_synchronised(call, abi, 6, 11, get_accumulate),
-    "Fetch_and_op" [""] => |call, abi| until_synchronised(call, abi, 3, 6, fetch_and_op),
-    "Compare_and_swap" [""] => |call, abi| until_synchronised(call, abi, 4, 6, compare_and_swap),
-    "Rput" ["", "_c"] => |call, abi| with_request(call, abi, 3, 7, put),
-    "Rget" ["", "_c"] => |call, abi| with_request(call, abi, 3, 7, get),
-    "Raccumulate" ["", "_c"] => |call, abi| with_request(call, abi, 3, 8, put),
-    "Rget_accumulate" ["", "_c"] => |call, abi| with_request(call, abi, 6, 11, get_accumulate),
+    "Put" ["", "_c"] => |call, mpi| until_synchronised(call, mpi, 3, 7, put),
+    "Get" ["", "_c"] => |call, mpi| until_synchronised(call, mpi, 3, 7, get),
+    "Accumulate" ["", "_c"] => |call, mpi| until_synchronised(call, mpi, 3, 8, put),
+    "Get_accumulate" ["", "_c"] => |call, mpi| until_synchronised(call, mpi, 6, 11, get_accumulate),
+    "Fetch_and_op" [""] => |call, mpi| until_synchronised(call, mpi, 3, 6, fetch_and_op),
+    "Compare_and_swap" [""] => |call, mpi| until_synchronised(call, mpi, 4, 6, compare_and_swap),
+    "Rput" ["", "_c"] => |call, mpi| with_request(call, mpi, 3, 7, put),
+    "Rget" ["", "_c"] => |call, mpi| with_request(call, mpi, 3, 7, get),
+    "Raccumulate" ["", "_c"] => |call, mpi| with_request(call, mpi, 3, 8, put),
+    "Rget_accumulate" ["", "_c"] => |call, mpi| with_request(call, mpi, 6, 11, get_accumulate),
 
     "Win_fence" [""] => fence,
-    "Win_complete" [""] => |call, abi| synchronise_all(call, abi, 0),
-    "Win_unlock_all" [""] => |call, abi| synchronise_all(call, abi, 0),
-    "Win_flush_all" [""] => |call, abi| synchronise_all(call, abi, 0),
-    "Win_flush_local_all" [""] => |call, abi| synchronise_all(call, abi, 0),
+    "Win_complete" [""] => |call, mpi| synchronise_all(call, mpi, 0),
+    "Win_unlock_all" [""] => |call, mpi| synchronise_all(call, mpi, 0),
+    "Win_flush_all" [""] => |call, mpi| synchronise_all(call, mpi, 0),
+    "Win_flush_local_all" [""] => |call, mpi| synchronise_all(call, mpi, 0),
     "Win_unlock" [""] => synchronise_one,
     "Win_flush" [""] => synchronise_one,
     "Win_flush_local" [""] => synchronise_one,
@@ -46,67 +46,67 @@ mpi_hooks! {
     "Win_allocate" ["", "_c"] => allocate,
     "Win_allocate_shared" ["", "_c"] => allocate,
     "Win_attach" [""] => attach,
-    "Win_detach" [""] => |call, abi| ending(call, abi.handle(call.arguments[0]), |target| target == attachment(call)),
+    "Win_detach" [""] => |call, mpi| ending(call, mpi.handle(call.arguments[0]), |target| target == attachment(call)),
     "Win_free" [""] => free,
 }
 
 fn until_synchronised(
     call: &Call,
-    abi: &Abi,
+    mpi: &Inside,
     target: usize,
     window: usize,
     describe: Describe,
 ) -> usize {
-    note_access(call, abi, target, window);
-    owned(call, abi, || abi.handle(call.arguments[window]) as u64, call.int(target), describe)
+    note_access(call, mpi, target, window);
+    owned(call, mpi, || mpi.handle(call.arguments[window]) as u64, call.int(target), describe)
 }
 
 /// The request follows the window.
 fn with_request(
     call: &mut Call,
-    abi: &Abi,
+    mpi: &Inside,
     target: usize,
     window: usize,
     describe: Describe,
 ) -> usize {
-    note_access(call, abi, target, window);
-    until_request_or_flush(call, abi, window + 1, describe)
+    note_access(call, mpi, target, window);
+    until_request_or_flush(call, mpi, window + 1, describe)
 }
 
 /// The displacement follows the target, and then its count, unless one element is meant.
-fn note_access(call: &Call, abi: &Abi, target: usize, window: usize) {
+fn note_access(call: &Call, mpi: &Inside, target: usize, window: usize) {
     let (rank, has_count) = (call.int(target), window > target + 3);
     if HAS_OWN_MEMORY.load(Relaxed)
         && rank >= 0
-        && (!has_count || Arguments::new(call, abi).count(target + 2) > 0)
+        && (!has_count || Arguments::new(call, mpi).count(target + 2) > 0)
     {
-        let window = (abi.handle(call.arguments[window]) as u64, rank);
+        let window = (mpi.handle(call.arguments[window]) as u64, rank);
         session::observe(call.name(), |tracker, seen| {
             tracker.window_accessed(seen, window, call.word(target + 1))
         });
     }
 }
 
-fn note_synchronised(call: &Call, abi: &Abi, window: usize, is_fence: bool) {
+fn note_synchronised(call: &Call, mpi: &Inside, window: usize, is_fence: bool) {
     if HAS_OWN_MEMORY.load(Relaxed) {
-        let window = abi.handle(call.arguments[window]) as u64;
+        let window = mpi.handle(call.arguments[window]) as u64;
         session::record(|tracker| tracker.window_synchronized(window, is_fence));
     }
 }
 
-fn fence(call: &mut Call, abi: &Abi) -> usize {
-    note_synchronised(call, abi, 1, true);
-    ending(call, abi.handle(call.arguments[1]), |target| target >= 0)
+fn fence(call: &mut Call, mpi: &Inside) -> usize {
+    note_synchronised(call, mpi, 1, true);
+    ending(call, mpi.handle(call.arguments[1]), |target| target >= 0)
 }
 
-fn synchronise_all(call: &Call, abi: &Abi, window: usize) -> usize {
-    note_synchronised(call, abi, window, false);
-    ending(call, abi.handle(call.arguments[window]), |target| target >= 0)
+fn synchronise_all(call: &Call, mpi: &Inside, window: usize) -> usize {
+    note_synchronised(call, mpi, window, false);
+    ending(call, mpi.handle(call.arguments[window]), |target| target >= 0)
 }
 
-fn synchronise_one(call: &mut Call, abi: &Abi) -> usize {
-    note_synchronised(call, abi, 1, false);
-    ending(call, abi.handle(call.arguments[1]), |target| target == call.int(0))
+fn synchronise_one(call: &mut Call, mpi: &Inside) -> usize {
+    note_synchronised(call, mpi, 1, false);
+    ending(call, mpi.handle(call.arguments[1]), |target| target == call.int(0))
 }
 
 fn put(arguments: &mut Arguments) -> Option<()> {
@@ -161,33 +161,33 @@ fn exposed(arguments: &mut Arguments, address: usize) -> Option<()> {
         .map(drop)
 }
 
-fn create(call: &mut Call, abi: &Abi) -> usize {
+fn create(call: &mut Call, mpi: &Inside) -> usize {
     let result =
-        owned(call, abi, || made(call, abi, 5), EXPOSED, |arguments| exposed(arguments, 0));
+        owned(call, mpi, || made(call, mpi, 5), EXPOSED, |arguments| exposed(arguments, 0));
     if result as i32 == 0 {
-        note_made(call, abi, 4, (call.word(0), call.int(2) as u32));
+        note_made(call, mpi, 4, (call.word(0), call.int(2) as u32));
     }
     result
 }
 
 /// Its displacements are addresses.
-fn create_dynamic(call: &mut Call, abi: &Abi) -> usize {
+fn create_dynamic(call: &mut Call, mpi: &Inside) -> usize {
     let result = call.forward();
     if result as i32 == 0 {
-        note_made(call, abi, 1, (0, 1));
+        note_made(call, mpi, 1, (0, 1));
     }
     result
 }
 
 /// The window follows the communicator.
-fn note_made(call: &Call, abi: &Abi, communicator: usize, (base, unit): (u64, u32)) {
+fn note_made(call: &Call, mpi: &Inside, communicator: usize, (base, unit): (u64, u32)) {
     session::shielded(|| {
-        let members = Communicator::of(abi, call.arguments[communicator])?;
+        let members = Communicator::of(mpi, call.arguments[communicator])?;
         let has_world = session::record(|tracker| tracker.has_fact(facts::RANK))?;
-        let group = members.digest(abi, has_world);
+        let group = members.digest(mpi, has_world);
         let window = NewWindow { group, rank: members.rank, base, unit };
         HAS_OWN_MEMORY.store(true, Relaxed);
-        session::record(|tracker| tracker.window_made(made(call, abi, communicator + 1), window))
+        session::record(|tracker| tracker.window_made(made(call, mpi, communicator + 1), window))
     });
 }
 
@@ -196,18 +196,18 @@ fn attachment(call: &Call) -> i32 {
     (call.word(1) ^ call.word(1) >> 31) as i32 | i32::MIN
 }
 
-fn attach(call: &mut Call, abi: &Abi) -> usize {
-    let window = || abi.handle(call.arguments[0]) as u64;
-    owned(call, abi, window, attachment(call), |arguments| exposed(arguments, 1))
+fn attach(call: &mut Call, mpi: &Inside) -> usize {
+    let window = || mpi.handle(call.arguments[0]) as u64;
+    owned(call, mpi, window, attachment(call), |arguments| exposed(arguments, 1))
 }
 
-fn allocate(call: &mut Call, abi: &Abi) -> usize {
+fn allocate(call: &mut Call, mpi: &Inside) -> usize {
     let result = call.forward();
     if result as i32 == 0 {
         // SAFETY: the call has just written the address.
         let span = Span::new(unsafe { call.pointee(4) }.unwrap_or(0), call.word(0));
         let block = NewBlock {
-            context: made(call, abi, 5),
+            context: made(call, mpi, 5),
             ..NewBlock::private(MemoryKind::Library, span)
         };
         session::observe(call.name(), |tracker, seen| tracker.allocated(seen, block));
@@ -215,10 +215,10 @@ fn allocate(call: &mut Call, abi: &Abi) -> usize {
     result
 }
 
-fn free(call: &mut Call, abi: &Abi) -> usize {
+fn free(call: &mut Call, mpi: &Inside) -> usize {
     let window =
     // SAFETY: the argument points to a window.
-        if call.arguments[0] == 0 { 0 } else { unsafe { abi.handle_at(call.arguments[0], 0) } };
+        if call.arguments[0] == 0 { 0 } else { unsafe { mpi.handle_at(call.arguments[0], 0) } };
     session::record(|tracker| tracker.window_freed(window as u64));
     let (cutoff, result) = (cutoff(), ending(call, window, |_| true));
     if result as i32 == 0 && window != 0 {

@@ -3,40 +3,40 @@
 use pinwatch_trace::{Access, Hold};
 use pinwatch_tracker::Buffer;
 
-use super::abi::Abi;
+use super::Inside;
 use super::arguments::Arguments;
 use super::mpi_hooks;
 use super::transfer::{Describe, blocking, nonblocking, persistent, receiving};
 use super::verify::{End, Signature, around};
 use crate::dispatch::Call;
 
-mpi_hooks! {
-    "Send" ["", "_c"] => |call, abi| send_now(call, abi, send),
-    "Ssend" ["", "_c"] => |call, abi| send_now(call, abi, send),
-    "Rsend" ["", "_c"] => |call, abi| send_now(call, abi, send),
-    "Bsend" ["", "_c"] => |call, abi| send_now(call, abi, buffered_send),
-    "Recv" ["", "_c"] => |call, abi| around(call, abi, &const { incoming(End::Status(6)) }, |call| receiving(call, abi, 6, receive)),
-    "Mrecv" ["", "_c"] => |call, abi| around(call, abi, &const { matched(End::Status(4)) }, |call| receiving(call, abi, 4, matched_receive)),
-    "Sendrecv" ["", "_c"] => |call, abi| around(call, abi, &SENDRECV, |call| receiving(call, abi, 11, |arguments| exchange(arguments, true))),
-    "Sendrecv_replace" ["", "_c"] => |call, abi| around(call, abi, &REPLACE, |call| blocking(call, abi, replace)),
+mpi_hooks! { entering:
+    "Send" ["", "_c"] => |call, mpi| send_now(call, mpi, send),
+    "Ssend" ["", "_c"] => |call, mpi| send_now(call, mpi, send),
+    "Rsend" ["", "_c"] => |call, mpi| send_now(call, mpi, send),
+    "Bsend" ["", "_c"] => |call, mpi| send_now(call, mpi, buffered_send),
+    "Recv" ["", "_c"] => |call, mpi| around(call, mpi, &const { incoming(End::Status(6)) }, |call| receiving(call, mpi, 6, receive)),
+    "Mrecv" ["", "_c"] => |call, mpi| around(call, mpi, &const { matched(End::Status(4)) }, |call| receiving(call, mpi, 4, matched_receive)),
+    "Sendrecv" ["", "_c"] => |call, mpi| around(call, mpi, &SENDRECV, |call| receiving(call, mpi, 11, |arguments| exchange(arguments, true))),
+    "Sendrecv_replace" ["", "_c"] => |call, mpi| around(call, mpi, &REPLACE, |call| blocking(call, mpi, replace)),
 
-    "Isend" ["", "_c"] => |call, abi| start_send(call, abi, send),
-    "Issend" ["", "_c"] => |call, abi| start_send(call, abi, send),
-    "Irsend" ["", "_c"] => |call, abi| start_send(call, abi, send),
-    "Ibsend" ["", "_c"] => |call, abi| start_send(call, abi, buffered_send),
-    "Irecv" ["", "_c"] => |call, abi| around(call, abi, &const { incoming(End::Request(6)) }, |call| nonblocking(call, abi, 6, receive)),
-    "Imrecv" ["", "_c"] => |call, abi| around(call, abi, &const { matched(End::Request(4)) }, |call| nonblocking(call, abi, 4, matched_receive)),
+    "Isend" ["", "_c"] => |call, mpi| start_send(call, mpi, send),
+    "Issend" ["", "_c"] => |call, mpi| start_send(call, mpi, send),
+    "Irsend" ["", "_c"] => |call, mpi| start_send(call, mpi, send),
+    "Ibsend" ["", "_c"] => |call, mpi| start_send(call, mpi, buffered_send),
+    "Irecv" ["", "_c"] => |call, mpi| around(call, mpi, &const { incoming(End::Request(6)) }, |call| nonblocking(call, mpi, 6, receive)),
+    "Imrecv" ["", "_c"] => |call, mpi| around(call, mpi, &const { matched(End::Request(4)) }, |call| nonblocking(call, mpi, 4, matched_receive)),
     // MPICH does not fill the status of these, so what they receive is not known.
-    "Isendrecv" ["", "_c"] => |call, abi| around(call, abi, &const { send_half(SENDRECV) }, |call| nonblocking(call, abi, 11, |arguments| exchange(arguments, false))),
-    "Isendrecv_replace" ["", "_c"] => |call, abi| around(call, abi, &const { send_half(REPLACE) }, |call| nonblocking(call, abi, 8, replace)),
+    "Isendrecv" ["", "_c"] => |call, mpi| around(call, mpi, &const { send_half(SENDRECV) }, |call| nonblocking(call, mpi, 11, |arguments| exchange(arguments, false))),
+    "Isendrecv_replace" ["", "_c"] => |call, mpi| around(call, mpi, &const { send_half(REPLACE) }, |call| nonblocking(call, mpi, 8, replace)),
 
-    "Send_init" ["", "_c"] => |call, abi| prepare_send(call, abi, send),
-    "Ssend_init" ["", "_c"] => |call, abi| prepare_send(call, abi, send),
-    "Rsend_init" ["", "_c"] => |call, abi| prepare_send(call, abi, send),
-    "Bsend_init" ["", "_c"] => |call, abi| prepare_send(call, abi, buffered_send),
-    "Recv_init" ["", "_c"] => |call, abi| around(call, abi, &const { incoming(End::Persistent(6)) }, |call| persistent(call, abi, 6, receive)),
-    "Psend_init" [""] => |call, abi| persistent(call, abi, 8, |arguments| partitioned(arguments, Access::Read)),
-    "Precv_init" [""] => |call, abi| persistent(call, abi, 8, |arguments| partitioned(arguments, Access::Write)),
+    "Send_init" ["", "_c"] => |call, mpi| prepare_send(call, mpi, send),
+    "Ssend_init" ["", "_c"] => |call, mpi| prepare_send(call, mpi, send),
+    "Rsend_init" ["", "_c"] => |call, mpi| prepare_send(call, mpi, send),
+    "Bsend_init" ["", "_c"] => |call, mpi| prepare_send(call, mpi, buffered_send),
+    "Recv_init" ["", "_c"] => |call, mpi| around(call, mpi, &const { incoming(End::Persistent(6)) }, |call| persistent(call, mpi, 6, receive)),
+    "Psend_init" [""] => |call, mpi| persistent(call, mpi, 8, |arguments| partitioned(arguments, Access::Read)),
+    "Precv_init" [""] => |call, mpi| persistent(call, mpi, 8, |arguments| partitioned(arguments, Access::Write)),
 }
 
 const SENDRECV: Signature = Signature {
@@ -69,18 +69,18 @@ const fn send_half(exchange: Signature) -> Signature {
 }
 
 #[inline]
-fn send_now(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
-    around(call, abi, &const { outgoing(End::Return) }, |call| blocking(call, abi, describe))
+fn send_now(call: &mut Call, mpi: &Inside, describe: Describe) -> usize {
+    around(call, mpi, &const { outgoing(End::Return) }, |call| blocking(call, mpi, describe))
 }
 
 #[inline]
-fn start_send(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
-    around(call, abi, &const { outgoing(End::Return) }, |call| nonblocking(call, abi, 6, describe))
+fn start_send(call: &mut Call, mpi: &Inside, describe: Describe) -> usize {
+    around(call, mpi, &const { outgoing(End::Return) }, |call| nonblocking(call, mpi, 6, describe))
 }
 
-fn prepare_send(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
-    around(call, abi, &const { outgoing(End::Persistent(6)) }, |call| {
-        persistent(call, abi, 6, describe)
+fn prepare_send(call: &mut Call, mpi: &Inside, describe: Describe) -> usize {
+    around(call, mpi, &const { outgoing(End::Persistent(6)) }, |call| {
+        persistent(call, mpi, 6, describe)
     })
 }
 

@@ -1,16 +1,16 @@
 //! Calls that take no buffer, but make a request or can tell a process how far its peers are.
 
-use super::abi::Abi;
+use super::Inside;
 use super::extensions::extension_hooks;
 use super::mpi_hooks;
 use super::transfer::{nonblocking, persistent};
 use crate::dispatch::{Binding, Call};
 
 mpi_hooks! {
-    "Ibarrier" [""] => |call, abi| nonblocking(call, abi, 1, |_| None),
-    "Barrier_init" [""] => |call, abi| persistent(call, abi, 2, |_| None),
-    "Comm_idup" [""] => |call, abi| nonblocking(call, abi, 2, |_| None),
-    "Comm_idup_with_info" [""] => |call, abi| nonblocking(call, abi, 3, |_| None),
+    "Ibarrier" [""] => |call, mpi| nonblocking(call, mpi, 1, |_| None),
+    "Barrier_init" [""] => |call, mpi| persistent(call, mpi, 2, |_| None),
+    "Comm_idup" [""] => |call, mpi| nonblocking(call, mpi, 2, |_| None),
+    "Comm_idup_with_info" [""] => |call, mpi| nonblocking(call, mpi, 3, |_| None),
 
     "Barrier" [""] => forward,
     "Probe" [""] => forward,
@@ -44,10 +44,10 @@ mpi_hooks! {
 
 /// Open MPI 4 has the persistent barrier as an extension.
 pub static EXTENSIONS: &[&Binding] = extension_hooks! {
-    "Barrier_init" [""] => |call, abi| persistent(call, abi, 2, |_| None),
+    "Barrier_init" [""] => |call, mpi| persistent(call, mpi, 2, |_| None),
 };
 
-fn forward(call: &mut Call, _: &Abi) -> usize {
+fn forward(call: &mut Call, _: &Inside) -> usize {
     call.forward()
 }
 

@@ -1,8 +1,9 @@
 //! The ways in which a call that takes buffers begins and ends its use of them.
 
 use pinwatch_trace::{Access, Affects, Hold};
-use pinwatch_tracker::{Gap, Outcome, RequestEvent, Ticket, Tickets};
+use pinwatch_tracker::{Call as Seen, Gap, Outcome, RequestEvent, Ticket, Tickets};
 
+use super::Inside;
 use super::abi::{Abi, Family};
 use super::arguments::Arguments;
 use super::copies::Redirected;
@@ -27,11 +28,16 @@ pub type Describe = fn(&mut Arguments) -> Option<()>;
 pub type Status = [u64; 4];
 
 /// In place, since the list is large enough for a move to cost time.
-#[inline]
+#[inline(always)]
 fn fill(arguments: &mut Arguments, hold: Hold, describe: Describe) {
     arguments.outlasts_call = hold != Hold::Call;
     describe(arguments);
-    if let Some(first) = arguments.buffers.first_mut() {
+    if hold == Hold::Call {
+        return;
+    }
+    if arguments.arrays.is_some()
+        && let Some(first) = arguments.buffers.first_mut()
+    {
         first.arrays = arguments.arrays.take();
     }
     for buffer in arguments.buffers.iter_mut().filter(|buffer| buffer.hold == Hold::Call) {
@@ -41,55 +47,67 @@ fn fill(arguments: &mut Arguments, hold: Hold, describe: Describe) {
     }
 }
 
-fn described<'a>(call: &'a Call, abi: &'a Abi, hold: Hold, describe: Describe) -> Arguments<'a> {
-    let mut arguments = Arguments::new(call, abi);
+fn described<'a>(call: &'a Call, mpi: &'a Inside, hold: Hold, describe: Describe) -> Arguments<'a> {
+    let mut arguments = Arguments::new(call, mpi);
     fill(&mut arguments, hold, describe);
     arguments
 }
 
-/// Recorded before the call, which may be the one that kills the job. Also returns whether the size
-/// of what is received matters.
-fn begin(call: &Call, abi: &Abi, hold: Hold, describe: Describe) -> Option<(bool, Tickets)> {
-    let tickets = session::shielded(|| {
-        let mut arguments = Arguments::new(call, abi);
+/// The transfers of a call.
+#[derive(Default)]
+struct Begun {
+    tickets: Tickets,
+    /// Whether the size of what is received matters.
+    wants_size: bool,
+}
+
+/// Recorded before the call, which may be the one that kills the job.
+#[inline(never)]
+fn begin(call: &Call, mpi: &Inside, hold: Hold, describe: Describe, begun: &mut Begun) {
+    session::shield(|| {
+        let mut arguments = Arguments::new(call, mpi);
         fill(&mut arguments, hold, describe);
-        let buffers = Some(&arguments.buffers).filter(|it| !it.is_empty())?;
+        let buffers = &arguments.buffers[..];
+        if buffers.is_empty() {
+            return mpi.enter_alone(call);
+        }
         markers::ask(None, |_| buffers.iter().map(|buffer| buffer.span));
-        session::observe(call.name(), |tracker, seen| {
-            let tickets = tracker.begin_transfers(seen, buffers);
-            (tracker.wants_size(&tickets), tickets)
-        })
-    })?;
+        session::observe_call(call, |tracker, seen| {
+            mpi.enter(call, tracker, seen);
+            begun.tickets = tracker.begin_transfers(seen, buffers);
+            begun.wants_size = hold == Hold::Call && tracker.wants_size(&begun.tickets);
+        });
+    });
     guard::around_transfer();
-    tickets
 }
 
 /// The use ends when the call returns.
-pub fn blocking(call: &mut Call, abi: &Abi, describe: Describe) -> usize {
-    until_return(call, abi, None, describe)
+pub fn blocking(call: &mut Call, mpi: &Inside, describe: Describe) -> usize {
+    until_return(call, mpi, None, describe)
 }
 
 /// As [`blocking`], for a call whose argument `status` tells how much was received.
-pub fn receiving(call: &mut Call, abi: &Abi, status: usize, describe: Describe) -> usize {
-    until_return(call, abi, Some(status), describe)
+pub fn receiving(call: &mut Call, mpi: &Inside, status: usize, describe: Describe) -> usize {
+    until_return(call, mpi, Some(status), describe)
 }
 
 #[inline(never)]
-fn until_return(call: &mut Call, abi: &Abi, status: Option<usize>, describe: Describe) -> usize {
-    let Some((wants_size, tickets)) = begin(call, abi, Hold::Call, describe) else {
-        return call.forward();
-    };
+fn until_return(call: &mut Call, mpi: &Inside, status: Option<usize>, describe: Describe) -> usize {
+    let mut begun = Begun::default();
+    begin(call, mpi, Hold::Call, describe, &mut begun);
+    let &Begun { ref tickets, wants_size } = &begun;
     let (status, mut own_status) = (status.filter(|_| wants_size), Status::default());
-    if let Some(status) = status.filter(|&status| call.arguments[status] == abi.status_ignore) {
+    if let Some(status) = status.filter(|&status| call.arguments[status] == mpi.status_ignore) {
         call.arguments[status] = sys::address_of_mut(&mut own_status);
     }
-    let result = forward_or_end(call, &tickets);
+    let result = forward_or_end(call, tickets);
     // SAFETY: the receive has just filled that status.
-    let size = |status: usize| unsafe { queries::received_bytes(abi, call.arguments[status]) };
+    let size = |status: usize| unsafe { queries::received_bytes(mpi, call.arguments[status]) };
     let received = status.filter(|_| result as i32 == 0).and_then(size);
     let outcome = Outcome { error: result as i32, received };
-    session::observe(call.name(), |tracker, seen| {
-        tracker.finish_transfers(seen, &tickets, outcome)
+    session::observe_call(call, |tracker, seen| {
+        tracker.finish_transfers(seen, tickets, outcome);
+        mpi.leave(tracker);
     });
     result
 }
@@ -110,24 +128,24 @@ fn forward_or_end(call: &Call, tickets: &[Ticket]) -> usize {
 /// The variable that holds a request. Open MPI's Fortran bindings pass a copy, whose address says
 /// nothing.
 #[inline]
-pub fn place(call: &Call, abi: &Abi, address: usize) -> u64 {
-    if abi.family == Family::OpenMpi && is_profiled(call) { 0 } else { address as u64 }
+pub fn place(call: &Call, mpi: &Abi, address: usize) -> u64 {
+    if mpi.family == Family::OpenMpi && is_profiled(call) { 0 } else { address as u64 }
 }
 
 /// The handle that a successful call has written through argument `index`.
-pub fn made(call: &Call, abi: &Abi, index: usize) -> u64 {
+#[inline]
+pub fn made(call: &Call, mpi: &Abi, index: usize) -> u64 {
     // SAFETY: only hooks of functions with such an argument ask, and only after success.
-    unsafe { abi.handle_at(call.arguments[index], 0) as u64 }
+    unsafe { mpi.handle_at(call.arguments[index], 0) as u64 }
 }
 
 /// The use lasts until the request in argument `request` completes.
 #[inline(never)]
-pub fn nonblocking(call: &mut Call, abi: &Abi, request: usize, describe: Describe) -> usize {
+pub fn nonblocking(call: &mut Call, mpi: &Inside, request: usize, describe: Describe) -> usize {
     let ends = Ends { hold: Hold::Request, request: Some(request), owner: None };
-    outlasting(call, abi, ends, describe, |tickets| RequestEvent::Started {
-        handle: made(call, abi, request),
-        place: place(call, abi, call.arguments[request]),
-        tickets,
+    outlasting(call, mpi, ends, describe, |tracker, seen, tickets| {
+        let variable = (made(call, mpi, request), place(call, mpi, call.arguments[request]));
+        tracker.request_started(seen, variable, tickets, mpi.envelope(call, tracker))
     })
 }
 
@@ -135,47 +153,48 @@ pub fn nonblocking(call: &mut Call, abi: &Abi, request: usize, describe: Describ
 #[inline(never)]
 pub fn until_request_or_flush(
     call: &mut Call,
-    abi: &Abi,
+    mpi: &Inside,
     request: usize,
     describe: Describe,
 ) -> usize {
-    let window = || abi.handle(call.arguments[request - 1]) as u64;
+    let window = || mpi.handle(call.arguments[request - 1]) as u64;
     let ends = Ends { hold: Hold::Epoch, request: Some(request), owner: Some(&window) };
-    outlasting(call, abi, ends, describe, |tickets| RequestEvent::StartedInEpoch {
-        handle: made(call, abi, request),
-        tickets,
+    outlasting(call, mpi, ends, describe, |tracker, seen, tickets| {
+        tracker.request(seen, RequestEvent::StartedInEpoch { handle: made(call, mpi, request), tickets })
     })
 }
 
 /// The use lasts until [`ending`] for that `target` and `owner`, which is asked after the call.
 pub fn owned(
     call: &Call,
-    abi: &Abi,
+    mpi: &Inside,
     owner: impl Fn() -> u64,
     target: i32,
     describe: Describe,
 ) -> usize {
     let ends = Ends { hold: Hold::Epoch, request: None, owner: Some(&owner) };
-    outlasting(call, abi, ends, describe, |tickets| RequestEvent::Owned {
-        owner: owner(),
-        target,
-        tickets,
+    outlasting(call, mpi, ends, describe, |tracker, seen, tickets| {
+        tracker.request(seen, RequestEvent::Owned { owner: owner(), target, tickets })
     })
 }
 
 /// The use begins at each start of the request in argument `request`.
 #[inline(never)]
-pub fn persistent(call: &mut Call, abi: &Abi, request: usize, describe: Describe) -> usize {
+pub fn persistent(call: &mut Call, mpi: &Inside, request: usize, describe: Describe) -> usize {
     let ends = Ends { hold: Hold::Request, request: Some(request), owner: None };
+    mpi.enter_alone(call);
     let result = match options::watches_accesses() {
-        true => forward_with_copies(call, abi, ends, describe, None),
+        true => forward_with_copies(call, mpi, ends, describe, None),
         false => call.forward(),
     };
     if result as i32 == 0 {
         session::shielded(|| {
             let (handle, buffers) =
-                (made(call, abi, request), &described(call, abi, Hold::Request, describe).buffers);
-            note(call, RequestEvent::MadePersistent { handle, name: call.name(), buffers });
+                (made(call, mpi, request), &described(call, mpi, Hold::Request, describe).buffers);
+            session::observe_call(call, |tracker, seen| {
+                let (name, envelope) = (call.name(), mpi.envelope(call, tracker));
+                tracker.request(seen, RequestEvent::MadePersistent { handle, name, buffers, envelope })
+            });
         });
     }
     result
@@ -195,13 +214,13 @@ struct Ends<'a> {
 #[inline(never)]
 fn forward_with_copies(
     call: &Call,
-    abi: &Abi,
+    mpi: &Inside,
     ends: Ends,
     describe: Describe,
     tickets: Option<&[Ticket]>,
 ) -> usize {
     let redirected = session::shielded(|| {
-        let arguments = described(call, abi, ends.hold, describe);
+        let arguments = described(call, mpi, ends.hold, describe);
         match tickets {
             Some(tickets) => Redirected::for_transfers(arguments, tickets),
             None => Redirected::for_persistent(arguments),
@@ -211,7 +230,7 @@ fn forward_with_copies(
     let real_call = redirected.as_ref().map_or(call, |it| &it.call);
     let result = forward_or_end(real_call, tickets.unwrap_or_default());
     if let Some(redirected) = redirected.filter(|_| result as i32 == 0) {
-        let request = ends.request.map(|request| made(call, abi, request));
+        let request = ends.request.map(|request| made(call, mpi, request));
         redirected.keep(request, ends.owner.map(|owner| owner()), tickets.is_none());
     }
     result
@@ -221,15 +240,17 @@ fn forward_with_copies(
 #[inline(always)]
 fn outlasting(
     call: &Call,
-    abi: &Abi,
+    mpi: &Inside,
     ends @ Ends { hold, request, .. }: Ends,
     describe: Describe,
-    hand_over: impl FnOnce(Tickets) -> RequestEvent<'static>,
+    hand_over: impl FnOnce(&mut Tracker, &Seen, Tickets),
 ) -> usize {
-    let tickets = begin(call, abi, hold, describe).unwrap_or_default().1;
+    let mut begun = Begun::default();
+    begin(call, mpi, hold, describe, &mut begun);
+    let tickets = &begun.tickets;
     let result = match options::watches_accesses() {
-        true => forward_with_copies(call, abi, ends, describe, Some(&tickets)),
-        false => forward_or_end(call, &tickets),
+        true => forward_with_copies(call, mpi, ends, describe, Some(tickets)),
+        false => forward_or_end(call, tickets),
     };
     look_at_receives();
     if valgrind::is_present() {
@@ -237,11 +258,11 @@ fn outlasting(
     }
     // A request must be completed even if it has no buffer.
     let is_made =
-        |request| result as i32 == 0 && made(call, abi, request) != abi.request_null as u64;
+        |request| result as i32 == 0 && made(call, mpi, request) != mpi.request_null as u64;
     if !tickets.is_empty() || request.is_some_and(is_made) {
-        session::observe(call.name(), |tracker, seen| match result as i32 {
-            0 => tracker.request(seen, hand_over(tickets)),
-            error => tracker.finish_transfers(seen, &tickets, Outcome::of_error(error)),
+        session::observe_call(call, |tracker, seen| match result as i32 {
+            0 => hand_over(tracker, seen, *tickets),
+            error => tracker.finish_transfers(seen, tickets, Outcome::of_error(error)),
         });
     }
     result

@@ -1,14 +1,12 @@
 //! Tells the tracker which calls may block and whom they wait for, so that a hang can be explained.
 
 use pinwatch_trace::{Awaited, Communicator, Part, facts};
-use pinwatch_tracker::{Entered, Envelope};
+use pinwatch_tracker::{Call as Seen, Entered, Envelope};
 
 use super::abi::Abi;
 use super::transfer::made;
-use super::{mpi_hooks, queries};
+use super::{Inside, mpi_hooks, queries};
 use crate::dispatch::Call;
-use crate::host::HINTS;
-use crate::os::thread::Thread;
 use crate::session::{self, Tracker};
 
 mpi_hooks! {
@@ -36,8 +34,6 @@ enum How {
     Blocks,
     ForOneRequest,
     ForRequests,
-    /// A later call waits for the request in this argument.
-    Later(usize),
 }
 
 const SEND: Parts = &[(Part::Send, 3, 4)];
@@ -81,17 +77,19 @@ const MAKERS: &[(&str, usize)] = &[
 ];
 
 impl Waiting {
+    pub const NEVER: Self = Self::plain(How::Never);
+
     pub const fn of(name: &str) -> Self {
         match name.as_bytes() {
             b"Wait" => Self::plain(How::ForOneRequest),
             b"Waitall" | b"Waitany" | b"Waitsome" => Self::plain(How::ForRequests),
             b"Finalize" => Self { parts: COLLECTIVE, ..Self::plain(How::Blocks) },
-            b"Comm_idup" => Self { makes: Some(1), ..Self::collective(How::Later(2)) },
-            b"Comm_idup_with_info" => Self { makes: Some(2), ..Self::collective(How::Later(3)) },
+            b"Comm_idup" => Self { makes: Some(1), ..Self::collective(How::Never) },
+            b"Comm_idup_with_info" => Self { makes: Some(2), ..Self::collective(How::Never) },
             // Only the members of the new communicator call this.
             b"Comm_create_group" => Self { makes: Some(3), ..Self::plain(How::Blocks) },
             b"Init" | b"Init_thread" | b"Intercomm_create_from_groups" => Self::plain(How::Blocks),
-            b"Iprobe" | b"Improbe" => Self::plain(How::Never),
+            b"Iprobe" | b"Improbe" => Self::NEVER,
             name => match Self::listed(name) {
                 Some(listed) => listed,
                 None => Self::plain(if is_local(name) { How::Never } else { How::Blocks }),
@@ -115,19 +113,15 @@ impl Waiting {
             }
             row += 1;
         }
-        let (base, is_later, is_persistent) = match name {
-            [b'I', base @ ..] => (base, true, false),
-            [base @ .., b'_', b'i', b'n', b'i', b't'] => (base, true, true),
-            base => (base, false, false),
+        // A later call waits for the request of such a form.
+        let (base, how) = match name {
+            [b'I', base @ ..] | [base @ .., b'_', b'i', b'n', b'i', b't'] => (base, How::Never),
+            base => (base, How::Blocks),
         };
         let (mut row, mut column) = (0, 0);
         while row < ADDRESSED.len() {
             let (names, parts, communicator) = ADDRESSED[row];
             if base.eq_ignore_ascii_case(names[column].as_bytes()) {
-                // The request follows the communicator, or an info after that.
-                let has_info = matches!(parts[0].0, Part::Collective) || base[0] == b'P';
-                let request = communicator + 1 + (is_persistent && has_info) as usize;
-                let how = if is_later { How::Later(request) } else { How::Blocks };
                 return Some(Self { how, parts, communicator: Some(communicator), makes: None });
             }
             (row, column) = if column + 1 < names.len() { (row, column + 1) } else { (row + 1, 0) };
@@ -135,44 +129,55 @@ impl Waiting {
         None
     }
 
-    /// Before the call. It shares its step with the check of the stack frames, which every call needs.
-    #[inline]
-    pub fn enter(&self, call: &Call) -> Option<Entered> {
-        let (abi, has_stack_buffers) = (Abi::current()?, HINTS.has_stack_buffers());
-        let blocks = !matches!(self.how, How::Never | How::Later(_));
-        (blocks || has_stack_buffers).then_some(())?;
+    #[inline(always)]
+    pub fn blocks(&self) -> bool {
+        !matches!(self.how, How::Never)
+    }
+
+    /// Before a call that blocks.
+    #[inline(never)]
+    pub fn enter(&self, call: &Call, abi: &Abi, tracker: &mut Tracker, seen: &Seen) -> Option<Entered> {
         let (array, count) = match self.how {
             How::ForOneRequest => (call.arguments[0], 1),
             How::ForRequests => (call.arguments[1], call.int(0).max(0) as usize),
-            _ => (0, 0),
+            _ => {
+                let communicator = self.communicator(call, abi, tracker);
+                let envelopes = self.parts.iter().filter_map(|it| envelope(call, abi, it, communicator));
+                return tracker.enter(seen, envelopes);
+            }
         };
-        session::observe(call.name(), |tracker, seen| {
-            has_stack_buffers.then(|| tracker.check_frames(seen));
-            blocks.then_some(())?;
-            Thread::current().mpi_site.set(tracker.site(seen));
-            let envelopes = self.envelopes(call, abi, tracker);
-            // SAFETY: the program passed an array of this many requests.
-            let request = |index| unsafe { abi.handle_at(array, index) } as u64;
-            tracker.enter(seen, envelopes, (0..count).filter(|_| array != 0).map(request))
-        })?
+        // SAFETY: the program passed an array of this many requests.
+        let request = |index| unsafe { abi.handle_at(array, index) } as u64;
+        tracker.enter_wait(seen, (0..if array == 0 { 0 } else { count }).map(request))
     }
 
-    /// After the call, if it has succeeded.
+    /// For a call that makes a request.
+    #[inline(always)]
+    pub fn envelope(&self, call: &Call, abi: &Abi, tracker: &Tracker) -> Envelope {
+        let communicator = self.communicator(call, abi, tracker);
+        let last = self.parts.iter().rev().find_map(|it| envelope(call, abi, it, communicator));
+        last.unwrap_or(Envelope::NONE)
+    }
+
+    #[inline(always)]
+    fn communicator(&self, call: &Call, abi: &Abi, tracker: &Tracker) -> u64 {
+        let handle = self.communicator.map(|at| abi.handle(call.arguments[at]));
+        let other = handle.filter(|&it| it != abi.comm_world);
+        other.map_or(Awaited::WORLD, |it| tracker.communicator(it as u64).unwrap_or(0))
+    }
+
+    #[inline(always)]
+    pub fn makes_communicator(&self) -> bool {
+        self.makes.is_some()
+    }
+
+    /// After such a call, if it has succeeded.
     #[inline(never)]
-    pub fn note_results(&self, call: &Call) {
-        let Some(abi) = Abi::current() else { return };
-        if let How::Later(request) = self.how {
-            session::record(|tracker| {
-                let envelope = self.envelopes(call, abi, tracker).last();
-                envelope.map(|it| tracker.set_envelope(made(call, abi, request), it))
-            });
-        }
-        if let Some(place) = self.makes {
-            session::shielded(|| self.note_communicator(call, abi, made(call, abi, place)));
-        }
+    pub fn note_communicator(&self, call: &Call, abi: &Abi) {
+        session::shielded(|| self.describe_communicator(call, abi, made(call, abi, self.makes?)));
     }
 
-    fn note_communicator(&self, call: &Call, abi: &Abi, handle: u64) -> Option<()> {
+    fn describe_communicator(&self, call: &Call, abi: &Abi, handle: u64) -> Option<()> {
         // A program that uses only sessions has no world by which to compare groups.
         session::record(|tracker| tracker.has_fact(facts::RANK)).filter(|&has_world| has_world)?;
         // A copy that is made in the background may not be asked yet.
@@ -183,27 +188,21 @@ impl Waiting {
         let made = Communicator { group: members.digest(abi, true), rank, size, is_inter };
         session::observe(call.name(), |tracker, seen| tracker.communicator_made(seen, handle, made))
     }
+}
 
-    #[inline]
-    fn envelopes<'a>(
-        &self,
-        call: &'a Call,
-        abi: &'a Abi,
-        tracker: &Tracker,
-    ) -> impl Iterator<Item = Envelope> + use<'a> {
-        let handle = self.communicator.map(|at| abi.handle(call.arguments[at]));
-        let communicator = match handle.filter(|&it| it != abi.comm_world) {
-            Some(handle) => tracker.communicator(handle as u64),
-            None => Some(Awaited::WORLD),
-        };
-        self.parts.iter().filter_map(move |&(part, peer, tag)| {
-            let is_message = part != Part::Collective;
-            (!is_message || call.int(peer) != abi.proc_null).then_some(())?;
-            let [peer, tag] =
-                [peer, tag].map(|at| u32::try_from(call.int(at)).ok().filter(|_| is_message));
-            Some(Envelope { part, peer, tag, communicator })
-        })
+/// `None` for a message to nobody.
+#[inline(always)]
+fn envelope(
+    call: &Call,
+    abi: &Abi,
+    &(part, peer, tag): &(Part, usize, usize),
+    communicator: u64,
+) -> Option<Envelope> {
+    if part == Part::Collective {
+        return Some(Envelope { part, communicator, ..Envelope::NONE });
     }
+    let (peer, tag) = (call.int(peer), call.int(tag));
+    (peer != abi.proc_null).then_some(Envelope { part, peer, tag, communicator })
 }
 
 /// Whether the call returns with no help from another process.
@@ -234,7 +233,7 @@ const fn is_local(name: &[u8]) -> bool {
     )
 }
 
-fn free_communicator(call: &mut Call, abi: &Abi) -> usize {
+fn free_communicator(call: &mut Call, abi: &Inside) -> usize {
     if call.arguments[0] != 0 {
         // SAFETY: the argument points to a communicator's handle.
         let handle = unsafe { abi.handle_at(call.arguments[0], 0) };

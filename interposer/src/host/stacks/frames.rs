@@ -10,7 +10,7 @@ use pinwatch_tracker::{Cap, Frames, Link};
 
 use super::{Code, Stacks, recent, stack_reader};
 use crate::os::thread::Thread;
-use crate::os::{arch, side_stack, sys};
+use crate::os::{arch, sys};
 
 /// Lossless, since frames that are not whole report a gap for a buffer above them.
 const FRAMES: Cap = Cap::lossless(1024, "located-frames");
@@ -19,27 +19,32 @@ const LONG_STEP: u64 = 64 << 10;
 
 impl Stacks {
     /// See [`pinwatch_tracker::Host::frames`].
-    #[inline]
-    pub fn frames(&mut self, address: u64) -> Option<Frames> {
-        let origin = side_stack::origin().unwrap_or(Thread::current().way_out.get());
-        (address > origin as u64).then(|| self.frames_from(origin))
+    #[inline(always)]
+    pub fn frames(&mut self, address: u64) -> Option<&Frames> {
+        let origin = Thread::current().origin.get() as u64;
+        if address > origin { Some(self.frames_from(origin)) } else { None }
     }
 
     #[inline(never)]
-    fn frames_from(&mut self, origin: usize) -> Frames {
-        // SAFETY: the tracker runs only inside work that began in that frame.
-        let (ip, registers) = unsafe { arch::registers_at(origin) };
-        let known = self.recent_frames.find(registers.sp()).cloned();
-        known.unwrap_or_else(|| self.walk(ip, registers))
+    fn frames_from(&mut self, origin: u64) -> &Frames {
+        match self.recent_frames.index(origin) {
+            Some(index) => self.recent_frames.at(index),
+            None => {
+                let frames = self.walk(origin);
+                self.walked_frames.insert(frames)
+            }
+        }
     }
 
     #[cold]
-    fn walk(&mut self, mut ip: u64, mut registers: arch::Registers) -> Frames {
-        let (stack_pointer, mut read) = (registers.sp(), stack_reader(registers.sp()));
+    fn walk(&mut self, origin: u64) -> Frames {
+        // SAFETY: the tracker runs only inside work that began in that frame.
+        let (mut ip, mut registers) = unsafe { arch::registers_at(origin as usize) };
+        let mut read = stack_reader(origin);
         let mut links = Vec::new();
         // The words that must be the same for the frames to be. `None` if they are not all known.
-        let mut telltales: Option<Vec<recent::Link>> = Some(vec![(stack_pointer - 8, ip)]);
-        let mut saved_frame_pointer = None;
+        let mut telltales: Option<Vec<recent::Link>> = Some(vec![(origin + 8, ip)]);
+        let mut saved_frame_pointer = Some((origin, arch::frame_pointer(&registers)));
         let is_whole = loop {
             links.push(Link { place: arch::end_of_frame(&registers), address: ip });
             let Some(at) = FrameAddress::from_return_address(ip) else { break true };
@@ -67,7 +72,7 @@ impl Stacks {
             }
         };
         let frames = Frames { links: Rc::from(links), is_whole };
-        telltales.inspect(|words| self.recent_frames.add(stack_pointer, words, frames.clone()));
+        telltales.inspect(|words| self.recent_frames.add(origin, words, frames.clone()));
         frames
     }
 

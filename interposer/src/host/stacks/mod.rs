@@ -17,7 +17,6 @@ use rustc_hash::FxHashMap;
 
 use crate::host::modules::{self, Loaded};
 use crate::os::arch::{self, UnwindCache, Unwinder};
-use crate::os::side_stack;
 use crate::os::thread::Thread;
 use python::Python;
 use reader::stack_reader;
@@ -84,6 +83,8 @@ pub struct Stacks {
     /// The native frames up to the interpreter.
     recent_below_script: recent::Recent<Box<[Frame]>>,
     recent_frames: recent::Recent<Frames>,
+    /// The latest that were not among the recent ones.
+    walked_frames: Option<Frames>,
     /// By module: its `.eh_frame_hdr`.
     unwind_indexes: FxHashMap<u16, Span>,
     links: Vec<recent::Link>,
@@ -110,6 +111,7 @@ impl Stacks {
             recent: recent::Recent::new(),
             recent_below_script: recent::Recent::new(),
             recent_frames: recent::Recent::new(),
+            walked_frames: None,
             unwind_indexes: FxHashMap::default(),
             links: Vec::new(),
             gap: None,
@@ -165,48 +167,70 @@ impl Stacks {
 
     /// The id of the calling thread's stack, without this library's frames. Where it runs
     /// Python, the script's lines take the place of the interpreter and all that called it.
-    #[inline(never)]
+    #[inline(always)]
     pub fn capture(&mut self) -> u32 {
-        let frame = side_stack::origin().unwrap_or(Thread::current().way_out.get());
-        // SAFETY: the tracker runs only inside work that began in that frame.
-        let own = unsafe { arch::registers_at(frame) };
-        self.scratch.clear();
-        if self.python.interpreter_address().is_some() {
-            self.gap = self.python.capture(&mut self.scratch).err().flatten().or(self.gap);
-        }
-        let (script_frames, stack_pointer) = (self.scratch.len(), own.1.sp());
+        let thread = Thread::current();
         // An interrupted instruction has left no return address to be known by.
-        if Thread::current().interrupted.get().ip != 0 {
-            return self.unwind(own);
+        if self.python.interpreter_address().is_none()
+            && thread.interrupted.get().ip == 0
+            && let Some(&id) = self.recent.find(thread.origin.get() as u64)
+        {
+            return id;
+        }
+        self.capture_slowly()
+    }
+
+    #[inline(never)]
+    fn capture_slowly(&mut self) -> u32 {
+        let thread = Thread::current();
+        self.scratch.clear();
+        self.gap = self.python.capture(&mut self.scratch).err().flatten().or(self.gap);
+        let (script_frames, origin) = (self.scratch.len(), thread.origin.get() as u64);
+        if thread.interrupted.get().ip != 0 {
+            return self.unwind();
         }
         if script_frames == 0 {
-            if let Some(&id) = self.recent.find(stack_pointer) {
+            if let Some(&id) = self.recent.find(origin) {
                 return id;
             }
-        } else if let Some(native) = self.recent_below_script.find(stack_pointer) {
+        } else if let Some(native) = self.recent_below_script.find(origin) {
             self.scratch.splice(..0, native.iter().copied());
             return self.intern();
         }
-        self.unwind(own)
+        self.unwind()
     }
 
     /// Adds the native frames to those of the script, which `scratch` has.
     #[cold]
-    fn unwind(&mut self, own: (u64, arch::Registers)) -> u32 {
+    fn unwind(&mut self) -> u32 {
+        let origin = Thread::current().origin.get();
+        // SAFETY: the tracker runs only inside work that began in that frame.
+        let own = unsafe { arch::registers_at(origin) };
         let interrupted = Some(Thread::current().interrupted.get()).filter(|it| it.ip != 0);
         let (ip, mut registers) = interrupted.map_or(own, arch::Frame::registers);
         let mut read = stack_reader(registers.sp());
         let Some(mut at) = FrameAddress::from_return_address(ip) else { return 0 };
-        let (script_frames, stack_pointer) = (self.scratch.len(), registers.sp());
+        let (script_frames, origin) = (self.scratch.len(), origin as u64);
         let mut may_be_recent = interrupted.is_none();
         self.links.clear();
-        self.links.push((stack_pointer.wrapping_sub(8), ip));
+        self.links.push((origin + 8, ip));
         if let Some(interrupted) = interrupted {
             at = FrameAddress::from_instruction_pointer(ip);
             self.scratch.push(self.frame(interrupted.after_access));
         }
         // Our own frames are left out, and damaged ones may form a loop.
         while FRAMES.check(self.links.len() / 2).is_ok() {
+            if at.is_return_address() && !self.ours.range().contains(&at.address()) {
+                if script_frames > 0 && self.interpreter.range().contains(&at.address()) {
+                    break;
+                }
+                let frame = self.frame(at.address());
+                self.scratch.push(frame);
+                let native_frames = self.scratch.len() - script_frames;
+                if frame.module() == 0 || FRAMES.check(native_frames + 1).is_err() {
+                    break;
+                }
+            }
             let before = registers;
             let caller = self.unwinder.unwind_frame(at, &mut registers, &mut self.cache, &mut read);
             let Some(caller) = caller.ok().flatten().and_then(FrameAddress::from_return_address)
@@ -217,27 +241,15 @@ impl Stacks {
             let word = arch::return_address_word([&before, &registers], at.address(), &mut read);
             may_be_recent &= word.is_some();
             self.links.push(word.unwrap_or_default());
-            if self.ours.range().contains(&at.address()) {
-                continue;
-            }
-            if script_frames > 0 && self.interpreter.range().contains(&at.address()) {
-                break;
-            }
-            let frame = self.frame(at.address());
-            self.scratch.push(frame);
-            if frame.module() == 0 || FRAMES.check(self.scratch.len() - script_frames + 1).is_err()
-            {
-                break;
-            }
         }
         if may_be_recent && script_frames > 0 {
             let native = self.scratch[script_frames..].into();
-            self.recent_below_script.add(stack_pointer, &self.links, native);
+            self.recent_below_script.add(origin, &self.links, native);
         }
         self.scratch.rotate_left(script_frames);
         let id = self.intern();
         if may_be_recent && script_frames == 0 {
-            self.recent.add(stack_pointer, &self.links, id);
+            self.recent.add(origin, &self.links, id);
         }
         id
     }
@@ -294,10 +306,18 @@ impl Stacks {
     }
 
     /// What the trace still lacks before a record may refer to this stack.
+    #[inline(always)]
     pub fn take_unwritten(&mut self, id: u32) -> Option<Entry> {
-        let frames = self.unwritten.get_mut((id as usize).checked_sub(1)?)?;
-        let line = (*frames)?.iter().find_map(|&frame| self.python.take_unwritten(frame));
-        line.or_else(|| Some(Entry::Stack(id, frames.take()?.to_vec())))
+        let frames = (*self.unwritten.get((id as usize).wrapping_sub(1))?)?;
+        Some(self.next_entry(id, frames))
+    }
+
+    #[cold]
+    fn next_entry(&mut self, id: u32, frames: &[Frame]) -> Entry {
+        frames.iter().find_map(|&frame| self.python.take_unwritten(frame)).unwrap_or_else(|| {
+            self.unwritten[id as usize - 1] = None;
+            Entry::Stack(id, frames.to_vec())
+        })
     }
 
     fn frame(&self, address: u64) -> Frame {

@@ -60,6 +60,7 @@ impl Python {
     }
 
     /// An address in the module of an interpreter that can be read.
+    #[inline]
     pub fn interpreter_address(&self) -> Option<u64> {
         self.interpreter.map(|python| python.get_thread_state as u64)
     }
