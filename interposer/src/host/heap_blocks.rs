@@ -28,7 +28,11 @@ static IS_OTHER_ALLOCATOR: AtomicBool = AtomicBool::new(false);
 /// A table for each range of sizes, so that a large buffer covers few slots and small blocks cannot
 /// displace large ones. Each has blocks of at least `1 << shift` bytes with their headers, so that
 /// no two of them end in the same granule of that size.
-const SHIFTS: [u32; 3] = [5, 9, 16];
+const SHIFTS: [u32; 3] = [5, 9, 13];
+/// A buffer is searched this far at most.
+const LONGEST_SEARCH: u64 = 8 << 30;
+/// The [`ENDS`] are known to this many bytes.
+const REGION: u64 = 64 << 10;
 const SLOT_BITS: u32 = 17;
 const SLOTS: usize = 1 << SLOT_BITS;
 const ADDRESS_BITS: u32 = 48;
@@ -43,6 +47,9 @@ struct Slot {
 
 static TABLES: [[Slot; SLOTS]; 3] =
     [const { [const { Slot { start: AtomicU64::new(0), end: AtomicU64::new(0) } }; _] }; _];
+
+/// No block has ever ended outside these bounds, which spares a search for static and stack buffers.
+static ENDS: [AtomicU64; 2] = [AtomicU64::new(u64::MAX), AtomicU64::new(0)];
 
 /// All of a block that the program may use, and whether it has a mapping of its own.
 ///
@@ -99,14 +106,29 @@ fn mark(granule: u64) -> u64 {
 #[inline(always)]
 pub fn add(usable: Span, size: u64) {
     let (table, slot) = slot_of(usable);
-    let (other, old) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
-    let mut marks = old & !ADDRESS;
-    if other != 0 && other != usable.start {
+    let (old, end) = (slot.end.load(Relaxed), usable.start.wrapping_add(size));
+    if old ^ end >= REGION {
         std::hint::cold_path();
-        marks |= mark((old & ADDRESS) >> SHIFTS[table]);
+        return take_over(table, slot, Span { end: end & ADDRESS, ..usable });
     }
     slot.start.store(usable.start, Relaxed);
-    slot.end.store(marks | usable.start.wrapping_add(size) & ADDRESS, Relaxed);
+    slot.end.store(end, Relaxed);
+}
+
+/// For a slot that has marks, or whose latest block lay elsewhere.
+#[inline(never)]
+fn take_over(table: usize, slot: &Slot, block: Span) {
+    let (other, old) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
+    let is_displaced = other != 0 && other != block.start;
+    let marks = old & !ADDRESS | if is_displaced { mark((old & ADDRESS) >> SHIFTS[table]) } else { 0 };
+    let ([lowest, highest], region) = (&ENDS, Span::new(block.end & !(REGION - 1), REGION));
+    // Threads that allocate should only read the cache line.
+    if region.start < lowest.load(Relaxed) || region.end > highest.load(Relaxed) {
+        lowest.fetch_min(region.start, Relaxed);
+        highest.fetch_max(region.end, Relaxed);
+    }
+    slot.start.store(block.start, Relaxed);
+    slot.end.store(marks | block.end, Relaxed);
 }
 
 #[inline(always)]
@@ -127,10 +149,18 @@ pub fn asked_end(usable: Span) -> Option<u64> {
 /// No block will be added.
 pub fn note_other_allocator() {
     IS_OTHER_ALLOCATOR.store(true, Relaxed);
+    ENDS[0].store(0, Relaxed);
+    ENDS[1].store(u64::MAX, Relaxed);
+}
+
+/// See [`pinwatch_tracker::Host::may_leave_heap_block`].
+#[inline(always)]
+pub fn may_end_in(span: Span) -> bool {
+    ENDS[0].load(Relaxed) <= span.end && span.start <= ENDS[1].load(Relaxed)
 }
 
 /// See [`pinwatch_tracker::Host::heap_block`].
-#[inline(always)]
+#[inline(never)]
 pub fn ending_in(span: Span) -> Result<Option<Span>, &'static Gap> {
     let mut is_marked = false;
     let found = (search::<2>(span, &mut is_marked))
@@ -147,7 +177,7 @@ pub fn ending_in(span: Span) -> Result<Option<Span>, &'static Gap> {
 /// Looks at the slots of one table that lie under `span`.
 #[inline(always)]
 fn search<const TABLE: usize>(span: Span, is_marked: &mut bool) -> Option<(Span, &'static Slot)> {
-    let largest = SHIFTS.get(TABLE + 1).map_or(1 << (SHIFTS[2] + SLOT_BITS), |it| 1 << it);
+    let largest = SHIFTS.get(TABLE + 1).map_or(LONGEST_SEARCH, |it| 1 << it);
     let end = (span.start & ADDRESS) + span.len().min(largest) + slack(TABLE);
     let (mut granule, last) = ((span.start & ADDRESS) >> SHIFTS[TABLE], end >> SHIFTS[TABLE]);
     loop {

@@ -91,6 +91,11 @@ impl Host for Process {
     }
 
     #[inline(always)]
+    fn may_leave_heap_block(&self, span: Span) -> bool {
+        heap_blocks::may_end_in(span)
+    }
+
+    #[inline(always)]
     fn heap_block(&self, span: Span) -> Result<Option<Span>, &'static Gap> {
         heap_blocks::ending_in(span)
     }

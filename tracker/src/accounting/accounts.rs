@@ -104,10 +104,14 @@ impl Default for Accounts {
 }
 
 impl Accounts {
+    #[inline(always)]
     pub fn change(&mut self, log: &mut Log<impl Host>, measure: Measure, site: Site, bytes: i64) {
-        if bytes == 0 {
-            return;
+        if bytes != 0 {
+            self.book(log, measure, site, bytes);
         }
+    }
+
+    fn book(&mut self, log: &mut Log<impl Host>, measure: Measure, site: Site, bytes: i64) {
         self.books[measure as usize].total += bytes;
         let torn_down = if self.is_tearing_down { -bytes } else { 0 };
         self.has_torn_down |= self.is_tearing_down;

@@ -83,7 +83,7 @@ impl Accounting {
         }
         // Where the kernel's figure is read, that is the level.
         if self.meter.is_none() {
-            log.now();
+            log.roughly_now();
             self.accounts.note_level(log, Measure::Reserved);
         }
     }

@@ -1,7 +1,8 @@
 //! Which call each part of the address space belongs to.
 
+use std::collections::BTreeMap;
+
 use pinwatch_trace::{Affects, Measure, Site, Span, facts};
-use rangemap::RangeMap;
 
 use super::accounts::Accounts;
 use crate::host::{Cap, Gap, Host};
@@ -38,7 +39,8 @@ pub struct Region {
 
 #[derive(Default)]
 pub struct Regions {
-    map: RangeMap<u64, Region>,
+    /// By the last byte of each. They do not overlap.
+    map: BTreeMap<u64, Region>,
     /// The resident bytes that have left with their regions, until the meter takes note.
     pub released_resident: u64,
 }
@@ -116,7 +118,7 @@ impl Regions {
     }
 
     pub fn over(&self, span: Span) -> impl Iterator<Item = &Region> {
-        self.map.overlapping(span.range()).map(|(_, region)| region)
+        self.map.range(span.start..).map(|(_, it)| it).take_while(move |it| it.span.start < span.end)
     }
 
     /// Sets each region's resident bytes. Returns each region with what it had before.
@@ -150,12 +152,13 @@ impl Regions {
         span: Span,
         keeps_pages: bool,
     ) -> Vec<Region> {
-        let mut taken: Vec<Region> =
-            self.over(span).filter(|it| it.span.overlaps(span)).copied().collect();
+        let mut taken = Vec::new();
+        self.over(span).filter(|_| !span.is_empty()).for_each(|&it| taken.push(it));
         for region in &mut taken {
-            self.map.remove(region.span.range());
+            self.map.remove(&(region.span.end - 1));
             let whole = *region;
-            for rest in whole.span.without([span]).into_iter().map(|rest| whole.part(rest)) {
+            let rests = [Span { end: span.start, ..whole.span }, Span { start: span.end, ..whole.span }];
+            for rest in rests.into_iter().filter(|it| !it.is_empty()).map(|rest| whole.part(rest)) {
                 region.resident -= rest.resident;
                 self.insert(rest);
             }
@@ -174,7 +177,7 @@ impl Regions {
 
     fn insert(&mut self, region: Region) {
         if !region.span.is_empty() {
-            self.map.insert(region.span.range(), region);
+            self.map.insert(region.span.end - 1, region);
         }
     }
 }

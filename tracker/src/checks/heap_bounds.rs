@@ -12,9 +12,6 @@ use crate::transfers::Buffer;
 const SPARSEST: u64 = 4096;
 /// The allocator's own word follows a block within this many bytes, and belongs to no other block.
 const HEADER_REACH: u64 = 8;
-/// The search for a block's end takes longer for a longer buffer. From this length on, it pays to
-/// look among the large blocks first.
-const LONG: u64 = 1024;
 
 /// The record of the allocation that `buffer` begins in and ends beyond.
 #[inline(always)]
@@ -23,9 +20,14 @@ pub fn overrun_block(
     blocks: &mut Blocks,
     buffer: &Buffer,
 ) -> Option<Kept> {
-    if buffer.span.len() >= LONG && blocks.is_within_heap_block(buffer.span) {
+    if !log.host.may_leave_heap_block(buffer.span) || blocks.is_within_heap_block(buffer.span) {
         return None;
     }
+    search(log, blocks, buffer)
+}
+
+#[inline(never)]
+fn search(log: &mut Log<impl Host>, blocks: &mut Blocks, buffer: &Buffer) -> Option<Kept> {
     let reach = buffer.span.len().min(buffer.size.saturating_mul(SPARSEST));
     match log.host.heap_block(Span::new(buffer.span.start, reach)) {
         Ok(Some(block)) if buffer.span.end > block.end && is_meant_for(buffer, block) => {

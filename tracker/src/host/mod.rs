@@ -40,6 +40,10 @@ pub trait Host {
     fn frames(&mut self, _address: u64) -> Option<&Frames> {
         None
     }
+    /// A quick test. If it says no, `span` runs past the end of no heap block.
+    fn may_leave_heap_block(&self, _span: Span) -> bool {
+        true
+    }
     /// The live heap block that `span` begins in. One that ends well beyond `span` need not be
     /// found. The error says why one may have been missed.
     fn heap_block(&self, _span: Span) -> Result<Option<Span>, &'static Gap> {

@@ -93,6 +93,13 @@ impl<H: Host> Log<H> {
         self.latest_time
     }
 
+    /// As [`Self::now`], but quicker, and up to a few milliseconds early.
+    #[inline]
+    pub fn roughly_now(&mut self) -> u64 {
+        self.latest_time = self.latest_time.max(self.host.roughly_now());
+        self.latest_time
+    }
+
     pub fn latest_time(&self) -> u64 {
         self.latest_time
     }

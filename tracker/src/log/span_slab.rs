@@ -160,11 +160,35 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
         })
     }
 
+    /// As [`Self::over`], and quicker.
+    #[inline(always)]
+    pub fn visit_over<'a>(&'a self, span: Span, mut visit: impl FnMut(Id, &'a T)) {
+        self.any_key_over(span, |key| {
+            let entry = &self.entries[key as usize];
+            entry.item.as_ref().map(|item| visit(entry.id, item));
+            false
+        });
+    }
+
     #[inline(always)]
     pub fn has_any_over(&self, span: Span) -> bool {
+        self.any_key_over(span, |_| true)
+    }
+
+    #[inline(always)]
+    fn any_key_over(&self, span: Span, mut is_wanted: impl FnMut(SlabKey) -> bool) -> bool {
         let wanted = or_nowhere(span);
-        self.scan().iter().any(|&(it, _)| meet(it, wanted))
-            || self.indexed > 0 && self.index.touches(span)
+        for &(listed, key) in self.scan() {
+            if meet(listed, wanted) && is_wanted(key) {
+                return true;
+            }
+        }
+        self.indexed > 0 && self.any_indexed_over(span, &mut is_wanted)
+    }
+
+    #[inline(never)]
+    fn any_indexed_over(&self, span: Span, is_wanted: impl FnMut(SlabKey) -> bool) -> bool {
+        self.index.overlapping(span).any(is_wanted)
     }
 
     /// Any one thing that has this address. It is quick for an address near one that was asked before.
@@ -181,9 +205,8 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
 
     #[inline(never)]
     fn search_around(&self, address: u64, recent: &Cell<SlabKey>) -> Option<&T> {
-        let (_, key, item) = self.over(Span::new(address, 1)).next()?;
-        recent.set(key);
-        Some(item)
+        let is_found = self.any_key_over(Span::new(address, 1), |key| (recent.set(key), true).1);
+        is_found.then(|| self.entries[recent.get() as usize].item.as_ref())?
     }
 
     #[inline(always)]

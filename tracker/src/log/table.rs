@@ -55,6 +55,12 @@ impl<T> Table<T> {
         self.items.over(span).map(|(id, _, item)| (id, item))
     }
 
+    /// As [`Self::over`], and quicker.
+    #[inline(always)]
+    pub fn visit_over<'a>(&'a self, span: Span, visit: impl FnMut(Id, &'a T)) {
+        self.items.visit_over(span, visit)
+    }
+
     #[inline]
     pub fn has_any_over(&self, span: Span) -> bool {
         !self.is_empty() && self.items.has_any_over(span)
@@ -71,8 +77,9 @@ impl<T> Table<T> {
     pub fn ids(&self, span: Span, is_wanted: impl Fn(Id, &T) -> bool) -> Vec<Id> {
         let mut ids = Vec::new();
         if !self.is_empty() {
-            let wanted = self.over(span).filter(|&(id, item)| is_wanted(id, item));
-            wanted.for_each(|(id, _)| ids.push(id));
+            self.visit_over(span, |id, item| ids.extend(is_wanted(id, item).then_some(id)));
+        }
+        if ids.len() > 1 {
             ids.sort_unstable();
         }
         ids

@@ -95,15 +95,16 @@ impl Blocks {
             return;
         }
         // These ended unseen, or are ending in another thread.
-        self.end_host(log, span, u64::MAX, |old| match is_mapping(kind) {
+        let ended = self.host_blocks(span, u64::MAX, |old| match is_mapping(kind) {
             true => span.contains(old.span),
             false => old.kind == kind,
         });
+        self.end_host(log, &ended);
         let is_librarys = kind == MemoryKind::Library;
         if span.is_empty() || !is_librarys && !log.has_room(&HOST_BLOCKS, self.host.len()) {
             return;
         }
-        let (id, time) = (log.next_seq(), log.now());
+        let (id, time) = (log.next_seq(), if is_librarys { log.now() } else { log.roughly_now() });
         self.host.insert(
             id,
             span,
@@ -143,17 +144,23 @@ impl Blocks {
 
     /// The addresses of `span` hold nothing of what they held.
     pub fn unmapped(&mut self, log: &mut Log<impl Host>, span: Span, cutoff: u64) {
-        self.end_host(log, span, cutoff, |old| is_mapping(old.kind) && span.contains(old.span));
+        let ends = |old: &NewBlock| is_mapping(old.kind) && span.contains(old.span);
+        self.end_host(log, &self.host_blocks(span, cutoff, ends));
     }
 
-    pub fn end_host(
-        &mut self,
-        log: &mut Log<impl Host>,
-        span: Span,
-        cutoff: u64,
-        ends: impl Fn(&NewBlock) -> bool,
-    ) {
-        for id in self.host.ids(span, |id, block| id <= cutoff && ends(&block.what)) {
+    /// The wanted ones over `span` that were there at `cutoff`.
+    #[inline]
+    pub fn host_blocks(&self, span: Span, cutoff: u64, is_wanted: impl Fn(&NewBlock) -> bool) -> Vec<Id> {
+        self.host.ids(span, |id, block| id <= cutoff && is_wanted(&block.what))
+    }
+
+    pub fn has_record_among(&self, host_blocks: &[Id]) -> bool {
+        host_blocks.iter().any(|&id| self.host[id].record.is_some())
+    }
+
+    #[inline]
+    pub fn end_host(&mut self, log: &mut Log<impl Host>, host_blocks: &[Id]) {
+        for &id in host_blocks {
             if let Some((_, Block { record: Some(record), .. })) = self.host.remove(id) {
                 log.mark_ended(&record, Allocation::ENDED);
             }
@@ -166,7 +173,7 @@ impl Blocks {
     }
 
     /// Whether a heap block is known to hold all of `span`.
-    #[inline]
+    #[inline(always)]
     pub fn is_within_heap_block(&self, span: Span) -> bool {
         let block = self.host.around(span.start).map(|it| it.what);
         block.is_some_and(|it| it.kind == MemoryKind::Heap && span.end <= it.span.end)
@@ -193,7 +200,12 @@ impl Blocks {
 
     /// The innermost block around the middle of `span`: its ends may be rounded to pages.
     pub fn around(&self, span: Span) -> Option<&Block> {
-        self.over(Span::new(span.start + span.len() / 2, 1)).max_by_key(|block| block.id)
+        let middle = span.start + span.len() / 2;
+        let mut newest = self.gpu_at(middle).filter(|block| !block.is_imported);
+        self.host.visit_over(Span::new(middle, 1), |id, block| {
+            newest = newest.filter(|other| other.id > id).or(Some(block));
+        });
+        newest
     }
 
     /// A file that is mapped again may bring the same pages back.

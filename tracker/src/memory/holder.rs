@@ -145,6 +145,11 @@ impl Holder {
             && (self.free.is_some() || self.has_lost_pages())
     }
 
+    /// Whether a free of its memory leaves it behind, for the first time.
+    pub fn is_left_by_free(&self) -> bool {
+        self.is_registration_with(Pinner::GpuDriver) && self.free.is_none()
+    }
+
     #[inline]
     pub fn has_lost(&self, span: Span) -> bool {
         self.has_lost_pages() && !span.is_empty() && self.released.overlaps(&span.range())

@@ -66,7 +66,6 @@ impl Holders {
         self.table.ids(span, |_, holder| is_wanted(holder))
     }
 
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.table.is_empty()
     }
@@ -182,11 +181,7 @@ impl Holders {
 
     /// The GPU registrations that a free of `span` leaves behind, for the first time.
     pub fn left_by_free(&self, span: Span, cutoff: u64) -> Vec<Id> {
-        self.ids(span, |it| {
-            it.is_registration_with(Pinner::GpuDriver)
-                && it.free.is_none()
-                && it.record.seq <= cutoff
-        })
+        self.ids(span, |it| it.is_left_by_free() && it.record.seq <= cutoff)
     }
 
     pub fn has_stale_keys(&self) -> bool {
@@ -202,23 +197,26 @@ impl Holders {
         self.over(span).filter(|(_, it)| is_meant(it)).map(|(id, _)| id).max()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn meet(&self, usage: Use, page: u64) -> Meeting {
         let (span, mut meeting) = (usage.bytes.span, Meeting::default());
-        for (id, holder) in self.over(span).filter(|(_, it)| it.pinner() == usage.pinner) {
+        self.table.visit_over(span, #[inline(always)] |id, holder| {
+            if holder.pinner() != usage.pinner {
+                return;
+            }
             meeting.has_lapsed |= holder.is_lapsed();
             let is_buffer = holder.registration().is_none();
             if !holder.registration().map_or(usage.in_place.is_some(), |it| it.serves(usage.by)) {
-                continue;
+                return;
             }
-            if !holder.releases_under(usage.bytes).is_empty() {
+            if holder.has_lost_pages() && !holder.releases_under(usage.bytes).is_empty() {
                 meeting.stale.push(id);
                 meeting.has_stale_registration |= !is_buffer;
                 meeting.digest = meeting.digest.wrapping_add(hash((id, holder.version)));
             } else if usage.in_place.is_some_and(|message| is_home(holder, span, message, page)) {
                 meeting.home = meeting.home.max(id);
             }
-        }
+        });
         if meeting.stale.len() > 1 {
             meeting.stale.sort_unstable();
         }

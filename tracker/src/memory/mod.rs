@@ -172,19 +172,19 @@ impl Memory {
         self.examine_witnesses(log, call, span);
         *meeting = self.holders.meet(*usage, log.options.page);
         if meeting.has_lapsed {
-            self.resume_witnesses(log, site, usage);
-            *meeting = self.holders.meet(*usage, log.options.page);
+            *meeting = self.resume_witnesses(log, site, usage);
         }
     }
 
     #[cold]
-    fn resume_witnesses(&mut self, log: &mut Log<impl Host>, site: Site, usage: &Use) {
+    fn resume_witnesses(&mut self, log: &mut Log<impl Host>, site: Site, usage: &Use) -> Meeting {
         let span = usage.bytes.span;
         let parts = (&mut self.holders, &self.blocks);
         if self.witnesses.resume(log, parts, site, span, usage.pinner) {
             self.changes.push(Change::Unwitnessed(span));
         }
         self.record_found(log);
+        self.holders.meet(*usage, log.options.page)
     }
 
     pub fn has_room_for_buffer(&self, log: &mut Log<impl Host>, message: u64) -> bool {
@@ -338,11 +338,12 @@ impl Memory {
         span: Span,
         cutoff: u64,
     ) -> Option<Kept> {
-        let is_written =
-            |it: &Block| it.id <= cutoff && it.what.kind == kind && it.record().is_some();
-        let left = self.holders.left_by_free(span, cutoff);
+        let held = self.holders.ids(span, |holder| holder.record.seq <= cutoff);
+        let is_left = |&id: &Id| self.holders[id].is_left_by_free();
+        let left: Vec<Id> = held.iter().copied().filter(is_left).collect();
+        let ended = self.blocks.host_blocks(span, cutoff, |old| old.kind == kind);
         let is_worth_a_record =
-            kind != MemoryKind::Heap || !left.is_empty() || self.blocks.over(span).any(is_written);
+            kind != MemoryKind::Heap || !left.is_empty() || self.blocks.has_record_among(&ended);
         let record = is_worth_a_record.then(|| {
             let site = log.site(call);
             let record = log.write(site, span, Event::Free(Free { kind, cutoff }));
@@ -353,10 +354,10 @@ impl Memory {
             }
             record
         });
-        for id in self.holders.ids(span, |holder| holder.record.seq <= cutoff) {
+        for id in held {
             self.holders[id].sampling.suspected_cause = Some(Cause::of_free(kind, log.site(call)));
         }
-        self.blocks.end_host(log, span, cutoff, |old| old.kind == kind);
+        self.blocks.end_host(log, &ended);
         record
     }
 

@@ -1,13 +1,13 @@
 //! Which queued work comes before which. In doubt it does, so that a wait covers more, not less.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use pinwatch_trace::Affects;
 use rustc_hash::FxHashMap;
 
 use crate::host::{Cap, Gap, Host};
-use crate::log::{Id, Log};
+use crate::log::{Id, Log, WordMap};
 use crate::transfers::{Ending, Place, Stream, Ticket, Transfers};
 
 /// For one stream. Lossless, since older ones go into a summary, which reports [`SUMMARIZED`].
@@ -42,13 +42,21 @@ pub enum Item {
     Summary(Ticket),
 }
 
+#[derive(Clone, Copy)]
+struct Queued {
+    tick: u64,
+    item: Item,
+    /// What identifies its repeats.
+    repeats: Option<Id>,
+}
+
 struct Queue {
     stream: Stream,
     context: u64,
     is_blocking: bool,
-    /// By tick, each with what identifies its repeats.
-    items: BTreeMap<u64, (Item, Option<Id>)>,
-    ticks_of_repeats: FxHashMap<Id, u64>,
+    /// Oldest first. Nearly all leave near one of the ends.
+    items: VecDeque<Queued>,
+    ticks_of_repeats: WordMap<u64>,
     /// The work of other streams that it was told to wait for.
     after: Clock,
     /// When it was last told so, and what it had been told before the legacy work that preceded that.
@@ -63,7 +71,7 @@ pub struct Order {
     created: FxHashMap<u64, (u64, bool)>,
     tick: u64,
     /// By context: when its legacy stream last got work.
-    legacy_ticks: FxHashMap<u64, u64>,
+    legacy_ticks: WordMap<u64>,
 }
 
 impl Clock {
@@ -94,28 +102,46 @@ fn may_be_same(context: u64, other: u64) -> bool {
 
 impl Queue {
     fn has_work_until(&self, tick: u64) -> bool {
-        self.items.first_key_value().is_some_and(|(&first, _)| first <= tick)
+        self.items.front().is_some_and(|first| first.tick <= tick)
     }
 
-    fn remove(&mut self, tick: u64) -> Option<Item> {
-        let (item, repeats) = self.items.remove(&tick)?;
-        repeats.map(|id| self.ticks_of_repeats.remove(&id));
-        Some(item)
+    /// The position of the first item that is no earlier.
+    #[inline]
+    fn position(&self, tick: u64) -> usize {
+        match self.items.front() {
+            Some(first) if first.tick < tick => self.items.partition_point(|it| it.tick < tick),
+            _ => 0,
+        }
     }
 
+    #[inline]
+    fn take(&mut self, tick: u64) -> Option<Queued> {
+        match Some(self.position(tick)).filter(|&at| self.items.get(at).is_some_and(|it| it.tick == tick))? {
+            0 => self.items.pop_front(),
+            at => self.items.remove(at),
+        }
+    }
+
+    fn remove(&mut self, tick: u64) {
+        self.take(tick).and_then(|it| self.ticks_of_repeats.remove(it.repeats?));
+    }
+
+    #[inline(never)]
     fn summarize_oldest(&mut self, log: &mut Log<impl Host>, transfers: &mut Transfers) {
         let mut summary = None;
-        let oldest = self.items.iter().find_map(|(&tick, &(item, _))| match item {
+        let oldest = self.items.iter().find_map(|&Queued { tick, item, .. }| match item {
             Item::Transfer(ticket) => Some((tick, ticket)),
             Item::Summary(ticket) => summary.replace((tick, ticket)).and(None),
             Item::Gate | Item::Unknown => None,
         });
         let Some((tick, ticket)) = oldest else { return };
         self.remove(tick);
-        let mut summary = summary.and_then(|(tick, ticket)| self.remove(tick).and(Some(ticket)));
+        let mut summary = summary.map(|(tick, ticket)| (self.remove(tick), ticket).1);
         transfers.in_flight.summarize(log, ticket, &mut summary, &SUMMARIZED);
         transfers.endings.push(Ending::Unseen(ticket));
-        self.items.extend(summary.map(|summary| (tick, (Item::Summary(summary), None))));
+        if let Some(item) = summary.map(Item::Summary) {
+            self.items.insert(self.position(tick), Queued { tick, item, repeats: None });
+        }
     }
 }
 
@@ -134,7 +160,7 @@ impl Order {
 
     /// Whether `id` identifies the repeats of anything that is queued.
     pub fn has_queued(&self, id: Id) -> bool {
-        self.queues.iter().any(|queue| queue.ticks_of_repeats.contains_key(&id))
+        self.queues.iter().any(|queue| queue.ticks_of_repeats.get(id).is_some())
     }
 
     /// Something was put into the stream.
@@ -196,7 +222,7 @@ impl Order {
         let lasts = || {
             let others = self.queues.iter().filter(|queue| queue.stream != stream);
             others.filter_map(|it| {
-                Some(Place { stream: it.stream, tick: *it.items.last_key_value()?.0 })
+                Some(Place { stream: it.stream, tick: it.items.back()?.tick })
             })
         };
         lasts().next().is_some() && {
@@ -239,11 +265,11 @@ impl Order {
         let queue = &mut self.queues[at];
         let earlier = repeats.and_then(|id| queue.ticks_of_repeats.insert(id, place.tick));
         let repeated =
-            earlier.and_then(|tick| Some((Place { stream, tick }, queue.items.remove(&tick)?.0)));
+            earlier.and_then(|tick| Some((Place { stream, tick }, queue.take(tick)?.item)));
         if !log.has_room(&ITEMS, queue.items.len()) {
             queue.summarize_oldest(log, transfers);
         }
-        queue.items.insert(place.tick, (item, repeats));
+        queue.items.push_back(Queued { tick: place.tick, item, repeats });
         (place, repeated)
     }
 
@@ -269,9 +295,10 @@ impl Order {
         end: impl Fn(Place, Ticket) -> Ending,
     ) {
         let Some(at) = self.position(stream) else { return };
-        let Queue { items, ticks_of_repeats, .. } = &mut self.queues[at];
-        for (tick, (item, repeats)) in items.extract_if(ticks, |_, _| true) {
-            repeats.map(|id| ticks_of_repeats.remove(&id));
+        let queue = &mut self.queues[at];
+        let positions = queue.position(ticks.start)..queue.position(ticks.end.max(ticks.start));
+        for Queued { tick, item, repeats } in queue.items.drain(positions) {
+            repeats.map(|id| queue.ticks_of_repeats.remove(id));
             match item {
                 Item::Transfer(ticket) => {
                     transfers.endings.push(end(Place { stream, tick }, ticket))
@@ -313,7 +340,7 @@ impl Order {
     }
 
     fn legacy_tick(&self, context: u64) -> u64 {
-        let ticks = self.legacy_ticks.iter().filter(|&(&other, _)| may_be_same(context, other));
+        let ticks = self.legacy_ticks.iter().filter(|&(other, _)| may_be_same(context, other));
         ticks.map(|(_, &tick)| tick).max().unwrap_or(0)
     }
 

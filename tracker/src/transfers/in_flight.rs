@@ -257,7 +257,12 @@ impl InFlight {
 
     #[inline(always)]
     fn has_any_in(&self, span: Span, tables: u32) -> bool {
-        self.occupied_among(tables).any(|table| self.tables[table].has_any_over(span))
+        for table in self.occupied_among(tables) {
+            if self.tables[table].has_any_over(span) {
+                return true;
+            }
+        }
+        false
     }
 
     fn search(&self, span: Span, tables: u32) -> impl Iterator<Item = (Ticket, &Flying)> {

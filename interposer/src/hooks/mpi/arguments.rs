@@ -6,7 +6,7 @@ use pinwatch_trace::{Access, Channel, Lent, Span};
 use pinwatch_tracker::{Arrays, Buffer, Buffers, Shape};
 
 use super::abi::Abi;
-use super::datatypes::Datatype;
+use super::datatypes::{Datatype, Measures};
 use crate::dispatch::Call;
 
 pub struct Arguments<'a> {
@@ -94,7 +94,7 @@ impl<'a> Arguments<'a> {
     }
 
     /// `count` elements at the address in argument `address`, of the type in argument `datatype`.
-    #[inline]
+    #[inline(always)]
     pub fn elements(
         &mut self,
         access: Access,
@@ -103,14 +103,27 @@ impl<'a> Arguments<'a> {
         datatype: usize,
     ) -> Option<&mut Buffer> {
         // With nothing to move, the datatype need not be valid.
-        let datatype =
-            (count > 0).then(|| Datatype::of(self.abi, self.call.arguments[datatype]))??;
-        if !datatype.is_contiguous(count) {
-            return self.parts(access, address, [Part { offset: 0, count, datatype }]);
+        let datatype = (count > 0).then_some(self.call.arguments[datatype])?;
+        match Datatype::plain_size(self.abi, datatype) {
+            Some(size) => self.solid(access, address, 0, count.wrapping_mul(size.into())),
+            None => self.derived(access, address, count, datatype),
         }
+    }
+
+    #[inline(never)]
+    fn derived(&mut self, access: Access, address: usize, count: i64, datatype: usize) -> Option<&mut Buffer> {
+        let datatype = Datatype::of(self.abi, datatype)?;
+        let Measures { first_byte, size, .. } = datatype.measures;
+        match datatype.is_contiguous(count) {
+            true => self.solid(access, address, first_byte, size.wrapping_mul(count)),
+            false => self.parts(access, address, [Part { offset: 0, count, datatype }]),
+        }
+    }
+
+    #[inline(always)]
+    fn solid(&mut self, access: Access, address: usize, offset: i64, size: i64) -> Option<&mut Buffer> {
         *self.addresses.get_mut(self.buffers.len())? = address;
-        let start = self.call.word(address).wrapping_add_signed(datatype.measures.first_byte);
-        self.bytes(access, Span::new(start, datatype.measures.size.wrapping_mul(count) as u64))
+        self.bytes(access, Span::new(self.call.word(address).wrapping_add_signed(offset), size as u64))
     }
 
     #[inline]

@@ -72,15 +72,18 @@ pub fn forget_predefined() {
 }
 
 impl Datatype {
-    #[inline]
+    /// The size of a predefined type without gaps that has been used before.
+    #[inline(always)]
+    pub fn plain_size(abi: &Abi, argument: usize) -> Option<u8> {
+        let handle = abi.handle(argument) as u64;
+        let known = PREDEFINED.at(handle).load(Relaxed);
+        Some(known as u8).filter(|&size| known >> 8 == handle && size != 0)
+    }
+
     pub fn of(abi: &Abi, argument: usize) -> Option<Self> {
         let handle = abi.handle(argument);
-        let known = PREDEFINED.at(handle as u64).load(Relaxed);
-        if known != 0 && known >> 8 == handle as u64 {
-            return Some(Self {
-                measures: Measures::of_predefined(i64::from(known as u8)),
-                scattered: None,
-            });
+        if let Some(size) = Self::plain_size(abi, argument) {
+            return Some(Self { measures: Measures::of_predefined(size.into()), scattered: None });
         }
         // SAFETY: the handle has passed the only test that can be made of it.
         abi.is_valid(handle, abi.datatype_null).then(|| unsafe { Self::ask(abi, handle) })?
@@ -88,6 +91,7 @@ impl Datatype {
 
     /// # Safety
     /// `handle` must be a valid datatype.
+    #[inline(never)]
     unsafe fn ask(abi: &Abi, handle: usize) -> Option<Self> {
         // SAFETY: passed on to the caller.
         let measures = unsafe { Measures::of(handle) }?;
