@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use pinwatch_trace::{Bytes, Entry, Event, Gauge, Ring, Span, Trace, VecMemory, facts};
 use pinwatch_tracker::{
-    Call, Child, Digest, Hints, Host, Mapping, NoWitness, Options, Pages, SAMPLES, Sample, Totals,
-    Tracker, Witness,
+    Buffer, Call, Child, Digest, Hints, Host, Mapping, NoWitness, Options, Pages, SAMPLES, Sample,
+    Tickets, Totals, Tracker, Witness,
 };
 use serde_json::Value;
 
@@ -183,6 +183,12 @@ pub fn line(function: &str, number: usize) -> Call {
 }
 
 impl Run {
+    pub fn begin(&mut self, call: &Call, buffer: Buffer) -> Tickets {
+        let mut tickets = Tickets::default();
+        self.tracker.begin_transfers(call, &[buffer], &mut tickets);
+        tickets
+    }
+
     pub fn start(limits: Limits, page: u64) -> Self {
         // They are too large for a test's stack.
         let hints = std::thread::Builder::new().stack_size(16 << 20).spawn(Arc::default);

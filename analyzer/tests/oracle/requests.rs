@@ -106,7 +106,7 @@ impl Model {
             ..Buffer::contiguous(Channel::Network, access, span)
         };
         Shape::solid(0, place.length as i64).repeated(place.count as i64, 32).describe(&mut buffer);
-        let tickets = self.run.tracker.begin_transfers(&call, &[buffer]);
+        let tickets = self.run.begin(&call, buffer);
         let handle = match ends {
             Ends::OwnRequest => (SHARED + 1..)
                 .find(|&it| self.pending.iter().all(|other| other.handle != it))
@@ -117,7 +117,9 @@ impl Model {
         let variable = if ends == Ends::SharedRequest { 0 } else { self.run.hints.cutoff() };
         let tracker = &mut self.run.tracker;
         match ends {
-            Ends::Flush(target) => tracker.request(&call, RequestEvent::Owned { owner: WINDOW, target, tickets }),
+            Ends::Flush(target) => {
+                tracker.request(&call, RequestEvent::Owned { owner: WINDOW, target, tickets })
+            }
             _ => tracker.request_started(&call, (handle, variable), tickets, Envelope::NONE),
         }
         for other in self.pending.iter().filter(|it| {
@@ -150,7 +152,12 @@ impl Model {
         meanwhile.inspect(|&place| {
             self.begin(Place { block: BLOCKS + place.block, ..place }, Access::Read, ends, 0)
         });
-        self.run.tracker.request_completed(&line("wait", 0), (handle, place), cutoff, Outcome::default());
+        self.run.tracker.request_completed(
+            &line("wait", 0),
+            (handle, place),
+            cutoff,
+            Outcome::default(),
+        );
     }
 
     fn flush(&mut self, target: i32) {

@@ -172,10 +172,8 @@ impl Model {
 
     fn send(&mut self, pages: Pages, which: Index) {
         let (call, span) = (line("send", 0), self.run.span(&pages));
-        let tickets = self
-            .run
-            .tracker
-            .begin_transfers(&call, &[Buffer::contiguous(Channel::Network, Access::Read, span)]);
+        let tickets =
+            self.run.begin(&call, Buffer::contiguous(Channel::Network, Access::Read, span));
         let usable: Vec<&Held> =
             self.registrations.iter().filter(|it| contains(it, &pages)).collect();
         if let Some(&&Held { adapter, key, .. }) = usable.get(which.index(usable.len().max(1))) {

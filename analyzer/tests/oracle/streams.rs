@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use pinwatch_trace::{Access, Channel, MemoryKind, Span, facts};
 use pinwatch_tracker::{
-    Argument, Buffer, Extent, NewBlock, Operation, Outcome, Side, StreamEvent, Wait, Work,
+    Argument, Buffer, Extent, NewBlock, Operation, Outcome, Side, StreamEvent, Tickets, Wait, Work,
 };
 use proptest::prelude::*;
 
@@ -203,10 +203,9 @@ fn play(limits: Limits, steps: &[Step]) -> (Report, Truth) {
                 truth.certain.extend(racing.map(|(_, _, name, _)| {
                     format!("unsynchronized-gpu-work {name} {}", call.name)
                 }));
-                let tickets = tracker.begin_transfers(
-                    &call,
-                    &[Buffer::contiguous(Channel::Network, Access::Write, buffer(target))],
-                );
+                let receive = Buffer::contiguous(Channel::Network, Access::Write, buffer(target));
+                let mut tickets = Tickets::default();
+                tracker.begin_transfers(&call, &[receive], &mut tickets);
                 tracker.finish_transfers(&call, &tickets, Outcome::default());
             }
         }

@@ -65,6 +65,18 @@ pub unsafe fn usable(start: u64) -> (Span, bool) {
     (Span { start, end }, header & IS_MMAPPED != 0)
 }
 
+/// As [`usable`], if the block is small enough for the first table. Most are, and this is quicker.
+///
+/// # Safety
+/// As for [`usable`].
+#[inline(always)]
+pub unsafe fn small(start: u64) -> Option<Span> {
+    // SAFETY: passed on to the caller. No chunk this small has a mapping of its own.
+    let header = unsafe { (start as *const u64).sub(1).read_unaligned() };
+    let length = (header & !7).wrapping_sub(8);
+    (length < 1 << SHIFTS[1]).then(|| Span { start, end: start.wrapping_add(length) })
+}
+
 /// The most by which glibc rounds a block up: in the heap, or in a mapping of its own.
 #[inline(always)]
 fn slack(table: usize) -> u64 {
@@ -120,7 +132,8 @@ pub fn add(usable: Span, size: u64) {
 fn take_over(table: usize, slot: &Slot, block: Span) {
     let (other, old) = (slot.start.load(Relaxed), slot.end.load(Relaxed));
     let is_displaced = other != 0 && other != block.start;
-    let marks = old & !ADDRESS | if is_displaced { mark((old & ADDRESS) >> SHIFTS[table]) } else { 0 };
+    let marks =
+        old & !ADDRESS | if is_displaced { mark((old & ADDRESS) >> SHIFTS[table]) } else { 0 };
     let ([lowest, highest], region) = (&ENDS, Span::new(block.end & !(REGION - 1), REGION));
     // Threads that allocate should only read the cache line.
     if region.start < lowest.load(Relaxed) || region.end > highest.load(Relaxed) {
@@ -167,7 +180,9 @@ pub fn ending_in(span: Span) -> Result<Option<Span>, &'static Gap> {
         .or_else(|| search::<1>(span, &mut is_marked))
         .or_else(|| search::<0>(span, &mut is_marked));
     match found {
-        Some((block, slot)) => Ok((block.contains(span) || is_intact(block, slot)).then_some(block)),
+        Some((block, slot)) => {
+            Ok((block.contains(span) || is_intact(block, slot)).then_some(block))
+        }
         None if IS_OTHER_ALLOCATOR.load(Relaxed) => Err(&OTHER_ALLOCATOR),
         None if is_marked => Err(&DISPLACED),
         None => Ok(None),

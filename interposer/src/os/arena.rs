@@ -3,7 +3,9 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::*, compiler_fence};
+use std::sync::atomic::{
+    AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::*, compiler_fence,
+};
 
 use once_cell::race::OnceNonZeroUsize;
 

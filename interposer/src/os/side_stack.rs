@@ -88,7 +88,8 @@ pub fn run_on_any(work: &mut impl FnMut()) -> Result<(), Stop> {
     // Each thread goes back to the stack that it had, so that threads share no cache line.
     let Pooled(lock, stack) = &POOL[Thread::current().pooled_stack.get() % POOL.len()];
     // SAFETY: a stack's lock is held while it is in use.
-    lock.with(|_| false, || unsafe { stack.run(0, &mut *work) }).unwrap_or_else(|| run_on_another(work))
+    lock.with(|_| false, || unsafe { stack.run(0, &mut *work) })
+        .unwrap_or_else(|| run_on_another(work))
 }
 
 #[cold]

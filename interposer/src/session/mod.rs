@@ -182,7 +182,7 @@ pub fn call(name: &'static str) -> Call {
     let thread = Thread::current();
     let (library_call, is_in_driver) = (thread.mpi_call.get(), thread.is_in_driver());
     let site = is_in_driver.then(|| thread.driver_call.get());
-    Call { name, library_call, is_in_driver, site: Cell::new(site) }
+    Call { name, library_call, is_in_driver, site: Cell::new(site), time: Cell::new(0) }
 }
 
 /// Runs a hook's own work that needs the heap or much stack, outside the tracker's lock. If that

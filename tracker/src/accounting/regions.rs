@@ -118,7 +118,10 @@ impl Regions {
     }
 
     pub fn over(&self, span: Span) -> impl Iterator<Item = &Region> {
-        self.map.range(span.start..).map(|(_, it)| it).take_while(move |it| it.span.start < span.end)
+        self.map
+            .range(span.start..)
+            .map(|(_, it)| it)
+            .take_while(move |it| it.span.start < span.end)
     }
 
     /// Sets each region's resident bytes. Returns each region with what it had before.
@@ -157,7 +160,8 @@ impl Regions {
         for region in &mut taken {
             self.map.remove(&(region.span.end - 1));
             let whole = *region;
-            let rests = [Span { end: span.start, ..whole.span }, Span { start: span.end, ..whole.span }];
+            let rests =
+                [Span { end: span.start, ..whole.span }, Span { start: span.end, ..whole.span }];
             for rest in rests.into_iter().filter(|it| !it.is_empty()).map(|rest| whole.part(rest)) {
                 region.resident -= rest.resident;
                 self.insert(rest);

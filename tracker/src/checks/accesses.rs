@@ -112,7 +112,8 @@ impl Accesses {
         (ticket, buffer): (Ticket, &Buffer),
         stream: Option<Stream>,
     ) {
-        if (self.had_pending_buffers || buffer.hold == Hold::Call) && !log.options.watches_accesses {
+        if (self.had_pending_buffers || buffer.hold == Hold::Call) && !log.options.watches_accesses
+        {
             return;
         }
         let is_pending = is_pending_on_host(blocks, buffer);

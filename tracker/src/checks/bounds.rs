@@ -79,7 +79,11 @@ fn lies_in_one_block(buffer: &Buffer) -> bool {
 impl Invalid {
     /// For a buffer that lies in no block of a GPU driver's.
     #[inline(always)]
-    pub fn in_heap(log: &mut Log<impl Host>, blocks: &mut Blocks, buffer: &Buffer) -> Option<Box<Self>> {
+    pub fn in_heap(
+        log: &mut Log<impl Host>,
+        blocks: &mut Blocks,
+        buffer: &Buffer,
+    ) -> Option<Box<Self>> {
         let block = overrun_block(log, blocks, buffer)?;
         Some(Self::past_end(block))
     }

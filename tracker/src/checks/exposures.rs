@@ -96,7 +96,7 @@ fn write_loss(
     (site, buffer): (Site, Buffer),
 ) -> Occurrence {
     let lost = Buffer { hold: Hold::Exposure, direct: false, ..buffer };
-    let record = transfers.write(log, site, &lost, true);
+    let record = transfers.write(log, (site, &0.into()), &lost, true);
     let mut loss = Occurrence::new(record.clone(), ());
     write_notes(log, &mut loss, Noted::of_use(holder, &record, None));
     loss

@@ -58,7 +58,8 @@ impl StackBuffers {
             (stack.tenants, stack.lowest) = (stack.tenants + 1, stack.lowest.min(address));
             return Some(id);
         }
-        self.stacks.insert(id.get(), Stack { links: frames.links.clone(), tenants: 1, lowest: address });
+        self.stacks
+            .insert(id.get(), Stack { links: frames.links.clone(), tenants: 1, lowest: address });
         log.hints().set_has_stack_buffers(true);
         if !std::mem::replace(&mut self.has_had_tenants, true) {
             log.fact(&[facts::BLIND_SPOT, "returns"].concat(), UNSEEN_RETURNS);

@@ -82,7 +82,12 @@ impl Loan {
 impl Loans {
     /// A transfer has begun that outlasts its call.
     #[inline(always)]
-    pub fn begun(&mut self, log: &mut Log<impl Host>, in_flight: &mut InFlight, (ticket, buffer): (Ticket, &Buffer)) {
+    pub fn begun(
+        &mut self,
+        log: &mut Log<impl Host>,
+        in_flight: &mut InFlight,
+        (ticket, buffer): (Ticket, &Buffer),
+    ) {
         if let stack @ Some(_) = self.on_stacks.watch(log, buffer.span.start) {
             in_flight[ticket].stack = stack;
         }

@@ -97,12 +97,20 @@ pub struct Call {
     pub is_in_driver: bool,
     /// Empty until a record needs it, since it costs a walk of the stack.
     pub site: Cell<Option<Site>>,
+    /// Zero until a transfer needs it. The others of the call share that reading of the clock.
+    pub time: Cell<u64>,
 }
 
 impl Call {
     /// A call that the program made itself.
     pub fn named(name: &'static str) -> Self {
-        Self { name, library_call: None, is_in_driver: false, site: Cell::new(None) }
+        Self {
+            name,
+            library_call: None,
+            is_in_driver: false,
+            site: Cell::new(None),
+            time: Cell::new(0),
+        }
     }
 
     pub fn at(self, site: Site) -> Self {

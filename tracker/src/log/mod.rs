@@ -43,7 +43,8 @@ pub struct Log<H: Host> {
     /// By the address of the name, which spares hashing its text.
     recent_calls: HashedSlots<(&'static str, u16), 128>,
     facts: FxHashMap<String, String>,
-    gaps: FxHashMap<&'static str, Kept>,
+    /// By the id of their names.
+    gaps: WordMap<Kept>,
     /// Something was written that must reach the file before the hook returns.
     is_urgent: bool,
 }
@@ -258,13 +259,14 @@ impl<H: Host> Log<H> {
     /// Counts one more time that evidence was dropped.
     #[cold]
     pub fn report(&mut self, gap: &'static Gap) {
-        if let Some(record) = self.gaps.get(gap.name) {
+        let site = self.named(gap.name);
+        if let Some(record) = self.gaps.get(site.call.into()) {
             return self.add(record, REPEATS, 1);
         }
         self.fact(&[facts::GAP, gap.name].concat(), gap.text);
-        let (site, note) = (self.named(gap.name), Note::Gap(trace::Gap { affects: gap.affects }));
+        let note = Note::Gap(trace::Gap { affects: gap.affects });
         let record = self.write(site, Span::default(), note);
-        self.gaps.insert(gap.name, record);
+        self.gaps.insert(site.call.into(), record);
     }
 
     /// Whether over half of the ring can no longer be reused.

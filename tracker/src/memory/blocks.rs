@@ -150,7 +150,12 @@ impl Blocks {
 
     /// The wanted ones over `span` that were there at `cutoff`.
     #[inline]
-    pub fn host_blocks(&self, span: Span, cutoff: u64, is_wanted: impl Fn(&NewBlock) -> bool) -> Vec<Id> {
+    pub fn host_blocks(
+        &self,
+        span: Span,
+        cutoff: u64,
+        is_wanted: impl Fn(&NewBlock) -> bool,
+    ) -> Vec<Id> {
         self.host.ids(span, |id, block| id <= cutoff && is_wanted(&block.what))
     }
 

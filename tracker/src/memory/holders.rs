@@ -198,29 +198,34 @@ impl Holders {
     }
 
     #[inline(always)]
-    pub fn meet(&self, usage: Use, page: u64) -> Meeting {
-        let (span, mut meeting) = (usage.bytes.span, Meeting::default());
-        self.table.visit_over(span, #[inline(always)] |id, holder| {
-            if holder.pinner() != usage.pinner {
-                return;
-            }
-            meeting.has_lapsed |= holder.is_lapsed();
-            let is_buffer = holder.registration().is_none();
-            if !holder.registration().map_or(usage.in_place.is_some(), |it| it.serves(usage.by)) {
-                return;
-            }
-            if holder.has_lost_pages() && !holder.releases_under(usage.bytes).is_empty() {
-                meeting.stale.push(id);
-                meeting.has_stale_registration |= !is_buffer;
-                meeting.digest = meeting.digest.wrapping_add(hash((id, holder.version)));
-            } else if usage.in_place.is_some_and(|message| is_home(holder, span, message, page)) {
-                meeting.home = meeting.home.max(id);
-            }
-        });
+    pub fn meet(&self, usage: &Use, page: u64, meeting: &mut Meeting) {
+        let span = usage.bytes.span;
+        self.table.visit_over(
+            span,
+            #[inline(always)]
+            |id, holder| {
+                if holder.pinner() != usage.pinner {
+                    return;
+                }
+                meeting.has_lapsed |= holder.is_lapsed();
+                let is_buffer = holder.registration().is_none();
+                if !holder.registration().map_or(usage.in_place.is_some(), |it| it.serves(usage.by))
+                {
+                    return;
+                }
+                if holder.has_lost_pages() && !holder.releases_under(usage.bytes).is_empty() {
+                    meeting.stale.push(id);
+                    meeting.has_stale_registration |= !is_buffer;
+                    meeting.digest = meeting.digest.wrapping_add(hash((id, holder.version)));
+                } else if usage.in_place.is_some_and(|message| is_home(holder, span, message, page))
+                {
+                    meeting.home = meeting.home.max(id);
+                }
+            },
+        );
         if meeting.stale.len() > 1 {
             meeting.stale.sort_unstable();
         }
-        meeting
     }
 }
 

@@ -164,27 +164,41 @@ impl Memory {
         Some(holder)
     }
 
-    /// Brings the holders under a use up to date, and says which of them it meets.
+    /// Brings the holders under a use up to date, and says which of them it meets, in an
+    /// empty `meeting`.
     #[inline(never)]
-    pub fn meet(&mut self, log: &mut Log<impl Host>, call: &Call, usage: &Use, meeting: &mut Meeting) {
+    pub fn meet(
+        &mut self,
+        log: &mut Log<impl Host>,
+        call: &Call,
+        usage: &Use,
+        meeting: &mut Meeting,
+    ) {
         let (span, site) = (usage.bytes.span, log.site(call));
         self.latest_use = site;
         self.examine_witnesses(log, call, span);
-        *meeting = self.holders.meet(*usage, log.options.page);
+        self.holders.meet(usage, log.options.page, meeting);
         if meeting.has_lapsed {
-            *meeting = self.resume_witnesses(log, site, usage);
+            self.resume_witnesses(log, site, usage, meeting);
         }
     }
 
     #[cold]
-    fn resume_witnesses(&mut self, log: &mut Log<impl Host>, site: Site, usage: &Use) -> Meeting {
+    fn resume_witnesses(
+        &mut self,
+        log: &mut Log<impl Host>,
+        site: Site,
+        usage: &Use,
+        meeting: &mut Meeting,
+    ) {
         let span = usage.bytes.span;
         let parts = (&mut self.holders, &self.blocks);
         if self.witnesses.resume(log, parts, site, span, usage.pinner) {
             self.changes.push(Change::Unwitnessed(span));
         }
         self.record_found(log);
-        self.holders.meet(*usage, log.options.page)
+        *meeting = Meeting::default();
+        self.holders.meet(usage, log.options.page, meeting)
     }
 
     pub fn has_room_for_buffer(&self, log: &mut Log<impl Host>, message: u64) -> bool {

@@ -121,7 +121,12 @@ impl Doubts {
     }
 
     /// Whether the host may know that the work has run.
+    #[inline(always)]
     pub fn may_be_done(&self, place: Place, thread: Option<u32>) -> bool {
+        !(self.doubted.is_empty() && self.signals.is_empty()) && self.is_told(place, thread)
+    }
+
+    fn is_told(&self, place: Place, thread: Option<u32>) -> bool {
         let is_unreached = |signal: &Signal| thread.is_some() && signal.unreached_by == thread;
         self.doubted.covers(place)
             || self.signals.iter().any(|signal| signal.covers(place) && !is_unreached(signal))

@@ -169,7 +169,7 @@ impl Streams {
     }
 
     /// `replaces_repeat`: an earlier transfer with the same record need not be followed any longer.
-    #[inline]
+    #[inline(always)]
     pub fn enqueue(
         &mut self,
         log: &mut Log<impl Host>,
@@ -310,6 +310,7 @@ impl Streams {
 }
 
 /// Nothing may be concluded from the bytes of work that the host may have known to be over.
+#[inline(always)]
 fn ending(doubts: &Doubts, place: Place, ticket: Ticket) -> Ending {
     match doubts.may_be_done(place, None) {
         true => Ending::Unseen(ticket),
@@ -368,7 +369,9 @@ impl Streams {
             _ if own.hold == Hold::Kernel && !log.options.verifies() => Among::Copies,
             _ => Among::Kernels,
         };
-        in_flight.has_rivals(own, among).then(|| self.list_rivals(log, in_flight, (own, among), stream))
+        in_flight
+            .has_rivals(own, among)
+            .then(|| self.list_rivals(log, in_flight, (own, among), stream))
     }
 
     /// `scratch` has the work that comes before the stream's next.

@@ -114,9 +114,11 @@ impl Queue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, tick: u64) -> Option<Queued> {
-        match Some(self.position(tick)).filter(|&at| self.items.get(at).is_some_and(|it| it.tick == tick))? {
+        match Some(self.position(tick))
+            .filter(|&at| self.items.get(at).is_some_and(|it| it.tick == tick))?
+        {
             0 => self.items.pop_front(),
             at => self.items.remove(at),
         }
@@ -217,13 +219,16 @@ impl Order {
     }
 
     /// Whether any queued work does not come before the stream's next. If so, `clock` has what does.
-    #[inline]
+    #[inline(always)]
     pub fn has_unordered_work(&self, stream: Stream, clock: &mut Clock) -> bool {
+        self.queues.iter().any(|it| it.stream != stream) && self.has_other_work(stream, clock)
+    }
+
+    #[inline(never)]
+    fn has_other_work(&self, stream: Stream, clock: &mut Clock) -> bool {
         let lasts = || {
             let others = self.queues.iter().filter(|queue| queue.stream != stream);
-            others.filter_map(|it| {
-                Some(Place { stream: it.stream, tick: it.items.back()?.tick })
-            })
+            others.filter_map(|it| Some(Place { stream: it.stream, tick: it.items.back()?.tick }))
         };
         lasts().next().is_some() && {
             self.clock_of(stream, clock);
@@ -252,7 +257,7 @@ impl Order {
 
     /// Returns its place, and the item that it `repeats`, which leaves the queue: whatever is
     /// unordered with that one is so with this one too.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         log: &mut Log<impl Host>,
@@ -349,7 +354,7 @@ impl Order {
         self.queues.iter().position(|queue| queue.stream == stream)
     }
 
-    #[inline]
+    #[inline(always)]
     fn open(
         &mut self,
         log: &mut Log<impl Host>,
@@ -359,6 +364,7 @@ impl Order {
         self.position(stream).unwrap_or_else(|| self.open_new(log, transfers, stream))
     }
 
+    #[inline(never)]
     fn open_new(
         &mut self,
         log: &mut Log<impl Host>,

@@ -96,7 +96,7 @@ pub enum Residence {
 }
 
 impl Residence {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(host: &impl Host, memory: &Memory, span: Span) -> Self {
         match memory.blocks.gpu_at(span.start) {
             Some(block) if block.is_overrun_by(span) => Self::Elsewhere,
@@ -125,16 +125,32 @@ impl Extent {
         Self { width, rows: 1, pitch: 0, layers: 1, layer_pitch: 0 }
     }
 
-    #[inline]
-    pub(crate) fn size(self) -> u64 {
+    #[inline(always)]
+    fn is_line(&self) -> bool {
+        (self.rows, self.layers) == (1, 1)
+    }
+
+    #[inline(always)]
+    pub(crate) fn size(&self) -> u64 {
+        if self.is_line() {
+            return self.width;
+        }
         self.width.saturating_mul(self.rows).saturating_mul(self.layers)
     }
 
+    #[inline(never)]
+    fn describe(&self, buffer: &mut Buffer) {
+        let layer =
+            Shape::solid(0, self.width as i64).repeated(self.rows as i64, self.pitch as i64);
+        layer.repeated(self.layers as i64, self.layer_pitch as i64).describe(buffer);
+        buffer.size = self.size();
+    }
+
     /// From its first byte to its last.
-    #[inline]
-    fn reach(self) -> u64 {
-        if self.size() == 0 {
-            return 0;
+    #[inline(always)]
+    fn reach(&self) -> u64 {
+        if self.is_line() || self.size() == 0 {
+            return self.size();
         }
         let last_layer = (self.layers - 1).saturating_mul(self.layer_pitch);
         let last_row = (self.rows - 1).saturating_mul(self.pitch);
@@ -143,20 +159,16 @@ impl Extent {
 }
 
 impl Side {
-    #[inline]
+    #[inline(always)]
     pub fn span(&self) -> Span {
         Span::new(self.start, self.extent.reach())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn buffer(&self) -> Buffer {
-        let (mut buffer, extent) =
-            (Buffer::contiguous(Channel::Gpu, self.access, self.span()), self.extent);
-        if extent.size() != buffer.span.len() {
-            let layer = Shape::solid(0, extent.width as i64)
-                .repeated(extent.rows as i64, extent.pitch as i64);
-            layer.repeated(extent.layers as i64, extent.layer_pitch as i64).describe(&mut buffer);
-            buffer.size = extent.size();
+        let mut buffer = Buffer::contiguous(Channel::Gpu, self.access, self.span());
+        if self.extent.size() != buffer.span.len() {
+            self.extent.describe(&mut buffer);
         }
         buffer
     }

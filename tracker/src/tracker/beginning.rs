@@ -11,14 +11,12 @@ use crate::memory::{Meeting, Owner, Use};
 use crate::transfers::{Buffer, Key, Stream, Ticket};
 
 /// What is known of the memory under a buffer.
-#[derive(Default)]
 struct Ground {
     /// The GPU driver's block that it begins in, or zero.
     block: Id,
     invalid: Option<Box<Invalid>>,
-    /// Whether its holders were looked for.
-    is_searched: bool,
-    meeting: Meeting,
+    /// `None` if its holders were not looked for.
+    meeting: Option<Meeting>,
     /// It needs a holder, and has none.
     is_homeless: bool,
 }
@@ -27,9 +25,13 @@ impl Ground {
     /// `None` if the transfer needs a record of its own.
     #[inline(always)]
     fn key(&self, site: Site, buffer: &Buffer) -> Option<Key> {
-        let Meeting { digest, home, has_stale_registration, .. } = self.meeting;
-        (!has_stale_registration && self.invalid.is_none() && !self.is_homeless)
-            .then(|| Key::new(site, buffer, hash((digest, home, self.block))))
+        let holders = match self.meeting {
+            Some(Meeting { has_stale_registration: true, .. }) => return None,
+            Some(Meeting { digest, home, .. }) => hash((digest, home)),
+            None => 0,
+        };
+        (self.invalid.is_none() && !self.is_homeless)
+            .then(|| Key::new(site, buffer, holders.wrapping_add(self.block)))
     }
 }
 
@@ -49,19 +51,21 @@ impl<H: Host> Tracker<H> {
         stream: Option<&Stream>,
         by: Option<&Owner>,
     ) -> Ticket {
-        let (site, mut ground) = (self.log.site(call), Ground::default());
+        let site = self.log.site(call);
+        let mut ground = Ground { block: 0, invalid: None, meeting: None, is_homeless: false };
         self.accounting.transferred(&mut self.log, buffer.span);
         self.examine(call, buffer, by, &mut ground);
         let Self { log, transfers, streams, .. } = self;
         let rivals = streams.rivals(log, &transfers.in_flight, buffer, stream.copied());
         let ticket = match ground.key(site, buffer).and_then(|key| transfers.repeat(log, key)) {
             Some(record) => transfers.in_flight.add(log, buffer, record),
-            None => self.begin_new(site, buffer, &mut ground),
+            None => self.begin_new(call, site, buffer, &mut ground),
         };
 
         let Self { log, memory, transfers, checks, streams, .. } = self;
         let in_flight = &mut transfers.in_flight;
-        if ground.is_searched && (buffer.may_be_pinned() || !ground.meeting.stale.is_empty()) {
+        if ground.meeting.as_ref().is_some_and(|it| buffer.may_be_pinned() || !it.stale.is_empty())
+        {
             in_flight.want_size(log, ticket);
         }
         if ground.block != 0 && buffer.is_librarys() {
@@ -105,9 +109,9 @@ impl<H: Host> Tracker<H> {
         {
             let (in_place, by) = (buffer.in_place(), by.copied());
             let usage = Use { bytes: buffer.bytes(), pinner, in_place, by };
-            memory.meet(log, call, &usage, &mut ground.meeting);
-            ground.is_searched = true;
-            ground.is_homeless = ground.meeting.home == 0
+            let meeting = ground.meeting.insert(Meeting::default());
+            memory.meet(log, call, &usage, meeting);
+            ground.is_homeless = meeting.home == 0
                 && !is_on_device
                 && in_place.is_some_and(|message| memory.has_room_for_buffer(log, message));
         }
@@ -115,21 +119,32 @@ impl<H: Host> Tracker<H> {
 
     /// Writes the record of a transfer that repeats no earlier one, and puts it in flight.
     #[inline(never)]
-    fn begin_new(&mut self, site: Site, buffer: &Buffer, ground: &mut Ground) -> Ticket {
+    fn begin_new(
+        &mut self,
+        call: &Call,
+        site: Site,
+        buffer: &Buffer,
+        ground: &mut Ground,
+    ) -> Ticket {
         let Self { log, memory, transfers, checks, .. } = self;
-        let is_stale = !ground.meeting.stale.is_empty();
-        let allocation =
-            ground.is_searched.then(|| memory.blocks.record_around(log, buffer.span)).flatten();
-        let record = transfers.write(log, site, buffer, is_stale);
+        let stale = ground.meeting.as_ref().filter(|it| !it.stale.is_empty());
+        let allocation = ground
+            .meeting
+            .is_some()
+            .then(|| memory.blocks.record_around(log, buffer.span))
+            .flatten();
+        let record = transfers.write(log, (site, &call.time), buffer, stale.is_some());
         let ticket = transfers.in_flight.add(log, buffer, record.clone());
-        if is_stale {
+        if let Some(meeting) = stale {
             transfers.in_flight[ticket].is_suspect = true;
             let transfer = (ticket, &transfers.in_flight[ticket]);
-            checks.stale_uses.begin(log, memory, transfer, allocation.as_ref(), &ground.meeting);
+            checks.stale_uses.begin(log, memory, transfer, allocation.as_ref(), meeting);
         }
-        if std::mem::take(&mut ground.is_homeless) {
+        if let Some(meeting) =
+            ground.meeting.as_mut().filter(|_| std::mem::take(&mut ground.is_homeless))
+        {
             memory.add_buffer(log, &record, buffer.largest_message, allocation);
-            ground.meeting.home = record.seq;
+            meeting.home = record.seq;
         }
         if let Some(key) = ground.key(site, buffer) {
             transfers.remember(log, key, record);

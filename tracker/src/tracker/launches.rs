@@ -331,7 +331,7 @@ impl<H: Host> Tracker<H> {
         let site = log.site(call);
         let key = Key::new(site, &from_argument, given.id);
         let record = transfers.repeat(log, key).unwrap_or_else(|| {
-            let record = transfers.write(log, site, &from_argument, false);
+            let record = transfers.write(log, (site, &call.time), &from_argument, false);
             transfers.remember(log, key, record.clone());
             record
         });

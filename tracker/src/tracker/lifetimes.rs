@@ -21,7 +21,8 @@ impl<H: Host> Tracker<H> {
     #[cold]
     fn end_frames(&mut self, call: &Call, stack: StackId, frames: Span) {
         let Self { log, memory, transfers, checks, .. } = self;
-        let is_there = |it: &Flying| it.stack == Some(stack) && frames.start <= it.buffer.span.start;
+        let is_there =
+            |it: &Flying| it.stack == Some(stack) && frames.start <= it.buffer.span.start;
         let there = transfers.in_flight.unqueued_over(frames).filter(|(_, it)| is_there(it));
         let mut tickets: Vec<_> = there.map(|(ticket, _)| ticket).collect();
         tickets.sort_unstable();

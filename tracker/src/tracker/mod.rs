@@ -25,7 +25,7 @@ use crate::log::{Alarm, Kept, Log};
 use crate::memory::Memory;
 use crate::repair::Repair;
 use crate::streams::Streams;
-use crate::transfers::{Requests, Ticket, Transfers, Waits};
+use crate::transfers::{Requests, Transfers, Waits};
 
 pub struct Tracker<H: Host> {
     log: Log<H>,
@@ -44,8 +44,8 @@ pub struct Tracker<H: Host> {
     communicates: bool,
     /// Around all memory that a GPU could ever reach.
     gpu_envelope: Span,
-    /// The latest transfer that a communication library was given.
-    latest_message: Option<Ticket>,
+    /// When a communication library was last given a transfer, or zero.
+    latest_message: u64,
 }
 
 /// The trace itself.
@@ -79,7 +79,7 @@ impl<H: Host> Tracker<H> {
             captured: Vec::new(),
             communicates: false,
             gpu_envelope: Span::default(),
-            latest_message: None,
+            latest_message: 0,
         }
     }
 

@@ -6,22 +6,21 @@ use super::Tracker;
 use crate::checks::Readback;
 use crate::host::{Call, Host};
 use crate::transfers::{
-    Buffer, Ending, Envelope, Outcome, RequestEvent, Ticket, Tickets, Variable,
-    count_finished,
+    Buffer, Ending, Envelope, Outcome, RequestEvent, Ticket, Tickets, Variable, count_finished,
 };
 
 impl<H: Host> Tracker<H> {
-    /// To be called before the real call, which may be the one that kills the job.
+    /// To be called before the real call, which may be the one that kills the job. It fills the
+    /// `tickets` in place, since a copy of them would cost more.
     #[inline(always)]
-    pub fn begin_transfers(&mut self, call: &Call, buffers: &[Buffer]) -> Tickets {
+    pub fn begin_transfers(&mut self, call: &Call, buffers: &[Buffer], tickets: &mut Tickets) {
         self.checks.loans.catch_up(&self.log);
-        let mut tickets = Tickets::default();
         for buffer in buffers {
-            tickets.push(self.begin(call, buffer, None));
+            let ticket = self.begin(call, buffer, None);
+            tickets.push(ticket);
+            self.latest_message = ticket.since();
         }
-        self.latest_message = tickets.last().copied();
         self.streams.forget_answers(&self.log);
-        tickets
     }
 
     #[inline]
@@ -113,7 +112,8 @@ impl<H: Host> Tracker<H> {
             self.checks.persistent.started(&mut self.log, call, handle);
             let site = Site { call: self.log.call_id(name), ..self.log.site(call) };
             let call = &Call { name, ..call.clone() }.at(site);
-            let tickets = self.begin_transfers(call, &request.buffers);
+            let mut tickets = Tickets::default();
+            self.begin_transfers(call, &request.buffers, &mut tickets);
             self.request_started(call, (handle, 0), tickets, request.envelope);
         }
     }
@@ -184,7 +184,13 @@ impl<H: Host> Tracker<H> {
 
     /// `outcome` is `None` if the end was not seen. `is_counted`, unless its request is still pending.
     #[inline(never)]
-    fn end_transfer(&mut self, call: &Call, ticket: Ticket, outcome: Option<&Outcome>, is_counted: bool) {
+    fn end_transfer(
+        &mut self,
+        call: &Call,
+        ticket: Ticket,
+        outcome: Option<&Outcome>,
+        is_counted: bool,
+    ) {
         let Self { log, memory, transfers, checks, .. } = self;
         let Some(flying) = transfers.in_flight.get(ticket) else { return };
         let received = outcome.and_then(|it| it.received).filter(|_| flying.buffer.has_status);

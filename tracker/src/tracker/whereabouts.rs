@@ -20,14 +20,22 @@ pub static UNRECORDED_SIGNALS: Gap = Gap {
 impl<H: Host> Tracker<H> {
     /// Before a call that may block until its `envelopes` are served.
     #[inline(always)]
-    pub fn enter(&mut self, call: &Call, envelopes: impl Iterator<Item = Envelope>) -> Option<Entered> {
+    pub fn enter(
+        &mut self,
+        call: &Call,
+        envelopes: impl Iterator<Item = Envelope>,
+    ) -> Option<Entered> {
         let site = self.log.site(call);
         self.waits.enter(&mut self.log, site, envelopes.map(|it| (site, it)))
     }
 
     /// Before a call that may block until the `requests` are complete.
     #[inline(always)]
-    pub fn enter_wait(&mut self, call: &Call, requests: impl Iterator<Item = u64>) -> Option<Entered> {
+    pub fn enter_wait(
+        &mut self,
+        call: &Call,
+        requests: impl Iterator<Item = u64>,
+    ) -> Option<Entered> {
         let site = self.log.site(call);
         let awaited = requests.filter_map(|it| self.requests.awaited(&self.transfers, it));
         self.waits.enter(&mut self.log, site, awaited)

@@ -192,13 +192,19 @@ impl<H: Host> Tracker<H> {
 
     pub(super) fn begin_sides(&mut self, call: &Call, work: &Work, begun: &mut Begun) {
         let &Work { stream, sides, waits } = work;
-        let Some(bytes) = sides.iter().map(|it| it.extent.size()).max().filter(|&it| it > 0) else {
+        let (mut residences, mut bytes) = ([Residence::Elsewhere; 2], 0);
+        for (side, residence) in sides.iter().zip(&mut residences) {
+            let size = side.extent.size();
+            if size > 0 {
+                (*residence, bytes) =
+                    (Residence::of(&self.log.host, &self.memory, side.span()), bytes.max(size));
+            }
+        }
+        if bytes == 0 {
             return;
-        };
+        }
         self.note_gpu_copy();
-        let residences: ArrayVec<_, 2> =
-            sides.iter().map(|it| Residence::of(&self.log.host, &self.memory, it.span())).collect();
-        begun.wait = match waits(&residences, bytes) {
+        begun.wait = match waits(&residences[..sides.len()], bytes) {
             Wait::IfSet => self.streams.settings.wait_of(&self.memory, work),
             wait => wait,
         };
@@ -206,17 +212,18 @@ impl<H: Host> Tracker<H> {
         let is_followed = call.library_call.is_none();
         let is_queued = is_followed && begun.wait != Wait::Promised;
         for (side, residence) in sides.iter().zip(residences) {
-            let certainty = if is_followed { Certainty::Exact } else { Certainty::Unordered };
-            let buffer = Buffer { certainty, ..side.buffer() };
-            let is_in_use = |it: &Self| it.transfers.in_flight.has_any_over(buffer.span);
+            let mut buffer = side.buffer();
+            buffer.certainty = if is_followed { Certainty::Exact } else { Certainty::Unordered };
+            let span = buffer.span;
+            let is_in_use = |it: &Self| it.transfers.in_flight.has_any_over(span);
             begun.is_signal |= begun.wait != Wait::Promised
                 && side.access.writes()
                 && !residence.is_on_device()
                 && bytes <= FLAG_BYTES;
             let is_wanted = match residence {
                 Residence::Device | Residence::Managed | Residence::Pinned if is_queued => {
-                    let ticket =
-                        self.begin(call, &Buffer { hold: Hold::Queue, ..buffer }, Some(stream));
+                    buffer.hold = Hold::Queue;
+                    let ticket = self.begin_by(call, &buffer, Some(&work.stream), None);
                     self.queue(call, stream, ticket);
                     continue;
                 }
@@ -243,7 +250,7 @@ impl<H: Host> Tracker<H> {
     }
 
     pub(super) fn use_import(&mut self, call: &Call, import: Id, span: Span, access: Access) {
-        let message = call.library_call.and(self.latest_message).map(Ticket::since);
+        let message = call.library_call.and(Some(self.latest_message)).filter(|&it| it != 0);
         self.checks.ipc.used(&mut self.log, call, import, (span, access), message);
     }
 
@@ -255,7 +262,7 @@ impl<H: Host> Tracker<H> {
         Some(key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn queue(&mut self, call: &Call, stream: Stream, ticket: Ticket) {
         self.streams.enqueue(&mut self.log, &mut self.transfers, (stream, ticket), true);
         self.end_transfers(call);

@@ -143,7 +143,11 @@ impl<T> Handles<T> {
 
     fn visit_from(&mut self, mut next: Key, mut goes_on: impl FnMut(&mut T) -> bool) {
         while let Some(request) = self.requests.get_mut(next as usize) {
-            next = if request.state.as_mut().is_some_and(&mut goes_on) { request.earlier } else { NONE };
+            next = if request.state.as_mut().is_some_and(&mut goes_on) {
+                request.earlier
+            } else {
+                NONE
+            };
         }
     }
 
@@ -170,7 +174,8 @@ impl<T> Handles<T> {
         let place = self.at(key).place;
         let variable = hash((handle, place));
         if place != 0
-            && let Some(old) = self.variables.insert(variable, Variable { request: key, pending: 1 })
+            && let Some(old) =
+                self.variables.insert(variable, Variable { request: key, pending: 1 })
         {
             self.variables.insert(variable, Variable { request: NONE, pending: old.pending + 1 });
         }

@@ -10,8 +10,6 @@ use crate::log::{Kept, Log, SlabKey, SpanSlab};
 
 /// Names a transfer from its start to its end. Tickets sort by age.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
-// Packed, since hooks keep tickets on the program's stack.
-#[repr(C, packed(4))]
 pub struct Ticket {
     /// When it began, above the number of its table.
     id: u64,
@@ -22,13 +20,13 @@ pub struct Ticket {
 #[derive(Clone, Copy, Default)]
 pub struct Tickets {
     all: [Ticket; 3],
-    len: u32,
+    len: usize,
 }
 
 impl Tickets {
     #[inline(always)]
     pub(crate) fn push(&mut self, ticket: Ticket) {
-        self.all[self.len as usize] = ticket;
+        self.all[self.len] = ticket;
         self.len += 1;
     }
 }
@@ -38,7 +36,7 @@ impl std::ops::Deref for Tickets {
 
     #[inline(always)]
     fn deref(&self) -> &[Ticket] {
-        &self.all[..self.len as usize]
+        &self.all[..self.len]
     }
 }
 
@@ -185,7 +183,17 @@ impl InFlight {
         let flying = || {
             let [is_summary, is_lost, is_suspect, has_conflict, wants_size] = [false; _];
             let (buffer, place, stack) = (buffer.clone(), None, None);
-            Flying { buffer, record, place, is_summary, is_lost, is_suspect, has_conflict, stack, wants_size }
+            Flying {
+                buffer,
+                record,
+                place,
+                is_summary,
+                is_lost,
+                is_suspect,
+                has_conflict,
+                stack,
+                wants_size,
+            }
         };
         self.occupied |= 1 << table;
         let id = since << TABLE_BITS | table as u64;

@@ -8,6 +8,8 @@ mod place;
 mod requests;
 mod waits;
 
+use std::cell::Cell;
+
 use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{Affects, Entry, Event, Site, Span, Transfer};
 use rustc_hash::FxHashMap;
@@ -72,7 +74,11 @@ impl Key {
         let layout = buffer.layout.as_ref().map_or(0, |layout| layout.digest());
         let how = (buffer.peer as u64) << 32 | (buffer.access as u64) << 8 | buffer.hold as u64;
         let (span, place) = (buffer.span, u64::from(site.stack) << 16 | u64::from(site.call));
-        Self { site, span, digest: hash((place, span, memory, layout, buffer.largest_message, how)) }
+        Self {
+            site,
+            span,
+            digest: hash((place, span, memory, layout, buffer.largest_message, how)),
+        }
     }
 }
 
@@ -106,10 +112,12 @@ impl Transfers {
         }
     }
 
+    /// `time` is [`crate::Call::time`].
+    #[inline(always)]
     pub fn write(
         &mut self,
         log: &mut Log<impl Host>,
-        site: Site,
+        (site, time): (Site, &Cell<u64>),
         buffer: &Buffer,
         suspect: bool,
     ) -> Kept {
@@ -118,8 +126,11 @@ impl Transfers {
         let transfer =
             Transfer { channel, access, direct, suspect, peer, largest_message, layout, hold };
         // The clock costs too much for a small message.
-        let time = if suspect || buffer.may_be_pinned() { log.now() } else { 0 };
-        log.write_at(time, site, span, Event::Transfer(transfer))
+        let is_timed = suspect || buffer.may_be_pinned();
+        if is_timed && time.get() == 0 {
+            time.set(log.now());
+        }
+        log.write_at(if is_timed { time.get() } else { 0 }, site, span, Event::Transfer(transfer))
     }
 
     /// Notes how much a receive got, unless the trace could not say where those bytes lie.

@@ -8,9 +8,7 @@ use pinwatch_trace::{Access, Affects, BareRequest, Hold, Note, Site, Span};
 use rustc_hash::FxHashMap;
 
 use super::handles::Handles;
-use super::{
-    Buffer, Ending, Envelope, Outcome, Ticket, Tickets, Transfers, count_finished,
-};
+use super::{Buffer, Ending, Envelope, Outcome, Ticket, Tickets, Transfers, count_finished};
 use crate::host::{Call, Cap, Gap, Host};
 use crate::log::{BoundedQueue, Kept, Log};
 
@@ -175,7 +173,9 @@ impl Requests {
             RequestEvent::Landed { handle } => self.land(transfers, handle),
             RequestEvent::Cancelled { handle } => {
                 let pending = self.pending.only_mut(handle);
-                pending.into_iter().for_each(|it| it.rest.get_or_insert_default().is_cancelled = true);
+                pending
+                    .into_iter()
+                    .for_each(|it| it.rest.get_or_insert_default().is_cancelled = true);
             }
             RequestEvent::Freed { handle, place } => {
                 self.persistent.remove(&handle);
@@ -189,7 +189,8 @@ impl Requests {
                 pending.map(|pending| self.add(log, transfers, (new, 0), pending));
             }
             RequestEvent::MadePersistent { handle, name, buffers, envelope } => {
-                self.persistent.insert(handle, Persistent { name, buffers: buffers.into(), envelope });
+                self.persistent
+                    .insert(handle, Persistent { name, buffers: buffers.into(), envelope });
             }
             RequestEvent::Owned { owner, target, tickets } => {
                 self.own(log, transfers, owner, target, tickets)

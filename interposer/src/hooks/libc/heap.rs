@@ -61,14 +61,27 @@ unsafe fn forget_bounds(block: Pointer) -> usize {
 
 #[inline(always)]
 fn note_allocated(name: &'static str, block: Pointer, size: usize) -> Pointer {
-    set_bounds(block, size);
-    if size < LARGE { block } else { note_large(name, block, size) }
+    // SAFETY: the block has just been allocated, by glibc.
+    let small = || unsafe { heap_blocks::small(block as u64) };
+    match (SIZER.load(Relaxed) == GLIBC && !block.is_null()).then(small).flatten() {
+        Some(usable) => heap_blocks::add(usable, size as u64),
+        None => note_other(name, block, size),
+    }
+    block
 }
 
 #[inline(never)]
-fn note_large(name: &'static str, block: Pointer, size: usize) -> Pointer {
+fn note_other(name: &'static str, block: Pointer, size: usize) {
+    set_bounds(block, size);
+    if size >= LARGE {
+        note_large(name, block, size);
+    }
+}
+
+#[inline(never)]
+fn note_large(name: &'static str, block: Pointer, size: usize) {
     if block.is_null() || !is_followed() {
-        return block;
+        return;
     }
     let (span, is_programs) =
         (Span::new(block as u64, size as u64), !Thread::current().is_in_library());
@@ -84,7 +97,6 @@ fn note_large(name: &'static str, block: Pointer, size: usize) -> Pointer {
             }
         });
     }
-    block
 }
 
 #[inline]
@@ -138,15 +150,22 @@ unsafe extern "C" fn free(block: Pointer) {
         if real != 0
             && !block.is_null()
             && !HINTS.may_be_gpu_block(block as u64)
-            && let chunk = Chunk::of_glibc(block)
-            && !chunk.may_matter()
+            && match heap_blocks::small(block as u64) {
+                Some(span) => forget_if_idle(span),
+                None => forget_if_idle(Chunk::of_glibc(block).span),
+            }
         {
-            heap_blocks::remove(chunk.span);
             transmute::<usize, extern "C" fn(Pointer)>(real)(block)
         } else {
             free_slowly(block)
         }
     }
+}
+
+/// Returns whether nothing depends on the block.
+#[inline(always)]
+fn forget_if_idle(usable: Span) -> bool {
+    (!HINTS.may_matter(usable)).then(|| heap_blocks::remove(usable)).is_some()
 }
 
 /// # Safety

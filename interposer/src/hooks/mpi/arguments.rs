@@ -111,7 +111,13 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline(never)]
-    fn derived(&mut self, access: Access, address: usize, count: i64, datatype: usize) -> Option<&mut Buffer> {
+    fn derived(
+        &mut self,
+        access: Access,
+        address: usize,
+        count: i64,
+        datatype: usize,
+    ) -> Option<&mut Buffer> {
         let datatype = Datatype::of(self.abi, datatype)?;
         let Measures { first_byte, size, .. } = datatype.measures;
         match datatype.is_contiguous(count) {
@@ -121,9 +127,18 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline(always)]
-    fn solid(&mut self, access: Access, address: usize, offset: i64, size: i64) -> Option<&mut Buffer> {
+    fn solid(
+        &mut self,
+        access: Access,
+        address: usize,
+        offset: i64,
+        size: i64,
+    ) -> Option<&mut Buffer> {
         *self.addresses.get_mut(self.buffers.len())? = address;
-        self.bytes(access, Span::new(self.call.word(address).wrapping_add_signed(offset), size as u64))
+        self.bytes(
+            access,
+            Span::new(self.call.word(address).wrapping_add_signed(offset), size as u64),
+        )
     }
 
     #[inline]

@@ -229,8 +229,17 @@ fn wait(
         let wants_statuses = wants_statuses && *given != mpi.status_ignore;
         look_at_receives();
         let (cutoff, copies_cutoff) = (cutoff(), substitutions::cutoff());
-        let waiting =
-            Waiting { call, mpi, requests, before, which, statuses, ends_requests, cutoff, copies_cutoff };
+        let waiting = Waiting {
+            call,
+            mpi,
+            requests,
+            before,
+            which,
+            statuses,
+            ends_requests,
+            cutoff,
+            copies_cutoff,
+        };
         let fail = |error| _ = side_stack::run(|| waiting.note_failure(error));
         let result = jumps::or_else(&|| fail(ABANDONED), || waiting.call.forward());
         match result as i32 {
@@ -267,7 +276,8 @@ impl Waiting<'_> {
         let mut receives = Vec::new();
         session::observe_call(self.call, |tracker, seen| {
             for (status, at) in completed() {
-                if wants_statuses && tracker.request_wants_size(self.before[at] as u64, self.cutoff) {
+                if wants_statuses && tracker.request_wants_size(self.before[at] as u64, self.cutoff)
+                {
                     receives.push((status, at, None));
                 } else {
                     self.note(tracker, seen, at, None);

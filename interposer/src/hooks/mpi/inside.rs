@@ -34,7 +34,8 @@ impl Traits {
 }
 
 /// For a library whose handles we would misread.
-static UNKNOWN: Traits = Traits { waiting: Waiting::NEVER, ..Traits::of("", false, |call, _| call.forward()) };
+static UNKNOWN: Traits =
+    Traits { waiting: Waiting::NEVER, ..Traits::of("", false, |call, _| call.forward()) };
 
 /// A call that is under way. It is kept small, since it lies on the program's stack.
 pub struct Inside {

@@ -74,7 +74,7 @@ fn begin(call: &Call, mpi: &Inside, hold: Hold, describe: Describe, begun: &mut 
         markers::ask(None, |_| buffers.iter().map(|buffer| buffer.span));
         session::observe_call(call, |tracker, seen| {
             mpi.enter(call, tracker, seen);
-            begun.tickets = tracker.begin_transfers(seen, buffers);
+            tracker.begin_transfers(seen, buffers, &mut begun.tickets);
             begun.wants_size = hold == Hold::Call && tracker.wants_size(&begun.tickets);
         });
     });
@@ -160,7 +160,10 @@ pub fn until_request_or_flush(
     let window = || mpi.handle(call.arguments[request - 1]) as u64;
     let ends = Ends { hold: Hold::Epoch, request: Some(request), owner: Some(&window) };
     outlasting(call, mpi, ends, describe, |tracker, seen, tickets| {
-        tracker.request(seen, RequestEvent::StartedInEpoch { handle: made(call, mpi, request), tickets })
+        tracker.request(
+            seen,
+            RequestEvent::StartedInEpoch { handle: made(call, mpi, request), tickets },
+        )
     })
 }
 
@@ -193,7 +196,8 @@ pub fn persistent(call: &mut Call, mpi: &Inside, request: usize, describe: Descr
                 (made(call, mpi, request), &described(call, mpi, Hold::Request, describe).buffers);
             session::observe_call(call, |tracker, seen| {
                 let (name, envelope) = (call.name(), mpi.envelope(call, tracker));
-                tracker.request(seen, RequestEvent::MadePersistent { handle, name, buffers, envelope })
+                tracker
+                    .request(seen, RequestEvent::MadePersistent { handle, name, buffers, envelope })
             });
         });
     }

@@ -136,13 +136,20 @@ impl Waiting {
 
     /// Before a call that blocks.
     #[inline(never)]
-    pub fn enter(&self, call: &Call, abi: &Abi, tracker: &mut Tracker, seen: &Seen) -> Option<Entered> {
+    pub fn enter(
+        &self,
+        call: &Call,
+        abi: &Abi,
+        tracker: &mut Tracker,
+        seen: &Seen,
+    ) -> Option<Entered> {
         let (array, count) = match self.how {
             How::ForOneRequest => (call.arguments[0], 1),
             How::ForRequests => (call.arguments[1], call.int(0).max(0) as usize),
             _ => {
                 let communicator = self.communicator(call, abi, tracker);
-                let envelopes = self.parts.iter().filter_map(|it| envelope(call, abi, it, communicator));
+                let envelopes =
+                    self.parts.iter().filter_map(|it| envelope(call, abi, it, communicator));
                 return tracker.enter(seen, envelopes);
             }
         };

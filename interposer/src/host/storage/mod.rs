@@ -23,6 +23,7 @@ const PAGE: usize = 4096;
 const MIB: usize = 1 << 20;
 const DEFAULT_CAP: usize = 64 * MIB;
 const GROWTH: usize = 64 << 10;
+const AHEAD: usize = GROWTH;
 
 pub struct Storage {
     base: usize,
@@ -93,6 +94,23 @@ impl Storage {
         let _ = mark_stopped(Stop::Storage);
     }
 
+    /// Drops the pages behind the writer from the job's resident memory; the file keeps them. Those
+    /// before it are mapped in one go, which is quicker than a fault for each.
+    #[cold]
+    fn move_window(&self, before: usize, now: usize) {
+        let advise = |start: usize, length: usize, advice: libc::c_int| {
+            let length = length.min(self.length.saturating_sub(start));
+            // SAFETY: our own shared mapping, whose contents this does not change.
+            let _ = unsafe {
+                sys::call(libc::SYS_madvise, [self.base + start, length, advice as usize])
+            };
+        };
+        if before / MIB != now / MIB {
+            advise(before / MIB * MIB, MIB, libc::MADV_DONTNEED);
+        }
+        advise(now / AHEAD * AHEAD, AHEAD, libc::MADV_POPULATE_WRITE);
+    }
+
     #[inline]
     fn word(&self, word: usize) -> &AtomicU64 {
         &self.words()[word]
@@ -150,19 +168,12 @@ impl Memory for Storage {
         self.cap / SLOT_BYTES
     }
 
-    /// Drops the pages behind the writer from the job's resident memory. The file keeps them.
+    #[inline]
     fn reached(&mut self, slot: usize) {
         let position = HEADER_BYTES + slot * SLOT_BYTES;
-        let left = std::mem::replace(&mut self.position, position) / MIB * MIB;
-        if left != position / MIB * MIB && self.unwritten.is_none() {
-            let length = MIB.min(self.cap - left);
-            // SAFETY: our own shared mapping, whose contents this does not change.
-            let _ = unsafe {
-                sys::call(
-                    libc::SYS_madvise,
-                    [self.base + left, length, libc::MADV_DONTNEED as usize],
-                )
-            };
+        let before = std::mem::replace(&mut self.position, position);
+        if before / AHEAD != position / AHEAD && self.unwritten.is_none() {
+            self.move_window(before, position);
         }
     }
 }
