@@ -135,7 +135,10 @@ pub(crate) fn decode(words: &Words) -> Option<Content> {
             bytes,
         }));
     }
-    decode_record(words).map(Content::Record).or_else(|| decode_record(words).map(Content::Note))
+    match decode_record(words) {
+        Some(record) => Some(Content::Record(record)),
+        None => decode_record(words).map(Content::Note),
+    }
 }
 
 #[inline(always)]
@@ -211,6 +214,7 @@ pub(crate) fn guarded_value(word: u64) -> u64 {
     word & GUARDED_MAX
 }
 
+#[inline]
 pub(crate) fn unguard(word: u64) -> Option<u64> {
     Some(guarded_value(word)).filter(|&value| guard(value) == word)
 }

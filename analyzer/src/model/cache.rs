@@ -23,7 +23,13 @@ impl<'t> History<'t> {
             last_uses.insert(record.span.range(), last);
             last
         };
-        for record in trace.records.iter().filter(|record| !record.span.is_empty()) {
+        let records = || trace.records.iter().filter(|record| !record.span.is_empty());
+        let is_registration = |it: &&Record| matches!(it.event, Event::Registration(_));
+        let mut registrations = records().filter(is_registration).map(|it| it.seq).peekable();
+        // The latest end of any transfer in the map.
+        let mut latest = 0;
+        for record in records() {
+            registrations.next_if_eq(&record.seq);
             match record.event {
                 Event::Transfer(it)
                     if it.channel == Channel::Network
@@ -31,18 +37,20 @@ impl<'t> History<'t> {
                         && it.largest_message > UNFOLLOWED_BYTES =>
                 {
                     let has_ended = record.get(Transfer::FINISHED) >= record.get(Transfer::STARTED);
-                    last_use(
-                        record,
-                        if has_ended {
-                            record.get(Transfer::LATEST).unwrap_or(0)
-                        } else {
-                            u64::MAX
-                        },
-                    );
+                    let end = if has_ended {
+                        record.get(Transfer::LATEST).unwrap_or(0)
+                    } else {
+                        u64::MAX
+                    };
+                    // Most transfers see no registration made.
+                    if registrations.peek().is_some_and(|&next| next <= end) {
+                        latest = latest.max(last_use(record, end));
+                    }
                 }
                 Event::Registration(it) if it.pinner == Pinner::Network => {
                     self.first_registration.get_or_insert(record);
-                    let last = if it.on_demand { 0 } else { last_use(record, 0) };
+                    let last =
+                        if it.on_demand || latest < record.seq { 0 } else { last_use(record, 0) };
                     let outlasted = record.get(Registration::ENDED).is_none_or(|end| end > last);
                     if (record.seq..u64::MAX).contains(&last)
                         && seen.insert((record.site.stack, outlasted))

@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use pinwatch_trace::{Record, Reference, Site, Slot, Span};
 
+/// It has the slot at hand, so that a change to a tally need not wait for a load through the pointer.
 #[derive(Clone)]
-pub struct Kept(Rc<Written>);
+pub struct Kept(Rc<Written>, Option<Slot>);
 
 pub struct Written {
     pub seq: u64,
@@ -24,7 +25,10 @@ pub(super) struct Unkept(Rc<RefCell<Vec<Slot>>>);
 impl Unkept {
     #[inline]
     pub fn track(&self, seq: u64, site: Site, span: Span, slot: Option<Slot>) -> Kept {
-        Kept(Rc::new(Written { seq, site, span, place: slot.map(|slot| (slot, self.clone())) }))
+        Kept(
+            Rc::new(Written { seq, site, span, place: slot.map(|slot| (slot, self.clone())) }),
+            slot,
+        )
     }
 
     #[inline]
@@ -45,12 +49,10 @@ impl Drop for Written {
 impl Kept {
     /// Stands for a record of a trace that was read from a file.
     pub fn stored(record: &Record) -> Self {
-        Self(Rc::new(Written {
-            seq: record.seq,
-            site: record.site,
-            span: record.span,
-            place: None,
-        }))
+        Self(
+            Rc::new(Written { seq: record.seq, site: record.site, span: record.span, place: None }),
+            None,
+        )
     }
 
     pub fn reference(record: Option<&Self>) -> Reference {
@@ -59,7 +61,7 @@ impl Kept {
 
     #[inline]
     pub(super) fn slot(&self) -> Option<Slot> {
-        self.place.as_ref().map(|&(slot, _)| slot)
+        self.1
     }
 }
 

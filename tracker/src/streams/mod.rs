@@ -1,5 +1,6 @@
 //! Work that is queued on a GPU. It stays in flight until a wait covers it.
 
+mod cover;
 mod doubts;
 mod graphs;
 mod launch;
@@ -177,9 +178,10 @@ impl Streams {
         (stream, ticket): (Stream, Ticket),
         replaces_repeat: bool,
     ) -> Place {
-        let repeats = replaces_repeat.then(|| transfers.in_flight[ticket].record.seq);
+        let Flying { buffer, record, .. } = &transfers.in_flight[ticket];
+        let (repeats, span) = (replaces_repeat.then_some(record.seq), buffer.span);
         let (place, repeated) =
-            self.order.push(log, transfers, stream, Item::Transfer(ticket), repeats);
+            self.order.push(log, transfers, stream, (Item::Transfer(ticket), span), repeats);
         transfers.in_flight[ticket].place = Some(place);
         if let Some((earlier, Item::Transfer(repeated))) = repeated {
             transfers.endings.push(ending(&self.doubts, earlier, repeated));
@@ -194,7 +196,13 @@ impl Streams {
         transfers: &mut Transfers,
         stream: Stream,
     ) {
-        self.order.push(log, transfers, stream, Item::Unknown, Some(UNKNOWN_WORK));
+        self.order.push(
+            log,
+            transfers,
+            stream,
+            (Item::Unknown, Span::default()),
+            Some(UNKNOWN_WORK),
+        );
     }
 
     /// The stream's work with these ticks was refused, and will never run.
@@ -232,7 +240,8 @@ impl Streams {
         stream: Stream,
         is_wanted: bool,
     ) -> Option<u64> {
-        let (place, _) = self.order.push(log, transfers, stream, Item::Gate, None);
+        let (place, _) =
+            self.order.push(log, transfers, stream, (Item::Gate, Span::default()), None);
         self.doubts.add_gate(log, &mut self.order, place, is_wanted);
         is_wanted.then_some(place.tick)
     }
@@ -364,7 +373,9 @@ impl Streams {
         let among = match stream {
             _ if !own.is_exclusive() => return None,
             None => Among::Kernels,
-            Some(it) if !self.order.has_unordered_work(it, &mut self.scratch) => Among::Unqueued,
+            Some(it) if !self.order.has_unordered_work(it, own.span, &mut self.scratch) => {
+                Among::Unqueued
+            }
             // Only checksums could tell anything of two kernels.
             _ if own.hold == Hold::Kernel && !log.options.verifies() => Among::Copies,
             _ => Among::Kernels,

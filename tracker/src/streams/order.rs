@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use pinwatch_trace::Affects;
+use pinwatch_trace::{Affects, Span};
 use rustc_hash::FxHashMap;
 
+use super::cover::Cover;
 use crate::host::{Cap, Gap, Host};
 use crate::log::{Id, Log, WordMap};
 use crate::transfers::{Ending, Place, Stream, Ticket, Transfers};
@@ -57,6 +58,8 @@ struct Queue {
     /// Oldest first. Nearly all leave near one of the ends.
     items: VecDeque<Queued>,
     ticks_of_repeats: WordMap<u64>,
+    /// Of the items since it was last empty.
+    cover: Cover,
     /// The work of other streams that it was told to wait for.
     after: Clock,
     /// When it was last told so, and what it had been told before the legacy work that preceded that.
@@ -218,16 +221,18 @@ impl Order {
         clock
     }
 
-    /// Whether any queued work does not come before the stream's next. If so, `clock` has what does.
+    /// Whether queued work over `span` may not come before the stream's next. If so, `clock` has
+    /// what does.
     #[inline(always)]
-    pub fn has_unordered_work(&self, stream: Stream, clock: &mut Clock) -> bool {
-        self.queues.iter().any(|it| it.stream != stream) && self.has_other_work(stream, clock)
+    pub fn has_unordered_work(&self, stream: Stream, span: Span, clock: &mut Clock) -> bool {
+        self.queues.iter().any(|it| it.stream != stream) && self.has_other_work(stream, span, clock)
     }
 
     #[inline(never)]
-    fn has_other_work(&self, stream: Stream, clock: &mut Clock) -> bool {
+    fn has_other_work(&self, stream: Stream, span: Span, clock: &mut Clock) -> bool {
         let lasts = || {
-            let others = self.queues.iter().filter(|queue| queue.stream != stream);
+            let others =
+                self.queues.iter().filter(|it| it.stream != stream && it.cover.overlaps(span));
             others.filter_map(|it| Some(Place { stream: it.stream, tick: it.items.back()?.tick }))
         };
         lasts().next().is_some() && {
@@ -263,11 +268,19 @@ impl Order {
         log: &mut Log<impl Host>,
         transfers: &mut Transfers,
         stream: Stream,
-        item: Item,
+        (item, span): (Item, Span),
         repeats: Option<Id>,
     ) -> (Place, Option<(Place, Item)>) {
         let (at, place) = (self.open(log, transfers, stream), self.advance(stream));
+        // Nothing is gained from the cover of a program's only stream.
+        let span = if self.queues.len() == 1 { Span::new(0, u64::MAX) } else { span };
         let queue = &mut self.queues[at];
+        if queue.items.is_empty() {
+            queue.cover.clear();
+        }
+        if !span.is_empty() {
+            queue.cover.add(span);
+        }
         let earlier = repeats.and_then(|id| queue.ticks_of_repeats.insert(id, place.tick));
         let repeated =
             earlier.and_then(|tick| Some((Place { stream, tick }, queue.take(tick)?.item)));
@@ -375,13 +388,14 @@ impl Order {
             queue.items.is_empty() && !queue.after.0.iter().any(|&it| self.is_pending(it))
         };
         let (context, is_blocking) = self.kind_of(stream);
-        let (items, ticks_of_repeats, after, after_before_legacy) = Default::default();
+        let (items, ticks_of_repeats, cover, after, after_before_legacy) = Default::default();
         let queue = Queue {
             stream,
             context,
             is_blocking,
             items,
             ticks_of_repeats,
+            cover,
             after,
             followed_at: 0,
             after_before_legacy,
