@@ -127,7 +127,7 @@ impl Regions {
     /// Sets each region's resident bytes. Returns each region with what it had before.
     pub fn remeasure(&mut self, resident: impl Fn(&Region) -> u64) -> Vec<(Region, u64)> {
         let measured =
-            self.map.iter().map(|(_, it)| (Region { resident: resident(it), ..*it }, it.resident));
+            self.map.values().map(|it| (Region { resident: resident(it), ..*it }, it.resident));
         let measured: Vec<_> = measured.collect();
         measured
             .iter()

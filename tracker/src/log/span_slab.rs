@@ -165,7 +165,9 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
     pub fn visit_over<'a>(&'a self, span: Span, mut visit: impl FnMut(Id, &'a T)) {
         self.any_key_over(span, |key| {
             let entry = &self.entries[key as usize];
-            entry.item.as_ref().map(|item| visit(entry.id, item));
+            if let Some(item) = &entry.item {
+                visit(entry.id, item)
+            }
             false
         });
     }

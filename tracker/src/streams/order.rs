@@ -328,7 +328,9 @@ impl Order {
     }
 
     pub fn remove_gate(&mut self, gate: Place) {
-        self.position(gate.stream).map(|at| self.queues[at].remove(gate.tick));
+        if let Some(at) = self.position(gate.stream) {
+            self.queues[at].remove(gate.tick)
+        }
     }
 
     /// Whether any work is queued up to that place.

@@ -56,7 +56,7 @@ impl<H: Host> Tracker<H> {
         let pending = self.requests.take(&mut self.log, &mut self.transfers, variable, cutoff);
         self.end_transfers(call);
         if let Some(pending) = pending {
-            pending.rest.map(|rest| rest.count(&mut self.log));
+            pending.rest.inspect(|rest| rest.count(&mut self.log));
             self.finish_transfers(call, &pending.tickets, outcome);
         }
     }

@@ -37,6 +37,7 @@ const STORED_RUNS: Cap = Cap::lossy(
 )
 .with_ring_share(4);
 
+#[derive(Default)]
 pub struct Transfers {
     pub in_flight: InFlight,
     /// The transfers that are over, until the caller has ended them.
@@ -78,18 +79,6 @@ impl Key {
             site,
             span,
             digest: hash((place, span, memory, layout, buffer.largest_message, how)),
-        }
-    }
-}
-
-impl Default for Transfers {
-    fn default() -> Self {
-        Self {
-            in_flight: InFlight::default(),
-            endings: Vec::new(),
-            repeats: WordMap::default(),
-            layouts: FxHashMap::default(),
-            stored_runs: 0,
         }
     }
 }

@@ -131,8 +131,8 @@ pub struct Requests {
 impl Rest {
     /// The request has ended.
     #[inline(never)]
-    pub fn count(self: Box<Self>, log: &mut Log<impl Host>) {
-        self.bare.inspect(|record| log.add(record, BareRequest::FINISHED, 1));
+    pub fn count(&self, log: &mut Log<impl Host>) {
+        self.bare.as_ref().inspect(|record| log.add(record, BareRequest::FINISHED, 1));
         self.landed.iter().flatten().for_each(|record| count_finished(log, record));
     }
 }
@@ -153,7 +153,7 @@ impl Pending {
     #[cold]
     fn end(self, log: &mut Log<impl Host>, transfers: &mut Transfers, how: fn(Ticket) -> Ending) {
         transfers.endings.extend(self.tickets.iter().copied().map(how));
-        self.rest.map(|rest| rest.count(log));
+        self.rest.inspect(|rest| rest.count(log));
     }
 }
 
