@@ -70,6 +70,17 @@ def test_code_without_unwind_tables_is_a_listed_gap(pinwatch, builder, openmpi):
     assert "could not be unwound" in " ".join(recording.analyze().stdout.split())
 
 
+def test_a_heap_block_of_any_size_is_checked_to_the_byte(pinwatch, builder, openmpi):
+    program = Command([builder.program(HAZARDS / "heap_sizes.c", mpi=openmpi)])
+    exact, over = (
+        pinwatch.record(openmpi.launch(program.with_arguments(it), ranks=1)) for it in "01"
+    )
+    exact.report().assert_silent()
+    findings = over.report().findings
+    assert {(it["rule"], it["level"]) for it in findings} == {("out-of-bounds", "confirmed")}
+    assert sum(it["count"] for it in findings) == int(over.job.stdout)
+
+
 def test_each_limit_is_a_listed_gap(pinwatch, builder, openmpi):
     recording = pinwatch.record(Program(HAZARDS / "limits.c").job(builder, openmpi, "corrected"))
     assert set(outcomes(recording.job).values()) == {"ok"}

@@ -15,6 +15,8 @@ use crate::{Truth, check, config};
 const STREAMS: std::ops::Range<Stream> = 0..8;
 const EVENTS: u64 = 3;
 const BUFFERS: u64 = 6;
+/// More than the tracker keeps apart in its summary of where a stream's work lies.
+const MANY_BUFFERS: u64 = 24;
 const BUFFER_BYTES: u64 = 1024;
 
 type Stream = u64;
@@ -50,6 +52,15 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         6 => (0..BUFFERS).prop_map(Step::Receive),
     ];
     prop::collection::vec(step, 0..100)
+}
+
+fn copies_in_few_streams() -> impl Strategy<Value = Vec<Step>> {
+    let streams = || prop::sample::select(&[1, 2, 3][..]);
+    let step = prop_oneof![
+        12 => (streams(), 0..MANY_BUFFERS).prop_map(|(stream, buffer)| Step::Write(stream, buffer, Writer::Copy)),
+        1 => streams().prop_map(Step::WaitForStream),
+    ];
+    prop::collection::vec(step, 0..50)
 }
 
 fn context_of(stream: Stream) -> u64 {
@@ -113,7 +124,7 @@ fn play(limits: Limits, steps: &[Step]) -> (Report, Truth) {
     let (mut run, mut model, mut truth) =
         (Run::start(limits, PAGE_SIZES[0]), Model::default(), Truth::default());
     let (tracker, driver, nothing) = (&mut run.tracker, line("driver", 0), BTreeSet::new());
-    for number in 0..BUFFERS {
+    for number in 0..MANY_BUFFERS {
         tracker.allocated(&driver, NewBlock::of_driver(MemoryKind::Device, buffer(number), 1));
     }
     for handle in STREAMS.filter(|&stream| !is_legacy(stream)) {
@@ -218,6 +229,15 @@ proptest! {
 
     #[test]
     fn two_uses_of_a_buffer_are_found_if_nothing_orders_them(steps in steps()) {
+        check(|limits| play(limits, &steps))?;
+    }
+}
+
+proptest! {
+    #![proptest_config(config(24))]
+
+    #[test]
+    fn a_race_is_found_among_many_buffers(steps in copies_in_few_streams()) {
         check(|limits| play(limits, &steps))?;
     }
 }

@@ -28,9 +28,7 @@ static IS_OTHER_ALLOCATOR: AtomicBool = AtomicBool::new(false);
 /// A table for each range of sizes, so that a large buffer covers few slots and small blocks cannot
 /// displace large ones. Each has blocks of at least `1 << shift` bytes with their headers, so that
 /// no two of them end in the same granule of that size.
-const SHIFTS: [u32; 3] = [5, 9, 13];
-/// A buffer is searched this far at most.
-const LONGEST_SEARCH: u64 = 8 << 30;
+const SHIFTS: [u32; 4] = [5, 9, 13, 16];
 /// The [`ENDS`] are known to this many bytes.
 const REGION: u64 = 64 << 10;
 const SLOT_BITS: u32 = 17;
@@ -45,7 +43,7 @@ struct Slot {
     end: AtomicU64,
 }
 
-static TABLES: [[Slot; SLOTS]; 3] =
+static TABLES: [[Slot; SLOTS]; SHIFTS.len()] =
     [const { [const { Slot { start: AtomicU64::new(0), end: AtomicU64::new(0) } }; _] }; _];
 
 /// No block has ever ended outside these bounds, which spares a search for static and stack buffers.
@@ -80,7 +78,7 @@ pub unsafe fn small(start: u64) -> Option<Span> {
 /// The most by which glibc rounds a block up: in the heap, or in a mapping of its own.
 #[inline(always)]
 fn slack(table: usize) -> u64 {
-    if table == 2 { sys::page() + 64 } else { 64 }
+    if table >= 2 { sys::page() + 64 } else { 64 }
 }
 
 /// Neighbours get neighbouring slots. The arenas of threads lie a whole number of tables apart, so
@@ -104,7 +102,7 @@ fn slot_of(usable: Span) -> (usize, &'static Slot) {
     }
     // Beside the allocation of such a block, a jump costs nothing.
     std::hint::cold_path();
-    let table = if length < 1 << SHIFTS[2] { 1 } else { 2 };
+    let table = 1 + usize::from(length >= 1 << SHIFTS[2]) + usize::from(length >= 1 << SHIFTS[3]);
     (table, slot_at(table, usable.end >> SHIFTS[table]))
 }
 
@@ -176,7 +174,8 @@ pub fn may_end_in(span: Span) -> bool {
 #[inline(never)]
 pub fn ending_in(span: Span) -> Result<Option<Span>, &'static Gap> {
     let mut is_marked = false;
-    let found = (search::<2>(span, &mut is_marked))
+    let found = (search::<3>(span, &mut is_marked))
+        .or_else(|| search::<2>(span, &mut is_marked))
         .or_else(|| search::<1>(span, &mut is_marked))
         .or_else(|| search::<0>(span, &mut is_marked));
     match found {
@@ -192,12 +191,12 @@ pub fn ending_in(span: Span) -> Result<Option<Span>, &'static Gap> {
 /// Looks at the slots of one table that lie under `span`.
 #[inline(always)]
 fn search<const TABLE: usize>(span: Span, is_marked: &mut bool) -> Option<(Span, &'static Slot)> {
-    let largest = SHIFTS.get(TABLE + 1).map_or(LONGEST_SEARCH, |it| 1 << it);
+    let largest = SHIFTS.get(TABLE + 1).map_or(1 << (SHIFTS[TABLE] + SLOT_BITS), |it| 1 << it);
     let end = (span.start & ADDRESS) + span.len().min(largest) + slack(TABLE);
     let (mut granule, last) = ((span.start & ADDRESS) >> SHIFTS[TABLE], end >> SHIFTS[TABLE]);
     loop {
         // Within a stretch, neighbours have neighbouring slots.
-        let (first, next) = (index_of(granule), last.min(granule | SLOTS as u64 - 1) + 1);
+        let (first, next) = (index_of(granule), last.min(granule | (SLOTS as u64 - 1)) + 1);
         let mut ends = 0;
         for index in first..first + (next - granule) as usize {
             let slot = &TABLES[TABLE][index % SLOTS];

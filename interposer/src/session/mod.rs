@@ -280,8 +280,10 @@ fn mark_stopped(reason: Stop) {
     }
 }
 
+/// Ends the trace, and says so.
 #[cold]
-fn stop(reason: Stop) {
+#[inline(never)]
+pub fn stop(reason: Stop) {
     mark_stopped(reason);
     watch::stand_down();
     let _ = sys::preserving_errno(|| side_stack::run(|| warning::warn(reason.reason(), true)));

@@ -260,9 +260,14 @@ impl<H: Host> Log<H> {
     #[cold]
     pub fn report(&mut self, gap: &'static Gap) {
         let site = self.named(gap.name);
-        if let Some(record) = self.gaps.get(site.call.into()) {
-            return self.add(record, REPEATS, 1);
+        match self.gaps.get(site.call.into()) {
+            Some(record) => self.add(record, REPEATS, 1),
+            None => self.write_gap(site, gap),
         }
+    }
+
+    #[inline(never)]
+    fn write_gap(&mut self, site: Site, gap: &'static Gap) {
         self.fact(&[facts::GAP, gap.name].concat(), gap.text);
         let note = Note::Gap(trace::Gap { affects: gap.affects });
         let record = self.write(site, Span::default(), note);

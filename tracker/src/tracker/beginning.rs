@@ -58,7 +58,7 @@ impl<H: Host> Tracker<H> {
         let Self { log, transfers, streams, .. } = self;
         let rivals = streams.rivals(log, &transfers.in_flight, buffer, stream.copied());
         let ticket = match ground.key(site, buffer).and_then(|key| transfers.repeat(log, key)) {
-            Some(record) => transfers.in_flight.add(log, buffer, record),
+            Some(record) => transfers.in_flight.add(log, (buffer, ground.block != 0), record),
             None => self.begin_new(call, site, buffer, &mut ground),
         };
 
@@ -134,7 +134,7 @@ impl<H: Host> Tracker<H> {
             .then(|| memory.blocks.record_around(log, buffer.span))
             .flatten();
         let record = transfers.write(log, (site, &call.time), buffer, stale.is_some());
-        let ticket = transfers.in_flight.add(log, buffer, record.clone());
+        let ticket = transfers.in_flight.add(log, (buffer, ground.block != 0), record.clone());
         if let Some(meeting) = stale {
             transfers.in_flight[ticket].is_suspect = true;
             let transfer = (ticket, &transfers.in_flight[ticket]);

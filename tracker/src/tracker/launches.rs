@@ -47,7 +47,7 @@ pub struct Plan {
 }
 
 /// A block, or a registration, that a launch was given.
-struct Given {
+pub(super) struct Given {
     id: Id,
     span: Span,
     /// `None` for registered memory.
@@ -186,7 +186,7 @@ impl<H: Host> Tracker<H> {
         Launched { markers: self.meets_host(call, stream, false, true), ..Launched::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn launch(
         &mut self,
         call: &Call,
@@ -195,7 +195,8 @@ impl<H: Host> Tracker<H> {
         graph: Option<&Graph>,
     ) -> Launched {
         let mut launched = Launched::default();
-        let given = self.use_arguments(call, arguments, &mut launched.freed);
+        let mut given = std::mem::take(&mut self.given);
+        self.use_arguments(call, arguments, &mut given, &mut launched.freed);
         let (is_programs, wants_markers) =
             (call.library_call.is_none(), self.wants_markers(call, stream));
         // Each launch that is followed costs a stack.
@@ -206,7 +207,33 @@ impl<H: Host> Tracker<H> {
         if wants_markers && !is_followed && !given.is_empty() {
             self.log.report(&UNVERIFIED);
         }
-        let (plan, launch) = is_followed.then(|| self.plan(arguments, &given)).unzip();
+        if is_followed || graph.is_some() || given.iter().any(Given::is_hosts) {
+            self.order_launch(
+                call,
+                (stream, graph),
+                (arguments, &given),
+                is_followed,
+                &mut launched,
+            );
+        }
+        given.clear();
+        self.given = given;
+        launched
+    }
+
+    /// For a launch that is followed, or that the host could take part in.
+    #[inline(never)]
+    fn order_launch(
+        &mut self,
+        call: &Call,
+        (stream, graph): (Stream, Option<&Graph>),
+        (arguments, given): (&[Argument], &[Given]),
+        is_followed: bool,
+        launched: &mut Launched,
+    ) {
+        let (is_programs, wants_markers) =
+            (call.library_call.is_none(), self.wants_markers(call, stream));
+        let (plan, launch) = is_followed.then(|| self.plan(arguments, given)).unzip();
         launched.plan = plan.flatten();
         let follow =
             |this: &mut Self, given| Some(this.follow(call, stream, given, launch.as_ref()?));
@@ -235,7 +262,6 @@ impl<H: Host> Tracker<H> {
         if tells_of_own_work {
             launched.markers.before = signal(self);
         }
-        launched
     }
 
     /// Returns whether one of them writes what the host may be polling.
@@ -248,15 +274,15 @@ impl<H: Host> Tracker<H> {
         })
     }
 
-    /// Records the uses of mappings and registrations, and returns the blocks of this process.
-    #[inline]
+    /// Records the uses of mappings and registrations, and lists `all` the blocks of this process.
+    #[inline(always)]
     fn use_arguments(
         &mut self,
         call: &Call,
         arguments: &[Argument],
+        all: &mut Vec<Given>,
         freed: &mut Vec<(u64, Span)>,
-    ) -> Vec<Given> {
-        let mut all: Vec<Given> = Vec::new();
+    ) {
         for &argument @ Argument { address, is_among_many } in arguments {
             let (byte, block) = (Span::new(address, 1), self.memory.blocks.gpu_at(address));
             if let Some(import) = block.filter(|block| block.is_imported).map(|block| block.id) {
@@ -281,10 +307,9 @@ impl<H: Host> Tracker<H> {
                 freed.extend(self.checks.bounds.freed_at(address).map(|block| (address, block)));
             }
         }
-        all
     }
 
-    #[inline]
+    #[inline(always)]
     fn given(&self, first: Argument) -> Option<Given> {
         let Some(block) = self.memory.blocks.gpu_at(first.address) else {
             let holder = self.memory.gpu_registration_over(Span::new(first.address, 1))?;
@@ -340,7 +365,7 @@ impl<H: Host> Tracker<H> {
         }
         let in_flight = &mut transfers.in_flight;
         let rivals = streams.rivals(log, in_flight, &buffer, Some(stream));
-        let ticket = in_flight.add(log, &buffer, record);
+        let ticket = in_flight.add(log, (&buffer, given.kind.is_some()), record);
         checks.kernels.add(ticket, launch);
         let parts = (&mut memory.blocks, &*streams);
         checks.begun(log, parts, in_flight, (ticket, &buffer), (Some(stream), rivals));

@@ -96,6 +96,8 @@ pub struct Flying {
     pub has_conflict: bool,
     /// The stack that its buffer lies on, if that is followed.
     pub stack: Option<StackId>,
+    /// Whether [`count_starts`] has marked it.
+    is_marked: bool,
     /// Whether the size of what it really receives matters.
     wants_size: bool,
 }
@@ -128,18 +130,29 @@ fn count_parts(hints: &Hints, start: u64, layout: &Layout, change: i8) {
 }
 
 impl InFlight {
+    /// `is_drivers` if the buffer lies in a GPU driver's block, which no `free` can end.
     #[inline(always)]
-    pub fn add(&mut self, log: &mut Log<impl Host>, buffer: &Buffer, record: Kept) -> Ticket {
+    pub fn add(
+        &mut self,
+        log: &mut Log<impl Host>,
+        (buffer, is_drivers): (&Buffer, bool),
+        record: Kept,
+    ) -> Ticket {
         let since = log.next_seq();
         log.set(&record, Transfer::LATEST, Some(since));
-        count_starts(log, buffer, 1);
-        self.insert(since, buffer, record)
+        let is_marked = !is_drivers || buffer.layout.is_some();
+        if is_marked {
+            count_starts(log, buffer, 1);
+        }
+        self.insert(since, buffer, record, is_marked)
     }
 
     /// The transfer must be in flight.
     #[inline(always)]
     pub fn remove(&mut self, log: &Log<impl Host>, ticket: Ticket) {
-        count_starts(log, &self[ticket].buffer, -1);
+        if let Flying { buffer, is_marked: true, .. } = &self[ticket] {
+            count_starts(log, buffer, -1);
+        }
         self.forget(log, ticket);
     }
 
@@ -166,7 +179,7 @@ impl InFlight {
         let hold = if hold == Hold::Kernel { Hold::Queue } else { hold };
         let whole = Buffer::contiguous(channel, access, span);
         let buffer = Buffer { hold, certainty: Certainty::Bounds(gap), ..whole };
-        let ticket = *summary.insert(self.insert(since, &buffer, record));
+        let ticket = *summary.insert(self.insert(since, &buffer, record, false));
         (self[ticket].place, self[ticket].is_summary) = (place, true);
     }
 
@@ -178,7 +191,7 @@ impl InFlight {
     }
 
     #[inline(always)]
-    fn insert(&mut self, since: u64, buffer: &Buffer, record: Kept) -> Ticket {
+    fn insert(&mut self, since: u64, buffer: &Buffer, record: Kept, is_marked: bool) -> Ticket {
         let table = table_of(buffer);
         let flying = || {
             let [is_summary, is_lost, is_suspect, has_conflict, wants_size] = [false; _];
@@ -192,6 +205,7 @@ impl InFlight {
                 is_suspect,
                 has_conflict,
                 stack,
+                is_marked,
                 wants_size,
             }
         };

@@ -1,7 +1,6 @@
 //! Finds the addresses among a kernel's arguments, wherever those lie.
 
-use pinwatch_tracker::{Argument, Cap};
-use rustc_hash::FxHashMap;
+use pinwatch_tracker::{Argument, Cap, WordMap};
 
 use crate::dispatch::{Import, invoke};
 use crate::os::sys;
@@ -27,7 +26,7 @@ type Parameters = Option<Box<[[usize; 2]]>>;
 
 #[derive(Default)]
 struct Known {
-    kernels: FxHashMap<u64, Parameters>,
+    kernels: WordMap<Parameters>,
     found: Vec<Argument>,
 }
 
@@ -53,10 +52,9 @@ impl Invocation {
     ) -> Option<R> {
         let mut attempt = |described: Option<Parameters>| {
             KNOWN.with(|Known { kernels, found }, tracker| {
-                if described.is_some() && KNOWN_KERNELS.check(kernels.len() + 1).is_err() {
-                    kernels.clear();
+                if let Some(parameters) = described {
+                    remember(kernels, self.kernel, parameters);
                 }
-                kernels.extend(described.map(|parameters| (self.kernel, parameters)));
                 found.clear();
                 let add = |start: *const u8, size: usize| {
                     // SAFETY: `each` names the bytes of one argument.
@@ -70,7 +68,7 @@ impl Invocation {
                 };
                 // SAFETY: passed on to the caller.
                 let are_known =
-                    unsafe { self.each(kernels.get(&self.kernel)?.as_deref(), add) }.is_some();
+                    unsafe { self.each(kernels.get(self.kernel)?.as_deref(), add) }.is_some();
                 Argument::sort(found);
                 Some(step(tracker, are_known.then_some(found)))
             })
@@ -126,6 +124,14 @@ impl Invocation {
         }
         buffer.zip(length.filter(|&it| it <= ARGUMENT_BYTES))
     }
+}
+
+#[cold]
+fn remember(kernels: &mut WordMap<Parameters>, kernel: u64, parameters: Parameters) {
+    if KNOWN_KERNELS.check(kernels.len() + 1).is_err() {
+        kernels.clear();
+    }
+    kernels.insert(kernel, parameters);
 }
 
 #[cold]

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use pinwatch_trace::Stop;
 use pinwatch_tracker::{Call as Seen, Outcome, RequestEvent, Variable};
 
 use super::Inside;
@@ -174,7 +175,7 @@ fn own_statuses(count: usize) -> Option<Box<[Status]>> {
 #[inline(always)]
 fn on_heap<T>(items: impl ExactSizeIterator<Item = T>) -> Option<Box<[T]>> {
     let mut all = Vec::new();
-    all.try_reserve_exact(items.len()).ok()?;
+    all.try_reserve_exact(items.len()).map_err(|_| session::stop(Stop::Memory)).ok()?;
     all.extend(items);
     Some(all.into())
 }
