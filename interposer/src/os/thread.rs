@@ -45,8 +45,8 @@ pub struct Thread {
     pub retried_fault: Cell<(u64, u64)>,
     /// The part of the stack that is known to be readable.
     pub readable_stack: Cell<Span>,
-    /// See [`super::side_stack`]: the one that it is on, the frame in which it left the program's
-    /// stack, and the frame to which failed work returns.
+    /// See [`super::side_stack`]: the one that it is on, the frame from which the program's
+    /// stack is unwound, and the frame to which failed work returns.
     pub side_stack: Cell<usize>,
     pub origin: Cell<usize>,
     pub way_out: Cell<usize>,

@@ -130,6 +130,7 @@ fn step_with_result<R>(
 /// Returns false if the step was abandoned, or never began. An empty `name` stands for no call.
 #[inline(never)]
 fn run_step(name: &'static str, frame: usize, step: &mut dyn FnMut(&mut Tracker, &Call)) -> bool {
+    // `has_alarm` stays `None` if there is no tracker.
     let (call, mut has_alarm) = (call(name), None);
     let is_done = is_active()
         && locked(frame, |tracker| {

@@ -162,21 +162,32 @@ impl Hints {
     #[inline(always)]
     pub fn may_matter(&self, block: Span) -> bool {
         let length = block.end.wrapping_sub(block.start);
-        length >= ALWAYS_COPIED_BYTES - self.small_holder.load(Relaxed)
-            || length != 0 && self.has_start_in(block)
+        length >= ALWAYS_COPIED_BYTES - self.small_holder.load(Relaxed) || self.has_start_in(block)
     }
 
     /// A buffer inside a block starts inside it, so only starts are marked.
     #[inline(always)]
     fn has_start_in(&self, block: Span) -> bool {
-        let (first, last) = (block.start / GRANULE, (block.end - 1) / GRANULE);
-        let from_first = self.start_word(first).load(Relaxed) >> (first % 64);
-        if first / 64 == last / 64 {
-            return from_first << (63 - (last - first) % 64) != 0;
+        let first = block.start / GRANULE;
+        match self.start_word(first).load(Relaxed) >> (first % 64) {
+            0 => {
+                let last_of_word = block.start | (64 * GRANULE - 1);
+                last_of_word < block.end && self.has_start_from(last_of_word + 1, block.end)
+            }
+            bits => (first + u64::from(bits.trailing_zeros())) * GRANULE < block.end,
         }
-        from_first != 0
-            || (first / 64 + 1..last / 64).any(|word| self.start_word(word * 64).load(Relaxed) != 0)
-            || self.start_word(last).load(Relaxed) << (63 - last % 64) != 0
+    }
+
+    /// `start` is the first address of a word.
+    #[inline(always)]
+    fn has_start_from(&self, mut start: u64, end: u64) -> bool {
+        while start < end {
+            match self.start_word(start / GRANULE).load(Relaxed) {
+                0 => start += 64 * GRANULE,
+                bits => return start + u64::from(bits.trailing_zeros()) * GRANULE < end,
+            }
+        }
+        false
     }
 
     #[inline(always)]

@@ -94,9 +94,13 @@ impl<H: Host> Log<H> {
         self.latest_time
     }
 
-    /// As [`Self::now`], but quicker, and up to a few milliseconds early.
+    /// As [`Self::now`], but quicker, and early by up to 3% of the time since the start.
     #[inline]
     pub fn roughly_now(&mut self) -> u64 {
+        const LONGEST_TICK_NANOSECONDS: u64 = 10_000_000;
+        if self.age() < 32 * LONGEST_TICK_NANOSECONDS {
+            return self.now();
+        }
         self.latest_time = self.latest_time.max(self.host.roughly_now());
         self.latest_time
     }

@@ -11,15 +11,14 @@ use crate::os::thread::Thread;
 const LARGE_FRAME: u64 = 8 << 20;
 
 /// The part of the stack around `sp` that is known to be readable.
-fn readable_at(sp: u64) -> Span {
+#[inline]
+pub fn readable_at(sp: u64) -> Span {
     let known = Thread::current().readable_stack.get();
     if known.range().contains(&sp) {
         return known;
     }
-    let mut own = Span::new(sp, 8).outer_pages(sys::page());
-    // What was known may lie further up the same stack.
-    extend(&mut own, known.start + 1);
-    own
+    let own = Span::new(sp, 8).outer_pages(sys::page());
+    if own.end == known.start { own.envelope(known) } else { own }
 }
 
 /// Reads only above `sp`, or in its page.

@@ -8,7 +8,6 @@ use pinwatch_trace::Span;
 use pinwatch_tracker::{Cap, WordMap, hash};
 
 use super::reader;
-use crate::os::thread::Thread;
 
 /// The address of a word of the stack, and the return address that it held.
 pub type Link = (u64, u64);
@@ -31,7 +30,7 @@ pub struct Recent<T> {
     links: usize,
 }
 
-/// An `origin` is the calling thread's, from [`Thread::origin`].
+/// An `origin` is the calling thread's, from [`crate::os::thread::Thread::origin`].
 impl<T> Recent<T> {
     pub fn new() -> Self {
         Self { stacks: Vec::new(), forks: WordMap::default(), links: 0 }
@@ -88,7 +87,7 @@ impl<T> Recent<T> {
             let index = self.forks.get(fork).map(|&it| it as usize).filter(|&it| it >= lowest);
             let index = index.ok_or(fork)?;
             let Known { links, words, .. } = &self.stacks[index];
-            let difference = match Thread::current().readable_stack.get().contains(*words) {
+            let difference = match reader::readable_at(origin).contains(*words) {
                 _ if words.start != origin => return Err(fork),
                 true => first_difference(links, read),
                 false => cautious_difference(links, origin),

@@ -23,7 +23,6 @@ const PAGE: usize = 4096;
 const MIB: usize = 1 << 20;
 const DEFAULT_CAP: usize = 64 * MIB;
 const GROWTH: usize = 64 << 10;
-const AHEAD: usize = GROWTH;
 
 pub struct Storage {
     base: usize,
@@ -108,7 +107,7 @@ impl Storage {
         if before / MIB != now / MIB {
             advise(before / MIB * MIB, MIB, libc::MADV_DONTNEED);
         }
-        advise(now / AHEAD * AHEAD, AHEAD, libc::MADV_POPULATE_WRITE);
+        advise(now / GROWTH * GROWTH, GROWTH, libc::MADV_POPULATE_WRITE);
     }
 
     #[inline]
@@ -172,7 +171,7 @@ impl Memory for Storage {
     fn reached(&mut self, slot: usize) {
         let position = HEADER_BYTES + slot * SLOT_BYTES;
         let before = std::mem::replace(&mut self.position, position);
-        if before / AHEAD != position / AHEAD && self.unwritten.is_none() {
+        if before / GROWTH != position / GROWTH && self.unwritten.is_none() {
             self.move_window(before, position);
         }
     }
