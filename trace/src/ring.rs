@@ -248,7 +248,9 @@ impl VecMemory {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        self.0.iter().flat_map(|word| word.load(Ordering::Acquire).to_le_bytes()).collect()
+        let words: Vec<_> =
+            self.0.iter().map(|word| word.load(Ordering::Acquire).to_le_bytes()).collect();
+        words.into_flattened()
     }
 }
 

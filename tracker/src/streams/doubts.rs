@@ -60,6 +60,8 @@ struct Gate {
 pub struct Doubts {
     signals: VecDeque<Signal>,
     gates: VecDeque<Gate>,
+    /// Whether any signal may have an answer to forget.
+    has_answers: bool,
     doubted: Clock,
     chances: Vec<(Chance, Clock)>,
 }
@@ -143,7 +145,7 @@ impl Doubts {
     }
 
     pub fn is_empty(&self) -> bool {
-        let Self { signals, gates, doubted, chances } = self;
+        let Self { signals, gates, doubted, chances, .. } = self;
         signals.is_empty()
             && gates.is_empty()
             && doubted.is_empty()
@@ -185,7 +187,7 @@ impl Doubts {
     /// That a signal has not run holds only until [`Self::forget_answers`].
     pub fn answer(&mut self, log: &Log<impl Host>, order: &mut Order, marker: u64, is_past: bool) {
         for signal in self.signals.iter_mut().filter(|signal| signal.tick == marker) {
-            signal.is_settled = is_past;
+            (signal.is_settled, self.has_answers) = (is_past, true);
             signal.unreached_by = (!is_past).then(|| log.host.thread());
         }
         if let Some(at) = self.gates.iter().position(|it| is_past && it.place.tick == marker) {
@@ -196,9 +198,10 @@ impl Doubts {
 
     #[inline(always)]
     pub fn forget_answers(&mut self, log: &Log<impl Host>) {
-        if !self.signals.is_empty() {
+        if std::mem::take(&mut self.has_answers) {
             for signal in &mut self.signals {
                 signal.unreached_by.take_if(|thread| *thread == log.host.thread());
+                self.has_answers |= signal.unreached_by.is_some();
             }
         }
     }
