@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::header::{FIRST_GAUGE, GAUGES, HEADER_WORDS};
 use crate::slot::{self, FIRST_TALLY, PIECE_BYTES, Piece, SLOT_WORDS, Words};
-use crate::{Entry, Field, Gauge, Identity, Payload, Record, Tally, VERSION};
+use crate::{Entry, Field, Gauge, Identity, Payload, Record, Site, Span, Tally, VERSION};
 
 /// Where a ring lives: the header's words, then the slots'.
 pub trait Memory {
@@ -101,6 +101,13 @@ impl<M: Memory> Ring<M> {
     /// How many slots cannot be evicted.
     pub fn retained(&self) -> usize {
         self.retained
+    }
+
+    /// The sequence number, the site and the span of the record that has the slot now.
+    #[inline(always)]
+    pub fn heading(&self, slot: Slot) -> (u64, Site, Span) {
+        let first = HEADER_WORDS + slot.0 as usize * SLOT_WORDS;
+        slot::heading(|word| self.memory.load(first + word, Ordering::Relaxed))
     }
 
     #[inline]

@@ -162,6 +162,14 @@ fn decode_record<E: Payload>(words: &Words) -> Option<Record<E>> {
     })
 }
 
+/// `word` reads one of a slot's words.
+#[inline(always)]
+pub(crate) fn heading(word: impl Fn(usize) -> u64) -> (u64, Site, Span) {
+    let span = Span { end: word(5), start: word(4) };
+    let (_, call, stack) = unpack(word(3));
+    (word(1), Site { call, stack }, span)
+}
+
 pub(crate) fn seal(index: usize, words: &mut Words) {
     words[0] |= u64::from(slot_checksum(index, words));
 }

@@ -11,7 +11,7 @@ use pinwatch_trace::{
 };
 
 use crate::log::{Id, Kept, Table};
-use crate::memory::{Holders, Meeting, Noted, Owner, Registered, StaleUses, Use};
+use crate::memory::{Holders, Noted, Owner, Registered, StaleUses, Use};
 
 /// With the next, bounds the time for a trace in which everything overlaps everything.
 const STEPS_PER_RECORD: u64 = 64;
@@ -145,9 +145,9 @@ impl Replay {
             self.holders.over(record.span).map(|(_, it)| it.lost_parts_in(record.span)).sum();
         self.steps +=
             (parts as u64).saturating_mul(runs.map_or(1, |runs| runs.len() as u64 / 16 + 1));
-        let mut meeting = Meeting::default();
-        self.holders.meet(&Use { bytes, pinner, in_place, by: None }, self.page, &mut meeting);
-        let needs_home = in_place.is_some() && meeting.home == 0;
+        let meeting = self.holders.meet(&Use { bytes, pinner, in_place, by: None });
+        let needs_home =
+            in_place.is_some_and(|it| self.holders.home_of(record.span, it, self.page) == 0);
         let block =
             (needs_home || transfer.suspect).then(|| self.block_around(record.span)).flatten();
         if transfer.suspect && record.get(WEIGHT) > 0 {

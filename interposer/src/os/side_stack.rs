@@ -69,7 +69,7 @@ impl SideStack {
     }
 }
 
-/// Runs `work` on any side stack.
+/// Runs `work` on any side stack, or goes on with the one that this thread is on.
 #[inline(always)]
 pub fn run<R>(work: impl FnOnce() -> R) -> Result<R, Stop> {
     let (mut work, mut result) = (Some(work), None);
@@ -78,24 +78,11 @@ pub fn run<R>(work: impl FnOnce() -> R) -> Result<R, Stop> {
 }
 
 #[inline(never)]
-fn run_out_of_line(mut work: &mut dyn FnMut()) -> Result<(), Stop> {
-    run_on_any(&mut work)
-}
-
-/// As [`run`], for work that is worth the trouble of passing no values.
-#[inline(always)]
-pub fn run_on_any(work: &mut impl FnMut()) -> Result<(), Stop> {
-    // Each thread goes back to the stack that it had, so that threads share no cache line.
-    let Pooled(lock, stack) = &POOL[Thread::current().pooled_stack.get() % POOL.len()];
-    // SAFETY: a stack's lock is held while it is in use.
-    lock.with(|_| false, || unsafe { stack.run(0, &mut *work) })
-        .unwrap_or_else(|| run_on_another(work))
-}
-
-#[cold]
-fn run_on_another(work: &mut dyn FnMut()) -> Result<(), Stop> {
+fn run_out_of_line(work: &mut dyn FnMut()) -> Result<(), Stop> {
     let latest = &Thread::current().pooled_stack;
-    for index in (latest.get()..latest.get() + POOL.len()).map(|index| index % POOL.len()) {
+    // Each thread goes back to the stack that it had, so that threads share no cache line.
+    let indices = (0..POOL.len()).map(|step| (latest.get() + step) % POOL.len());
+    for index in indices.take_while(|_| origin().is_none()) {
         let Pooled(lock, stack) = &POOL[index];
         // SAFETY: a stack's lock is held while it is in use.
         if let Some(outcome) = lock.with(|_| false, || unsafe { stack.run(0, &mut *work) }) {
@@ -103,7 +90,7 @@ fn run_on_another(work: &mut dyn FnMut()) -> Result<(), Stop> {
             return outcome;
         }
     }
-    // SAFETY: zero stands for the caller's own stack.
+    // SAFETY: zero stands for the stack that the caller is on.
     unsafe { run_on(0, 0, work) }
 }
 

@@ -64,6 +64,7 @@ impl Thread {
         unsafe { &*arch::thread_storage() }
     }
 
+    #[inline]
     pub fn id(&self) -> u32 {
         if self.id.get() == 0 {
             self.id.set(sys::thread_id());

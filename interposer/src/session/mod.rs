@@ -46,8 +46,8 @@ const NAPS: u32 = 100_000;
 
 static STATE: AtomicU8 = AtomicU8::new(DORMANT);
 static LOCK: Lock = Lock(AtomicBool::new(false));
-/// For the work under that lock.
-static STACK: SideStack = SideStack::new();
+/// For the work under that lock. Threads that shared one would hand its cache lines to and fro.
+static STACKS: [SideStack; 16] = [const { SideStack::new() }; _];
 static TRACKER: Shared = Shared(UnsafeCell::new(std::ptr::null_mut()));
 /// The address of the trace's header, for saying why it ends when the lock cannot be had.
 static HEADER: AtomicUsize = AtomicUsize::new(0);
@@ -130,24 +130,28 @@ fn step_with_result<R>(
 /// Returns false if the step was abandoned, or never began. An empty `name` stands for no call.
 #[inline(never)]
 fn run_step(name: &'static str, frame: usize, step: &mut dyn FnMut(&mut Tracker, &Call)) -> bool {
-    // `has_alarm` stays `None` if there is no tracker.
-    let (call, mut has_alarm) = (call(name), None);
+    // It stays `None` if there is no tracker.
+    let mut has_alarm = None;
     let is_done = is_active()
         && locked(frame, |tracker| {
             // SAFETY: the pointer is null or a leaked box, and the lock makes this its only borrow.
             let Some(tracker) = unsafe { tracker.as_mut() }.filter(|_| is_active()) else { return };
-            if monitor::has_news() {
-                take_news(tracker, &call);
+            let call = &call(name);
+            if HINTS.has_request() {
+                tracker.take_request(call);
             }
-            step(tracker, &call);
+            if monitor::has_news() {
+                take_news(tracker, call);
+            }
+            step(tracker, call);
             if options::watches_accesses() {
-                watches::follow_orders(tracker, &call);
+                watches::follow_orders(tracker, call);
             }
             end_step(tracker);
             has_alarm = Some(tracker.has_alarm());
         });
     if has_alarm == Some(true) {
-        alarms::act(if call.name.is_empty() { "unknown" } else { call.name });
+        alarms::act(if name.is_empty() { "unknown" } else { name });
     }
     is_done && has_alarm.is_some()
 }
@@ -157,10 +161,10 @@ fn take_news(tracker: &mut Tracker, call: &Call) {
     tracker.take_reports(Some(call).filter(|it| !it.name.is_empty()));
 }
 
-/// For a call that may record nothing else, but may use memory that has been released.
+/// For a call that may record nothing else, but may use released memory or the latest request.
 #[inline]
 pub fn take_reports(name: &'static str) {
-    if monitor::has_news() {
+    if monitor::has_news() || HINTS.has_request() {
         run_step(name, 0, &mut |_, _| ());
     }
 }
@@ -193,14 +197,6 @@ pub fn shielded<R>(work: impl FnOnce() -> R) -> Option<R> {
     is_active().then(|| side_stack::run(work).map_err(stop).ok())?
 }
 
-/// As [`shielded`], for work that is worth the trouble of passing no values.
-#[inline(always)]
-pub fn shield(mut work: impl FnMut()) {
-    if is_active() {
-        side_stack::run_on_any(&mut work).unwrap_or_else(stop);
-    }
-}
-
 pub fn note_exit() {
     if options::watches_accesses() {
         watches::step("exit", |step| [true, false].map(|are_gpus| step.end_all(are_gpus)));
@@ -224,8 +220,9 @@ fn locked(frame: usize, mut work: impl FnMut(&mut *mut Tracker)) -> bool {
     // A signal handler must find the flag set before the lock is, and until after.
     compiler_fence(SeqCst);
     let run = move || {
-        // SAFETY: the lock is held, for both the tracker and its stack.
-        unsafe { STACK.run(frame, move || work(&mut *TRACKER.0.get())) }
+        let stack = &STACKS[thread.id() as usize % STACKS.len()];
+        // SAFETY: the lock is held, for both the tracker and its stacks.
+        unsafe { stack.run(frame, move || work(&mut *TRACKER.0.get())) }
             .inspect_err(|&reason| mark_stopped(reason))
     };
     let outcome = thread.preserving_errno(|| LOCK.with(wait, run));

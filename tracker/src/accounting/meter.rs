@@ -149,16 +149,15 @@ impl Meter {
             [after, owner].into_iter().for_each(|site| log.define_stack(site));
             open_tally(log, call, Event::Growth(Growth { owner, is_inside, after }))
         };
-        let record = self.growths.repeat(log, &(period, owner)).unwrap_or_else(|| {
-            if self.growths.has_room(log) {
-                return self.growths.count(log, (period, owner), |log| write(log, period, owner));
-            }
+        let record = if self.growths.has_room_for(log, &(period, owner)) {
+            self.growths.count(log, (period, owner), |log| write(log, period, owner))
+        } else {
             log.fact(facts::ACCOUNTS_FULL, "");
             self.other_growth.as_ref().inspect(|record| log.add(record, Growth::TIMES, 1));
             self.other_growth
                 .get_or_insert_with(|| write(log, Period::default(), Site::default()))
                 .clone()
-        });
+        };
         log.add(&record, Growth::BYTES, bytes);
         log.hurry();
     }

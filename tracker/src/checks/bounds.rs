@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::conflicts::add_evidence;
 use super::heap_bounds::overrun_block;
 use crate::host::{Cap, Gap, Host};
-use crate::log::{BoundedQueue, FEW, Hazard, Id, Kept, Log, Occurrence, Table};
+use crate::log::{BoundedQueue, FEW, Hazard, Id, Kept, Log, Occurrence, Table, Written};
 use crate::memory::{Block, Blocks, GpuBlock};
 use crate::transfers::Buffer;
 
@@ -269,11 +269,12 @@ impl Bounds {
         log: &mut Log<impl Host>,
         block: Id,
         buffer: &Buffer,
-        transfer: &Kept,
+        transfer: &Written,
     ) {
         if self.first_uses.contains_key(&block) {
             return;
         }
+        let transfer = &log.keep(transfer);
         self.first_uses.insert(block, transfer.clone());
         if let Some(Freed { block, free, first_use: Some(earlier), .. }) =
             self.replaced.remove(&block)

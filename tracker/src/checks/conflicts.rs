@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::overlap::Comparer;
 use crate::host::{Call, Gap, Host};
-use crate::log::{FEW, Hazard, Kept, Log, Occurrence};
+use crate::log::{FEW, Hazard, Kept, Log, Occurrence, Written};
 use crate::memory::Blocks;
 use crate::streams::{DOUBTED, Rival, Standing};
 use crate::transfers::{Certainty, Flying, InFlight, Outcome, Ticket};
@@ -83,18 +83,18 @@ pub fn add_evidence(
 pub fn write_interference(
     log: &mut Log<impl Host>,
     blocks: &mut Blocks,
-    transfer: &Kept,
+    transfer: &Written,
     how: Intrusion,
     (site, span): (Site, Span),
-    by: Option<&Kept>,
+    by: Option<&Written>,
 ) -> Occurrence {
     let block = blocks.record_around(log, transfer.span);
     let event = Interference { transfer: transfer.seq, other: by.map_or(0, |by| by.seq), how };
     let record = log.write(site, span, Event::Interference(event));
     log.set(&record, Interference::BLOCK, block.as_ref().map(|block| block.seq));
     let mut occurrence = Occurrence::new(record, how);
-    occurrence.cite(transfer);
-    occurrence.attach(block.iter().chain(by));
+    occurrence.cite(&log.keep(transfer));
+    occurrence.attach(block.iter().chain(&by.map(|by| log.keep(by))));
     occurrence
 }
 
@@ -229,7 +229,7 @@ impl Conflicts {
         log: &mut Log<impl Host>,
         blocks: &mut Blocks,
         call: &Call,
-        receive: &Kept,
+        receive: &Written,
     ) {
         let place = (log.site(call), receive.span);
         self.latest_abandonment =

@@ -97,6 +97,7 @@ fn write_loss(
 ) -> Occurrence {
     let lost = Buffer { hold: Hold::Exposure, direct: false, ..buffer };
     let record = transfers.write(log, (site, &0.into()), &lost, true);
+    let record = log.share(record);
     let mut loss = Occurrence::new(record.clone(), ());
     write_notes(log, &mut loss, Noted::of_use(holder, &record, None));
     loss

@@ -7,7 +7,7 @@ use pinwatch_trace::tallies::WEIGHT;
 use pinwatch_trace::{Affects, Event, Fork, Pinner, Site};
 
 use crate::host::{Call, Cap, Child, Gap, Host};
-use crate::log::{BoundedQueue, Kept, Log};
+use crate::log::{BoundedQueue, Kept, Log, Written};
 use crate::memory::Memory;
 
 const CHILDREN: Cap = Cap::lossy(
@@ -51,7 +51,7 @@ impl Forks {
 
     /// Records, for each child, the first transfer through a registration that is older than it.
     #[cold]
-    pub fn transferred(&mut self, log: &mut Log<impl Host>, memory: &Memory, transfer: &Kept) {
+    pub fn transferred(&mut self, log: &mut Log<impl Host>, memory: &Memory, transfer: &Written) {
         self.forget_unsharing(log);
         if memory.blocks.around(transfer.span).is_some_and(|block| block.what.is_shared) {
             return;
@@ -66,8 +66,8 @@ impl Forks {
                 let fork = Fork { child: child.pid, registration, transfer: transfer.seq };
                 let record =
                     child.record.insert(log.write(child.site, transfer.span, Event::Fork(fork)));
-                let story = holder.block.iter().chain([&holder.record, transfer, record]);
-                story.for_each(|record| log.keep_for_good(record));
+                let story = holder.block.iter().chain([&holder.record, record]);
+                story.map(|it| &**it).chain([transfer]).for_each(|it| log.keep_for_good(it));
             }
         }
     }

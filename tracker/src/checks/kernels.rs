@@ -156,7 +156,7 @@ impl Kernels {
         rival: Rival,
     ) {
         let (mut kernel, mut other) =
-            (self.party(in_flight, rival.ticket), self.party(in_flight, new));
+            (self.party(log, in_flight, rival.ticket), self.party(log, in_flight, new));
         if kernel.launch.is_none() {
             std::mem::swap(&mut kernel, &mut other);
         }
@@ -256,9 +256,9 @@ impl Kernels {
         self.closed.extend(self.open.remove(&ticket));
     }
 
-    fn party(&self, in_flight: &InFlight, ticket: Ticket) -> Party {
+    fn party(&self, log: &mut Log<impl Host>, in_flight: &InFlight, ticket: Ticket) -> Party {
         let (flying, launch) = (&in_flight[ticket], self.launches.get(&ticket).cloned());
-        Party { ticket, record: flying.record.clone(), buffer: flying.buffer.clone(), launch }
+        Party { ticket, record: log.keep(&flying.record), buffer: flying.buffer.clone(), launch }
     }
 
     fn add_to_meeting(
@@ -350,7 +350,7 @@ fn write_conflict(
 ) {
     let is_later = kernel.ticket > other.ticket;
     let (earlier, later) = if is_later { (other, kernel) } else { (kernel, other) };
-    let (place, by) = ((later.record.site, shared), Some(&later.record));
+    let (place, by) = ((later.record.site, shared), Some(&*later.record));
     let mut occurrence =
         write_interference(log, blocks, &earlier.record, Intrusion::Transfer, place, by);
     add_evidence(log, &mut occurrence, (used, is_later), chance);

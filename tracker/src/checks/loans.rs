@@ -47,8 +47,8 @@ pub struct Loans {
 }
 
 impl Loan {
-    pub fn of(flying: &Flying) -> Self {
-        let (buffer, transfer) = (flying.buffer.clone(), flying.record.clone());
+    pub fn of(log: &mut Log<impl Host>, flying: &Flying) -> Self {
+        let (buffer, transfer) = (flying.buffer.clone(), log.keep(&flying.record));
         Self { buffer, what: Lent::Buffer, transfer, request_free: Site::default(), stack: None }
     }
 
@@ -100,7 +100,8 @@ impl Loans {
     fn add_arrays(&mut self, log: &mut Log<impl Host>, ticket: Ticket, flying: &Flying) {
         for &(what, span) in flying.buffer.arrays.iter().flat_map(|arrays| arrays.iter()) {
             let buffer = Buffer::contiguous(Channel::Local, Access::Read, span);
-            let id = self.add(log, Loan { buffer, what, ..Loan::of(flying) });
+            let loan = Loan { buffer, what, ..Loan::of(log, flying) };
+            let id = self.add(log, loan);
             self.arrays.entry(ticket).or_default().push(id);
         }
     }
@@ -125,7 +126,7 @@ impl Loans {
             && !is_buffered
             && log.has_room(&FREED_REQUESTS, self.of_freed_requests.len())
         {
-            let loan = Loan { request_free: log.site(call), ..Loan::of(flying) };
+            let loan = Loan { request_free: log.site(call), ..Loan::of(log, flying) };
             let id = self.add(log, loan);
             self.of_freed_requests.push(id);
         }

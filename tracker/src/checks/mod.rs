@@ -29,7 +29,7 @@ pub use self::readbacks::Readback;
 pub use self::remote_accesses::Posted;
 pub use self::windows::NewWindow;
 use crate::host::{Call, Host};
-use crate::log::{FEW, Hazard, Kept, Log};
+use crate::log::{FEW, Hazard, Kept, Log, Written};
 use crate::memory::{Blocks, GpuBlock, Memory};
 use crate::streams::{Rival, Streams};
 use crate::transfers::{Buffer, Flying, InFlight, Outcome, Stream, Ticket};
@@ -226,7 +226,12 @@ impl Checks {
     }
 }
 
-fn write_modification(log: &mut Log<impl Host>, blocks: &mut Blocks, transfer: &Kept, site: Site) {
+fn write_modification(
+    log: &mut Log<impl Host>,
+    blocks: &mut Blocks,
+    transfer: &Written,
+    site: Site,
+) {
     let place = (site, transfer.span);
     let occurrence =
         conflicts::write_interference(log, blocks, transfer, Intrusion::Write, place, None);

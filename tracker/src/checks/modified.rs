@@ -104,7 +104,7 @@ impl Modifications {
         match (buffer.access, buffer.hold) {
             (_, Hold::Call | Hold::Partitioned) => {}
             (Access::Read, Hold::Request | Hold::Epoch) if is_on_gpu => {
-                let (buffer, record) = (buffer.clone(), record.clone());
+                let (buffer, record) = (buffer.clone(), log.keep(record));
                 readbacks.request(log, ticket, buffer.span);
                 self.on_gpu
                     .insert(ticket, OnGpu { buffer, record, checksum: None, ended_at: None });

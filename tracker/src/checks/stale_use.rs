@@ -42,17 +42,16 @@ pub struct StaleUseCheck {
 }
 
 impl StaleUseCheck {
-    /// `flying` has a record of its own.
+    /// For a transfer that has a record of its own.
     pub fn begin(
         &mut self,
         log: &mut Log<impl Host>,
         memory: &Memory,
-        (ticket, flying): (Ticket, &Flying),
+        (ticket, buffer, record): (Ticket, &Buffer, &Kept),
         block: Option<&Kept>,
         meeting: &Meeting,
     ) {
-        let (Flying { buffer, record, .. }, holders, page) =
-            (flying, &memory.holders, log.options.page);
+        let (holders, page) = (&memory.holders, log.options.page);
         let Buffer { access, direct, largest_message, span, .. } = *buffer;
         // Whether a stale key was used may be known only to the peer.
         let peer = meeting.has_stale_registration.then_some(buffer.peer);

@@ -1,10 +1,10 @@
 //! What hooks may read without the tracker's lock, to learn that they have nothing to report.
 //!
-//! Hooks only ever set one flag here, and the tracker writes the rest, so plain loads and stores are
+//! Hooks only leave news here, and the tracker writes the rest, so plain loads and stores are
 //! enough. A hint may say "look" in vain, but never hides anything that the program has ordered
 //! before the call.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
 use pinwatch_trace::{ALWAYS_COPIED_BYTES, Pinner, Span};
@@ -45,6 +45,8 @@ pub struct Hints {
     has_markers: AtomicBool,
     has_stack_buffers: AtomicBool,
     has_news_of_peers: AtomicBool,
+    has_request: AtomicBool,
+    request: AtomicU64,
     is_repair_due: [AtomicBool; 2],
     /// How far the smallest buffer or GPU registration lies below [`ALWAYS_COPIED_BYTES`].
     small_holder: AtomicU64,
@@ -72,6 +74,8 @@ impl Hints {
             has_markers: AtomicBool::new(false),
             has_stack_buffers: AtomicBool::new(false),
             has_news_of_peers: AtomicBool::new(false),
+            has_request: AtomicBool::new(false),
+            request: AtomicU64::new(0),
             is_repair_due: [const { AtomicBool::new(false) }; _],
             small_holder: AtomicU64::new(0),
             changed_kind: AtomicU64::new(0),
@@ -135,6 +139,25 @@ impl Hints {
             self.has_news_of_peers.store(false, Relaxed);
         }
         has_news
+    }
+
+    /// Leaves a handle for the next step. Only the one call may do so that
+    /// [`crate::Tracker::expect_request`] has allowed to.
+    #[inline]
+    pub fn note_request(&self, handle: u64) {
+        self.request.store(handle, Relaxed);
+        self.has_request.store(true, Release);
+    }
+
+    #[inline]
+    pub fn has_request(&self) -> bool {
+        self.has_request.load(Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn take_request(&self) -> u64 {
+        self.has_request.store(false, Relaxed);
+        self.request.load(Relaxed)
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use pinwatch_trace::{Site, Span};
 use rustc_hash::FxHashSet;
 
-use super::{Kept, Log};
+use super::{Log, Written};
 use crate::host::Host;
 
 /// Each stands for the rule of the same name.
@@ -42,7 +42,7 @@ impl<H: Host> Log<H> {
     }
 
     /// `record` is that of the call at fault.
-    pub fn raise(&mut self, hazard: Hazard, record: &Kept, earlier: Site) {
+    pub fn raise(&mut self, hazard: Hazard, record: &Written, earlier: Site) {
         let sites = [record.site, earlier];
         if let Some(alarms) = &mut self.alarms
             && alarms.raised.insert((hazard, sites))

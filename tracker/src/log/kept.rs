@@ -1,4 +1,4 @@
-//! A handle on a record. The ring evicts no record while a handle on it lives.
+//! Handles on records. The ring evicts no record while a handle on it lives.
 
 use std::cell::RefCell;
 use std::ops::Deref;
@@ -6,62 +6,80 @@ use std::rc::Rc;
 
 use pinwatch_trace::{Record, Reference, Site, Slot, Span};
 
-/// It has the slot at hand, so that a change to a tally need not wait for a load through the pointer.
-#[derive(Clone)]
-pub struct Kept(Rc<Written>, Option<Slot>);
+use super::Log;
+use crate::host::Host;
 
+/// A handle that needs no allocation. Its owner must give it to [`Log::release`].
 pub struct Written {
     pub seq: u64,
     pub site: Site,
     pub span: Span,
     /// `None` if the ring had no room, which the trace counts as a loss.
-    place: Option<(Slot, Unkept)>,
+    pub(super) slot: Option<Slot>,
 }
 
-/// The slots whose last handle has gone, until the log hands them back to the ring.
+/// A handle that can be shared, and releases its record when the last copy is dropped.
+#[derive(Clone)]
+pub struct Kept(Rc<Shared>);
+
+struct Shared(Written, Unkept);
+
+/// The slots whose [`Kept`] has gone, until the log hands them back to the ring.
 #[derive(Clone, Default)]
 pub(super) struct Unkept(Rc<RefCell<Vec<Slot>>>);
 
-impl Unkept {
+impl<H: Host> Log<H> {
+    /// Another handle on the same record.
     #[inline]
-    pub fn track(&self, seq: u64, site: Site, span: Span, slot: Option<Slot>) -> Kept {
-        Kept(
-            Rc::new(Written { seq, site, span, place: slot.map(|slot| (slot, self.clone())) }),
-            slot,
-        )
+    pub fn retain(&mut self, record: &Written) -> Written {
+        self.keep_for_good(record);
+        Written { ..*record }
+    }
+
+    pub fn keep(&mut self, record: &Written) -> Kept {
+        // A loop of repeats writes nothing, so this cannot be left to the next write.
+        self.release_unkept();
+        let record = self.retain(record);
+        self.share(record)
+    }
+
+    pub fn share(&self, record: Written) -> Kept {
+        Kept(Rc::new(Shared(record, self.unkept.clone())))
     }
 
     #[inline]
-    pub fn drain(&self, release: impl FnMut(Slot)) {
-        self.0.borrow_mut().drain(..).for_each(release);
+    pub fn keep_for_good(&mut self, record: &Written) {
+        record.slot.inspect(|&slot| self.ring.retain(slot));
+    }
+
+    #[inline]
+    pub fn release(&mut self, record: &mut Written) {
+        record.slot.take().inspect(|&slot| self.ring.release(slot));
+    }
+
+    #[inline]
+    pub(super) fn release_unkept(&mut self) {
+        while let Some(slot) = self.unkept.0.borrow_mut().pop() {
+            self.ring.release(slot);
+        }
     }
 }
 
-impl Drop for Written {
-    #[inline]
+impl Drop for Shared {
     fn drop(&mut self) {
-        if let Some((slot, unkept)) = &self.place {
-            unkept.0.borrow_mut().push(*slot);
-        }
+        let Self(record, Unkept(slots)) = self;
+        slots.borrow_mut().extend(record.slot);
     }
 }
 
 impl Kept {
     /// Stands for a record of a trace that was read from a file.
-    pub fn stored(record: &Record) -> Self {
-        Self(
-            Rc::new(Written { seq: record.seq, site: record.site, span: record.span, place: None }),
-            None,
-        )
+    pub fn stored(&Record { seq, site, span, .. }: &Record) -> Self {
+        Self(Rc::new(Shared(Written { seq, site, span, slot: None }, Unkept::default())))
     }
 
     pub fn reference(record: Option<&Self>) -> Reference {
         record.map_or(0, |record| record.seq).into()
-    }
-
-    #[inline]
-    pub(super) fn slot(&self) -> Option<Slot> {
-        self.1
     }
 }
 
@@ -70,7 +88,7 @@ impl Deref for Kept {
 
     #[inline]
     fn deref(&self) -> &Written {
-        &self.0
+        &self.0.0
     }
 }
 

@@ -4,6 +4,7 @@ mod alarms;
 mod bounded;
 mod examples;
 mod kept;
+mod recent;
 mod repeats;
 mod span_slab;
 mod table;
@@ -21,7 +22,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 pub use self::alarms::{Alarm, Hazard};
 pub use self::bounded::{BoundedMap, BoundedQueue};
 pub use self::examples::{FEW, ONE, Occurrence};
-pub use self::kept::Kept;
+pub use self::kept::{Kept, Written};
+pub use self::recent::RecentRecords;
 pub use self::repeats::Repeats;
 pub use self::span_slab::{Id, SlabKey, SpanSlab};
 pub use self::table::Table;
@@ -168,15 +170,20 @@ impl<H: Host> Log<H> {
     }
 
     /// Writes a record that a file which is not mapped gets only with the next urgent one.
-    #[inline]
     pub fn write_at(&mut self, time: u64, site: Site, span: Span, event: impl Payload) -> Kept {
+        let record = self.append(time, site, span, event);
+        self.share(record)
+    }
+
+    /// As [`Self::write_at`], for a record that has one owner.
+    #[inline(always)]
+    pub fn append(&mut self, time: u64, site: Site, span: Span, event: impl Payload) -> Written {
         self.define_stack(site);
         let (seq, thread) = (self.next_seq(), self.host.thread());
-        self.unkept.drain(|slot| self.ring.release(slot));
+        self.release_unkept();
         let slot =
             self.ring.append(&Record { time, site, thread, ..Record::new(seq, event, span) });
-        slot.inspect(|&slot| self.ring.retain(slot));
-        self.unkept.track(seq, site, span, slot)
+        self.retain(&Written { seq, site, span, slot })
     }
 
     /// Makes what was just written as durable as a record of [`Self::write`].
@@ -189,24 +196,20 @@ impl<H: Host> Log<H> {
         std::mem::take(&mut self.is_urgent)
     }
 
-    pub fn keep_for_good(&mut self, record: &Kept) {
-        record.slot().inspect(|&slot| self.ring.retain(slot));
+    #[inline]
+    pub fn get<T: Default>(&self, record: &Written, field: Field<T>) -> T {
+        record.slot.map(|slot| self.ring.get(slot, field)).unwrap_or_default()
     }
 
     #[inline]
-    pub fn get<T: Default>(&self, record: &Kept, field: Field<T>) -> T {
-        record.slot().map(|slot| self.ring.get(slot, field)).unwrap_or_default()
-    }
-
-    #[inline]
-    pub fn set<T>(&self, record: &Kept, field: Field<T>, value: T) {
-        if let Some(slot) = record.slot() {
+    pub fn set<T>(&self, record: &Written, field: Field<T>, value: T) {
+        if let Some(slot) = record.slot {
             self.ring.set(slot, field, value);
         }
     }
 
     #[inline]
-    pub fn add(&self, record: &Kept, field: Field<u64>, amount: u64) {
+    pub fn add(&self, record: &Written, field: Field<u64>, amount: u64) {
         self.set(record, field, self.get(record, field).saturating_add(amount));
     }
 
@@ -230,7 +233,7 @@ impl<H: Host> Log<H> {
 
     pub fn define(&mut self, entry: &Entry) {
         let seq = self.next_seq();
-        self.unkept.drain(|slot| self.ring.release(slot));
+        self.release_unkept();
         self.ring.define(seq, entry);
     }
 

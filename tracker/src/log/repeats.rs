@@ -15,17 +15,6 @@ impl<K: Hash + Eq> Repeats<K> {
         Self(BoundedMap::new(cap))
     }
 
-    /// Counts a repeat, if `key` has been seen.
-    #[inline]
-    pub fn repeat(&self, log: &Log<impl Host>, key: &K) -> Option<Kept> {
-        self.0.get(key).inspect(|record| log.add(record, REPEATS, 1)).cloned()
-    }
-
-    #[inline]
-    pub fn remember(&mut self, log: &mut Log<impl Host>, key: K, record: &Kept) {
-        self.0.insert_afresh(log, key, record.clone());
-    }
-
     /// Counts a repeat, or else has the first record written.
     pub fn count<H: Host>(
         &mut self,
@@ -33,14 +22,16 @@ impl<K: Hash + Eq> Repeats<K> {
         key: K,
         write: impl FnOnce(&mut Log<H>) -> Kept,
     ) -> Kept {
-        self.repeat(log, &key).unwrap_or_else(|| {
-            let record = write(log);
-            self.remember(log, key, &record);
-            record
-        })
+        if let Some(record) = self.0.get(&key) {
+            log.add(record, REPEATS, 1);
+            return record.clone();
+        }
+        let record = write(log);
+        self.0.insert_afresh(log, key, record.clone());
+        record
     }
 
-    pub fn has_room(&self, log: &mut Log<impl Host>) -> bool {
-        self.0.has_room(log)
+    pub fn has_room_for(&self, log: &mut Log<impl Host>, key: &K) -> bool {
+        self.0.contains_key(key) || self.0.has_room(log)
     }
 }

@@ -39,7 +39,7 @@ pub struct SpanSlab<T, const UNINDEXED: usize> {
     scanned: Cell<usize>,
     index: SpanIndex<SlabKey>,
     indexed: usize,
-    /// What [`Self::around`] has found lately.
+    /// What [`Self::find`] has found lately.
     recent: Box<HashedSlots<Cell<SlabKey>, 256>>,
 }
 
@@ -193,22 +193,34 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
         self.index.overlapping(span).any(is_wanted)
     }
 
-    /// Any one thing that has this address. It is quick for an address near one that was asked before.
+    /// Any one thing that meets `span` and is wanted. It is quick near a span that was asked before.
     #[inline(always)]
-    pub fn around(&self, address: u64) -> Option<&T> {
-        let recent = self.recent.at(address / STRETCH);
+    pub fn find(&self, span: Span, is_wanted: impl Fn(&T) -> bool) -> Option<(Id, &T)> {
+        let recent = self.recent.at(span.start / STRETCH);
         match self.entries.get(recent.get() as usize) {
-            Some(Entry { span, item: Some(item), .. }) if span.range().contains(&address) => {
-                Some(item)
+            Some(Entry { id, span: its, item: Some(item), .. })
+                if its.overlaps(span) && is_wanted(item) =>
+            {
+                Some((*id, item))
             }
-            _ => self.search_around(address, recent),
+            _ => self.search(span, is_wanted, recent),
         }
     }
 
     #[inline(never)]
-    fn search_around(&self, address: u64, recent: &Cell<SlabKey>) -> Option<&T> {
-        let is_found = self.any_key_over(Span::new(address, 1), |key| (recent.set(key), true).1);
-        is_found.then(|| self.entries[recent.get() as usize].item.as_ref())?
+    fn search(
+        &self,
+        span: Span,
+        is_wanted: impl Fn(&T) -> bool,
+        recent: &Cell<SlabKey>,
+    ) -> Option<(Id, &T)> {
+        let mut found = None;
+        self.any_key_over(span, |key| {
+            let Entry { id, item, .. } = &self.entries[key as usize];
+            found = item.as_ref().filter(|it| is_wanted(it)).map(|it| (*id, it));
+            found.inspect(|_| recent.set(key)).is_some()
+        });
+        found
     }
 
     #[inline(always)]

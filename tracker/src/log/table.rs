@@ -66,10 +66,17 @@ impl<T> Table<T> {
         !self.is_empty() && self.items.has_any_over(span)
     }
 
+    /// See [`SpanSlab::find`].
+    #[inline(always)]
+    pub fn find(&self, span: Span, is_wanted: impl Fn(&T) -> bool) -> Option<(Id, &T)> {
+        if self.is_empty() { None } else { self.items.find(span, is_wanted) }
+    }
+
     /// Any one thing that has this address.
     #[inline(always)]
     pub fn around(&self, address: u64) -> Option<&T> {
-        if self.is_empty() { None } else { self.items.around(address) }
+        let byte = Span { start: address, end: address.wrapping_add(1) };
+        self.find(byte, |_| true).map(|(_, item)| item)
     }
 
     /// Oldest first, and free of the table so that the caller may change it.

@@ -1,7 +1,6 @@
 //! A hash map for the hooks' hot path, whose keys are addresses, handles or digests.
 //!
-//! It is at most half full and probes linearly, which takes about half of the instructions of the
-//! standard map for keys that come and go all the time.
+//! It is at most half full and probes linearly, which suits keys that come and go all the time.
 
 pub struct WordMap<V> {
     /// Their number is a power of two.

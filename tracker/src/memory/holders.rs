@@ -14,6 +14,8 @@ pub struct Holders {
     by_handle: FxHashMap<(Pinner, u64), Id>,
     /// The network registrations that have lost pages.
     stale_keys: FxHashSet<Id>,
+    /// The holders that have lost pages, or could lose them unseen. Most have not and cannot.
+    doubtful: Table<()>,
 }
 
 /// The bytes that a call is about to use, and how.
@@ -33,8 +35,6 @@ pub struct Meeting {
     /// The holders that have lost bytes of the use, oldest first.
     pub stale: Vec<Id>,
     pub has_stale_registration: bool,
-    /// A buffer that holds all of the use, with the pages that it has now; or zero.
-    pub home: Id,
     /// Changes when a stale holder does.
     pub digest: u64,
     /// Whether a holder under it has been without the witness that it needs.
@@ -147,6 +147,7 @@ impl Holders {
 
     pub fn remove(&mut self, id: Id) -> Option<Box<Holder>> {
         let (_, holder) = self.table.remove(id)?;
+        self.doubtful.remove(id);
         if let Some(&Registered { event, handle, .. }) = holder.registration() {
             self.by_handle.remove(&(event.pinner, handle));
             self.stale_keys.remove(&id);
@@ -165,6 +166,25 @@ impl Holders {
         if holder.is_registration_with(Pinner::Network) {
             self.stale_keys.insert(id);
         }
+        self.doubt(id);
+    }
+
+    /// From now on, each use of the holder's memory must [`Self::meet`] it.
+    pub fn doubt(&mut self, id: Id) {
+        if self.doubtful.get(id).is_none() {
+            self.doubtful.insert(id, self.table[id].span(), ());
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_doubts(&self, span: Span) -> bool {
+        self.doubtful.has_any_over(span)
+    }
+
+    /// A buffer that holds all of a message, with the pages that it has now; or zero.
+    #[inline(always)]
+    pub fn home_of(&self, span: Span, message: u64, page: u64) -> Id {
+        self.table.find(span, |it| is_home(it, span, message, page)).map_or(0, |(id, _)| id)
     }
 
     /// See [`Holder::note_return`].
@@ -197,35 +217,21 @@ impl Holders {
         self.over(span).filter(|(_, it)| is_meant(it)).map(|(id, _)| id).max()
     }
 
-    #[inline(always)]
-    pub fn meet(&self, usage: &Use, page: u64, meeting: &mut Meeting) {
-        let span = usage.bytes.span;
-        self.table.visit_over(
-            span,
-            #[inline(always)]
-            |id, holder| {
-                if holder.pinner() != usage.pinner {
-                    return;
-                }
-                meeting.has_lapsed |= holder.is_lapsed();
-                let is_buffer = holder.registration().is_none();
-                if !holder.registration().map_or(usage.in_place.is_some(), |it| it.serves(usage.by))
-                {
-                    return;
-                }
-                if holder.has_lost_pages() && !holder.releases_under(usage.bytes).is_empty() {
-                    meeting.stale.push(id);
-                    meeting.has_stale_registration |= !is_buffer;
-                    meeting.digest = meeting.digest.wrapping_add(hash((id, holder.version)));
-                } else if usage.in_place.is_some_and(|message| is_home(holder, span, message, page))
-                {
-                    meeting.home = meeting.home.max(id);
-                }
-            },
-        );
-        if meeting.stale.len() > 1 {
-            meeting.stale.sort_unstable();
+    pub fn meet(&self, usage: &Use) -> Meeting {
+        let (span, mut meeting) = (usage.bytes.span, Meeting::default());
+        for (id, holder) in self.over(span).filter(|(_, it)| it.pinner() == usage.pinner) {
+            meeting.has_lapsed |= holder.is_lapsed();
+            let registration = holder.registration();
+            if registration.map_or(usage.in_place.is_some(), |it| it.serves(usage.by))
+                && !holder.releases_under(usage.bytes).is_empty()
+            {
+                meeting.stale.push(id);
+                meeting.has_stale_registration |= registration.is_some();
+                meeting.digest = meeting.digest.wrapping_add(hash((id, holder.version)));
+            }
         }
+        meeting.stale.sort_unstable();
+        meeting
     }
 }
 

@@ -164,41 +164,37 @@ impl Memory {
         Some(holder)
     }
 
-    /// Brings the holders under a use up to date, and says which of them it meets, in an
-    /// empty `meeting`.
-    #[inline(never)]
+    /// Brings the holders under a use up to date. Returns what it meets, if any of that is stale.
+    #[inline(always)]
     pub fn meet(
         &mut self,
         log: &mut Log<impl Host>,
         call: &Call,
-        usage: &Use,
-        meeting: &mut Meeting,
-    ) {
-        let (span, site) = (usage.bytes.span, log.site(call));
-        self.latest_use = site;
-        self.examine_witnesses(log, call, span);
-        self.holders.meet(usage, log.options.page, meeting);
-        if meeting.has_lapsed {
-            self.resume_witnesses(log, site, usage, meeting);
-        }
+        usage: Use,
+    ) -> Option<Box<Meeting>> {
+        self.latest_use = log.site(call);
+        self.holders.has_doubts(usage.bytes.span).then(|| self.meet_doubtful(log, call, usage))?
     }
 
-    #[cold]
-    fn resume_witnesses(
+    #[inline(never)]
+    fn meet_doubtful(
         &mut self,
         log: &mut Log<impl Host>,
-        site: Site,
-        usage: &Use,
-        meeting: &mut Meeting,
-    ) {
-        let span = usage.bytes.span;
-        let parts = (&mut self.holders, &self.blocks);
-        if self.witnesses.resume(log, parts, site, span, usage.pinner) {
-            self.changes.push(Change::Unwitnessed(span));
+        call: &Call,
+        usage: Use,
+    ) -> Option<Box<Meeting>> {
+        let (span, site) = (usage.bytes.span, self.latest_use);
+        self.examine_witnesses(log, call, span);
+        let mut meeting = self.holders.meet(&usage);
+        if meeting.has_lapsed {
+            let parts = (&mut self.holders, &self.blocks);
+            if self.witnesses.resume(log, parts, site, span, usage.pinner) {
+                self.changes.push(Change::Unwitnessed(span));
+            }
+            self.record_found(log);
+            meeting = self.holders.meet(&usage);
         }
-        self.record_found(log);
-        *meeting = Meeting::default();
-        self.holders.meet(usage, log.options.page, meeting)
+        (!meeting.stale.is_empty()).then(|| Box::new(meeting))
     }
 
     pub fn has_room_for_buffer(&self, log: &mut Log<impl Host>, message: u64) -> bool {
@@ -353,8 +349,7 @@ impl Memory {
         cutoff: u64,
     ) -> Option<Kept> {
         let held = self.holders.ids(span, |holder| holder.record.seq <= cutoff);
-        let is_left = |&id: &Id| self.holders[id].is_left_by_free();
-        let left: Vec<Id> = held.iter().copied().filter(is_left).collect();
+        let left = self.holders.left_by_free(span, cutoff);
         let ended = self.blocks.host_blocks(span, cutoff, |old| old.kind == kind);
         let is_worth_a_record =
             kind != MemoryKind::Heap || !left.is_empty() || self.blocks.has_record_among(&ended);

@@ -38,6 +38,9 @@ impl Memory {
             // What the CPU cannot read is a device's memory.
             false => (!log.host.is_readable(held.start)).then_some(Means::Driver),
         };
+        if !self.holders[id].is_monitored() && !held.is_empty() {
+            self.holders.doubt(id);
+        }
         let holder = &self.holders[id];
         if holder.registration().is_some_and(|it| it.is_exposed)
             && holder.sampling.cover.is_none()

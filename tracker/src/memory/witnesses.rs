@@ -222,6 +222,7 @@ impl Witnesses {
         site: Site,
     ) {
         holders[id].sampling.cover = None;
+        holders.doubt(id);
         if !holders[id].is_registration_with(Pinner::Network) && !holders[id].has_lost_pages() {
             if Self::needs_one(holders, id) {
                 self.arm(log, holders, blocks, id, site);

@@ -208,7 +208,7 @@ impl Streams {
     /// The stream's work with these ticks was refused, and will never run.
     pub fn withdraw(
         &mut self,
-        log: &Log<impl Host>,
+        log: &mut Log<impl Host>,
         transfers: &mut Transfers,
         stream: Stream,
         ticks: Range<u64>,
@@ -265,7 +265,7 @@ impl Streams {
         self.events.contains_key(&event)
     }
 
-    fn complete_scratch(&mut self, log: &Log<impl Host>, transfers: &mut Transfers) {
+    fn complete_scratch(&mut self, log: &mut Log<impl Host>, transfers: &mut Transfers) {
         if !self.scratch.is_empty() {
             let end = |place, ticket| ending(&self.doubts, place, ticket);
             self.order.complete(log, transfers, &self.scratch, end);

@@ -294,7 +294,7 @@ impl Order {
     /// Takes out the work of `clock`, and hands each of its transfers to `end`.
     pub fn complete(
         &mut self,
-        log: &Log<impl Host>,
+        log: &mut Log<impl Host>,
         transfers: &mut Transfers,
         clock: &Clock,
         end: impl Fn(Place, Ticket) -> Ending,
@@ -306,7 +306,7 @@ impl Order {
 
     pub fn take_out(
         &mut self,
-        log: &Log<impl Host>,
+        log: &mut Log<impl Host>,
         transfers: &mut Transfers,
         stream: Stream,
         ticks: Range<u64>,
@@ -321,7 +321,7 @@ impl Order {
                 Item::Transfer(ticket) => {
                     transfers.endings.push(end(Place { stream, tick }, ticket))
                 }
-                Item::Summary(summary) => transfers.in_flight.remove_summary(log, summary),
+                Item::Summary(summary) => transfers.in_flight.remove(log, summary),
                 Item::Gate | Item::Unknown => {}
             }
         }

@@ -64,7 +64,7 @@ impl<H: Host> Tracker<H> {
         if let Some(flying) =
             transfers.in_flight.get(ticket).filter(|_| coverage != Coverage::Nothing)
         {
-            checks.accesses.watch(ticket, flying.record.clone());
+            checks.accesses.watch(ticket, log.keep(&flying.record));
             transfers.in_flight.want_size(log, ticket);
         }
     }

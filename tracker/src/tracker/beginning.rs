@@ -6,7 +6,7 @@ use pinwatch_trace::{ALWAYS_COPIED_BYTES, Channel, Hold, MemoryKind, Site};
 use super::Tracker;
 use crate::checks::Invalid;
 use crate::host::{Call, Host};
-use crate::log::{Id, hash};
+use crate::log::Id;
 use crate::memory::{Meeting, Owner, Use};
 use crate::transfers::{Buffer, Key, Stream, Ticket};
 
@@ -14,24 +14,27 @@ use crate::transfers::{Buffer, Key, Stream, Ticket};
 struct Ground {
     /// The GPU driver's block that it begins in, or zero.
     block: Id,
-    invalid: Option<Box<Invalid>>,
-    /// `None` if its holders were not looked for.
-    meeting: Option<Meeting>,
+    /// Whether its holders were looked for.
+    is_searched: bool,
+    /// See [`crate::memory::Holders::home_of`].
+    home: Id,
     /// It needs a holder, and has none.
     is_homeless: bool,
+    invalid: Option<Box<Invalid>>,
+    stale: Option<Box<Meeting>>,
 }
 
 impl Ground {
     /// `None` if the transfer needs a record of its own.
     #[inline(always)]
     fn key(&self, site: Site, buffer: &Buffer) -> Option<Key> {
-        let holders = match self.meeting {
-            Some(Meeting { has_stale_registration: true, .. }) => return None,
-            Some(Meeting { digest, home, .. }) => hash((digest, home)),
+        let stale = match &self.stale {
+            Some(meeting) if meeting.has_stale_registration => return None,
+            Some(meeting) => meeting.digest,
             None => 0,
         };
-        (self.invalid.is_none() && !self.is_homeless)
-            .then(|| Key::new(site, buffer, holders.wrapping_add(self.block)))
+        let memory = stale ^ self.home ^ self.block.rotate_left(32);
+        (self.invalid.is_none() && !self.is_homeless).then(|| Key::new(site, buffer, memory))
     }
 }
 
@@ -52,24 +55,24 @@ impl<H: Host> Tracker<H> {
         by: Option<&Owner>,
     ) -> Ticket {
         let site = self.log.site(call);
-        let mut ground = Ground { block: 0, invalid: None, meeting: None, is_homeless: false };
         self.accounting.transferred(&mut self.log, buffer.span);
-        self.examine(call, buffer, by, &mut ground);
+        let ground = self.examine(call, buffer, by);
+        let block = ground.block;
+        let wants_size = ground.is_searched && buffer.may_be_pinned() || ground.stale.is_some();
         let Self { log, transfers, streams, .. } = self;
         let rivals = streams.rivals(log, &transfers.in_flight, buffer, stream.copied());
         let ticket = match ground.key(site, buffer).and_then(|key| transfers.repeat(log, key)) {
-            Some(record) => transfers.in_flight.add(log, (buffer, ground.block != 0), record),
-            None => self.begin_new(call, site, buffer, &mut ground),
+            Some(record) => transfers.in_flight.add(log, (buffer, block != 0), record),
+            None => self.begin_new(call, site, buffer, ground),
         };
 
         let Self { log, memory, transfers, checks, streams, .. } = self;
         let in_flight = &mut transfers.in_flight;
-        if ground.meeting.as_ref().is_some_and(|it| buffer.may_be_pinned() || !it.stale.is_empty())
-        {
+        if wants_size {
             in_flight.want_size(log, ticket);
         }
-        if ground.block != 0 && buffer.is_librarys() {
-            checks.bounds.transferred(log, ground.block, buffer, &in_flight[ticket].record);
+        if block != 0 && buffer.is_librarys() {
+            checks.bounds.transferred(log, block, buffer, &in_flight[ticket].record);
         }
         let parts = (&mut memory.blocks, &*streams);
         checks.begun(log, parts, in_flight, (ticket, buffer), (stream.copied(), rivals));
@@ -87,34 +90,38 @@ impl<H: Host> Tracker<H> {
     }
 
     #[inline(always)]
-    fn examine(&mut self, call: &Call, buffer: &Buffer, by: Option<&Owner>, ground: &mut Ground) {
+    fn examine(&mut self, call: &Call, buffer: &Buffer, by: Option<&Owner>) -> Ground {
         let Self { log, memory, checks, .. } = self;
         let block = memory.blocks.gpu_at(buffer.span.start);
         // No cache of host memory keeps a GPU's own, unless it is seen to register it.
         let is_on_device = block.is_some_and(|block| block.what.kind == MemoryKind::Device);
-        ground.block = block.map_or(0, |block| block.id);
-        if buffer.is_librarys() {
-            ground.invalid = match checks.bounds.check(log, &memory.blocks, block, buffer) {
-                None if ground.block == 0 => Invalid::in_heap(log, &mut memory.blocks, buffer),
-                invalid => invalid,
-            };
-        }
+        let invalid =
+            buffer.is_librarys().then(|| checks.bounds.check(log, &memory.blocks, block, buffer));
+        let block = block.map_or(0, |block| block.id);
+        let invalid = match invalid {
+            Some(None) if block == 0 => Invalid::in_heap(log, &mut memory.blocks, buffer),
+            invalid => invalid.flatten(),
+        };
         if (buffer.hold, buffer.channel) == (Hold::Epoch, Channel::Network) {
             log.hints().note_one_sided();
         }
+        let mut ground =
+            Ground { block, is_searched: false, home: 0, is_homeless: false, invalid, stale: None };
         // A driver's block cannot go stale for that driver.
         if (buffer.may_be_pinned() || log.hints().has_stale_keys())
-            && (buffer.is_librarys() || ground.block == 0)
+            && (buffer.is_librarys() || block == 0)
             && let Some(pinner) = buffer.channel.pinner()
         {
             let (in_place, by) = (buffer.in_place(), by.copied());
             let usage = Use { bytes: buffer.bytes(), pinner, in_place, by };
-            let meeting = ground.meeting.insert(Meeting::default());
-            memory.meet(log, call, &usage, meeting);
-            ground.is_homeless = meeting.home == 0
-                && !is_on_device
-                && in_place.is_some_and(|message| memory.has_room_for_buffer(log, message));
+            (ground.stale, ground.is_searched) = (memory.meet(log, call, usage), true);
+            if let Some(message) = in_place {
+                ground.home = memory.holders.home_of(buffer.span, message, log.options.page);
+                ground.is_homeless =
+                    ground.home == 0 && !is_on_device && memory.has_room_for_buffer(log, message);
+            }
         }
+        ground
     }
 
     /// Writes the record of a transfer that repeats no earlier one, and puts it in flight.
@@ -124,32 +131,33 @@ impl<H: Host> Tracker<H> {
         call: &Call,
         site: Site,
         buffer: &Buffer,
-        ground: &mut Ground,
+        mut ground: Ground,
     ) -> Ticket {
         let Self { log, memory, transfers, checks, .. } = self;
-        let stale = ground.meeting.as_ref().filter(|it| !it.stale.is_empty());
-        let allocation = ground
-            .meeting
-            .is_some()
-            .then(|| memory.blocks.record_around(log, buffer.span))
-            .flatten();
-        let record = transfers.write(log, (site, &call.time), buffer, stale.is_some());
-        let ticket = transfers.in_flight.add(log, (buffer, ground.block != 0), record.clone());
-        if let Some(meeting) = stale {
-            transfers.in_flight[ticket].is_suspect = true;
-            let transfer = (ticket, &transfers.in_flight[ticket]);
+        let allocation =
+            ground.is_searched.then(|| memory.blocks.record_around(log, buffer.span)).flatten();
+        let record = transfers.write(log, (site, &call.time), buffer, ground.stale.is_some());
+        let is_homeless = std::mem::take(&mut ground.is_homeless);
+        if is_homeless {
+            ground.home = record.seq;
+        }
+        ground.key(site, buffer).inspect(|&key| transfers.remember(log, key, &record));
+        let ticket = transfers.in_flight.add(log, (buffer, ground.block != 0), record);
+        let is_suspect = ground.stale.is_some() || ground.invalid.is_some();
+        if !is_suspect && !is_homeless {
+            return ticket;
+        }
+
+        let record = log.keep(&transfers.in_flight[ticket].record);
+        transfers.in_flight[ticket].is_suspect = is_suspect;
+        if let Some(meeting) = &ground.stale {
+            let transfer = (ticket, buffer, &record);
             checks.stale_uses.begin(log, memory, transfer, allocation.as_ref(), meeting);
         }
-        if let Some(meeting) =
-            ground.meeting.as_mut().filter(|_| std::mem::take(&mut ground.is_homeless))
-        {
+        if is_homeless {
             memory.add_buffer(log, &record, buffer.largest_message, allocation);
-            meeting.home = record.seq;
         }
-        if let Some(key) = ground.key(site, buffer) {
-            transfers.remember(log, key, record);
-        } else if let Some(invalid) = ground.invalid.take() {
-            transfers.in_flight[ticket].is_suspect = true;
+        if let Some(invalid) = ground.invalid {
             transfers.in_flight.want_size(log, ticket);
             checks.bounds.record(log, ticket.since(), site, buffer, *invalid, Some(&record));
         }

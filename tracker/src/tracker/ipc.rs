@@ -19,7 +19,8 @@ impl<H: Host> Tracker<H> {
         let Some(block) = block.filter(|_| call.library_call.is_some()) else { return };
         let transfers = self.transfers.in_flight.unqueued_over(block.span);
         if let Some((_, flying)) = transfers.max_by_key(|&(ticket, _)| ticket) {
-            self.checks.ipc.refused(&mut self.log, call, [block, &flying.record], error);
+            let transfer = self.log.keep(&flying.record);
+            self.checks.ipc.refused(&mut self.log, call, [block, &transfer], error);
         }
     }
 

@@ -169,7 +169,12 @@ impl<H: Host> Tracker<H> {
             self.checks.kernels.checksums_queued(plan.number, checksums);
         }
         if error != 0 {
-            self.streams.withdraw(&self.log, &mut self.transfers, stream, launched.ticks.clone());
+            self.streams.withdraw(
+                &mut self.log,
+                &mut self.transfers,
+                stream,
+                launched.ticks.clone(),
+            );
             self.end_transfers(call);
         }
     }
@@ -357,7 +362,7 @@ impl<H: Host> Tracker<H> {
         let key = Key::new(site, &from_argument, given.id);
         let record = transfers.repeat(log, key).unwrap_or_else(|| {
             let record = transfers.write(log, (site, &call.time), &from_argument, false);
-            transfers.remember(log, key, record.clone());
+            transfers.remember(log, key, &record);
             record
         });
         if given.is_pinned() {

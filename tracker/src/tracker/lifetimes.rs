@@ -18,7 +18,7 @@ impl<H: Host> Tracker<H> {
         }
     }
 
-    #[cold]
+    #[inline(never)]
     fn end_frames(&mut self, call: &Call, stack: StackId, frames: Span) {
         let Self { log, memory, transfers, checks, .. } = self;
         let is_there =
@@ -33,7 +33,7 @@ impl<H: Host> Tracker<H> {
             checks.loans.on_stacks.forget(log, stack);
             checks.accesses.end(ticket, false);
             if !std::mem::replace(&mut flying.is_lost, true) {
-                loans.push((Loan::of(flying), Some(ticket)));
+                loans.push((Loan::of(log, flying), Some(ticket)));
             }
         }
         for id in checks.loans.in_frames(stack, frames) {

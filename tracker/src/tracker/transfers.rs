@@ -30,6 +30,21 @@ impl<H: Host> Tracker<H> {
         }
     }
 
+    /// Before a call that is to make a request for these transfers, in the variable at `place`.
+    /// If this returns true, the hook need only pass the handle to [`crate::Hints::note_request`].
+    #[inline(always)]
+    pub fn expect_request(&mut self, place: u64, tickets: &Tickets, envelope: Envelope) -> bool {
+        self.requests.expect(&self.transfers, (place, tickets, envelope))
+    }
+
+    /// Must come first in any step while [`crate::Hints::has_request`].
+    #[inline(never)]
+    pub fn take_request(&mut self, call: &Call) {
+        let handle = self.log.hints().take_request();
+        self.requests.made(&mut self.log, &mut self.transfers, handle);
+        self.end_transfers(call);
+    }
+
     /// After the call that has made the request of these transfers.
     #[inline(always)]
     pub fn request_started(
@@ -54,11 +69,9 @@ impl<H: Host> Tracker<H> {
         outcome: Outcome,
     ) {
         let pending = self.requests.take(&mut self.log, &mut self.transfers, variable, cutoff);
+        let tickets = pending.map(|it| it.finish(&mut self.log)).unwrap_or_default();
         self.end_transfers(call);
-        if let Some(pending) = pending {
-            pending.rest.inspect(|rest| rest.count(&mut self.log));
-            self.finish_transfers(call, &pending.tickets, outcome);
-        }
+        self.finish_transfers(call, &tickets, outcome);
     }
 
     pub fn request(&mut self, call: &Call, event: RequestEvent) {

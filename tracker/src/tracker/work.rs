@@ -152,7 +152,12 @@ impl<H: Host> Tracker<H> {
         self.end_sides(call, begun, error);
         match begun.wait {
             _ if error != 0 => {
-                self.streams.withdraw(&self.log, &mut self.transfers, stream, begun.ticks.clone());
+                self.streams.withdraw(
+                    &mut self.log,
+                    &mut self.transfers,
+                    stream,
+                    begun.ticks.clone(),
+                );
                 self.end_transfers(call);
             }
             Wait::Promised => self.stream(call, StreamEvent::WaitedForStream { stream }),

@@ -1,7 +1,10 @@
 //! The pending requests, by handle. Sends that finish at once all get the same handle, and the
 //! variable that holds it tells them apart.
 
-use crate::log::{WordMap, hash};
+use crate::log::WordMap;
+
+/// A request's handle, and the address of the program's variable that holds it, or zero.
+pub type Variable = (u64, u64);
 
 /// The index of a request.
 type Key = u32;
@@ -10,15 +13,14 @@ const NONE: Key = Key::MAX;
 /// Those that have one handle form a list, in the order in which they began.
 struct Request<T> {
     since: u64,
-    /// The address of its variable, or zero.
-    place: u64,
+    variable: Variable,
     earlier: Key,
     later: Key,
-    state: Option<T>,
+    state: T,
 }
 
 #[derive(Clone, Copy)]
-struct Variable {
+struct Uses {
     /// [`NONE`] once two have gone through it, since the program then copies its handles.
     request: Key,
     pending: u32,
@@ -28,8 +30,8 @@ pub struct Handles<T> {
     requests: Vec<Request<T>>,
     vacant: Vec<Key>,
     latest: WordMap<Key>,
-    /// By a digest of handle and place, for the requests that share their handle.
-    variables: WordMap<Variable>,
+    /// By [`digest`], for the requests that share their handle.
+    variables: WordMap<Uses>,
 }
 
 impl<T> Default for Handles<T> {
@@ -39,6 +41,12 @@ impl<T> Default for Handles<T> {
     }
 }
 
+/// Two variables with one digest count as one that is used twice, which tells nothing.
+#[inline(always)]
+fn digest((handle, place): Variable) -> u64 {
+    handle.rotate_left(32) ^ place
+}
+
 impl<T> Request<T> {
     #[inline]
     fn is_alone(&self) -> bool {
@@ -46,51 +54,50 @@ impl<T> Request<T> {
     }
 }
 
+/// A request that is taken out stays where it is until the next one is added, which spares a move.
 impl<T> Handles<T> {
     #[inline]
     pub fn len(&self) -> usize {
         self.requests.len() - self.vacant.len()
     }
 
-    /// Returns the request that had the handle to itself, unless that `may_share` it.
+    /// Takes out the request that had the handle to itself, unless that `may_share` it.
     #[inline(always)]
     pub fn add(
         &mut self,
-        (handle, place): (u64, u64),
+        variable @ (handle, _): Variable,
         since: u64,
         state: T,
         may_share: impl FnOnce(&T) -> bool,
-    ) -> Option<T> {
-        let key = self.vacant.pop().unwrap_or_else(|| self.add_vacant());
-        let request = Request { since, place, earlier: NONE, later: NONE, state: Some(state) };
-        std::mem::forget(std::mem::replace(self.at_mut(key), request));
+    ) -> Option<&mut T> {
+        let request = Request { since, variable, earlier: NONE, later: NONE, state };
+        let key = self.vacant.pop().unwrap_or(self.requests.len() as Key);
+        match self.requests.get_mut(key as usize) {
+            Some(vacant) => *vacant = request,
+            None => self.requests.push(request),
+        }
         let earlier = self.latest.insert(handle, key)?;
         if self.at(earlier).is_alone() {
-            if !self.at(earlier).state.as_ref().is_some_and(may_share) {
-                return self.vacate(earlier).map(|(_, state)| state);
+            if !may_share(&self.at(earlier).state) {
+                return Some(self.vacate(earlier).1);
             }
-            self.note_variable(handle, earlier);
+            self.note_variable(earlier);
         }
         (self.at_mut(earlier).later, self.at_mut(key).earlier) = (key, earlier);
-        self.note_variable(handle, key);
+        self.note_variable(key);
         None
-    }
-
-    #[cold]
-    fn add_vacant(&mut self) -> Key {
-        self.requests.push(Request { since: 0, place: 0, earlier: NONE, later: NONE, state: None });
-        self.requests.len() as Key - 1
     }
 
     /// The request that has the handle to itself, and when it began.
     #[inline(always)]
     pub fn only(&self, handle: u64) -> Option<(u64, &T)> {
         let request = Some(self.at(*self.latest.get(handle)?)).filter(|it| it.is_alone())?;
-        Some((request.since, request.state.as_ref()?))
+        Some((request.since, &request.state))
     }
 
     pub fn only_mut(&mut self, handle: u64) -> Option<&mut T> {
-        Some(self.at_mut(*self.latest.get(handle)?)).filter(|it| it.is_alone())?.state.as_mut()
+        let request = self.at_mut(*self.latest.get(handle)?);
+        request.is_alone().then_some(&mut request.state)
     }
 
     /// Takes out the request that had this handle at `cutoff`, with when it began. If nothing tells
@@ -98,21 +105,22 @@ impl<T> Handles<T> {
     #[inline(always)]
     pub fn take(
         &mut self,
-        (handle, place): (u64, u64),
+        variable @ (handle, _): Variable,
         cutoff: u64,
         guessed: impl FnMut(&mut T) -> bool,
-    ) -> Option<(u64, T)> {
+    ) -> Option<(u64, &mut T)> {
         let latest = *self.latest.get(handle)?;
         let key = if self.at(latest).is_alone() {
             (self.at(latest).since <= cutoff).then(|| self.latest.remove(handle))??
         } else {
-            let told = self.variables.get(hash((handle, place))).map(|it| it.request);
-            let told = told.filter(|&key| key != NONE && self.at(key).since <= cutoff);
+            let is_meant = |it: &Request<T>| it.variable == variable && it.since <= cutoff;
+            let told = self.variables.get(digest(variable)).map(|it| it.request);
+            let told = told.filter(|&key| self.requests.get(key as usize).is_some_and(is_meant));
             let key = told.or_else(|| self.guess(latest, cutoff, guessed))?;
             self.unlink(handle, key);
             key
         };
-        self.vacate(key)
+        Some(self.vacate(key))
     }
 
     pub fn for_each(&mut self, handle: u64, mut visit: impl FnMut(&mut T)) {
@@ -121,10 +129,10 @@ impl<T> Handles<T> {
     }
 
     #[inline(always)]
-    fn vacate(&mut self, key: Key) -> Option<(u64, T)> {
+    fn vacate(&mut self, key: Key) -> (u64, &mut T) {
         self.vacant.push(key);
         let request = self.at_mut(key);
-        Some((request.since, request.state.take()?))
+        (request.since, &mut request.state)
     }
 
     #[inline(never)]
@@ -143,11 +151,7 @@ impl<T> Handles<T> {
 
     fn visit_from(&mut self, mut next: Key, mut goes_on: impl FnMut(&mut T) -> bool) {
         while let Some(request) = self.requests.get_mut(next as usize) {
-            next = if request.state.as_mut().is_some_and(&mut goes_on) {
-                request.earlier
-            } else {
-                NONE
-            };
+            next = if goes_on(&mut request.state) { request.earlier } else { NONE };
         }
     }
 
@@ -162,33 +166,28 @@ impl<T> Handles<T> {
             NONE => _ = self.latest.insert(handle, earlier),
             later => self.at_mut(later).earlier = earlier,
         }
-        self.forget_variable(handle, key);
+        self.forget_variable(key);
         let neighbour = earlier.min(later);
         if self.at(neighbour).is_alone() {
-            self.forget_variable(handle, neighbour);
+            self.forget_variable(neighbour);
         }
     }
 
     #[inline]
-    fn note_variable(&mut self, handle: u64, key: Key) {
-        let place = self.at(key).place;
-        let variable = hash((handle, place));
-        if place != 0
-            && let Some(old) =
-                self.variables.insert(variable, Variable { request: key, pending: 1 })
-        {
-            self.variables.insert(variable, Variable { request: NONE, pending: old.pending + 1 });
+    fn note_variable(&mut self, key: Key) {
+        let variable @ (_, 1..) = self.at(key).variable else { return };
+        let at = digest(variable);
+        if let Some(old) = self.variables.insert(at, Uses { request: key, pending: 1 }) {
+            self.variables.insert(at, Uses { request: NONE, pending: old.pending + 1 });
         }
     }
 
     #[inline]
-    fn forget_variable(&mut self, handle: u64, key: Key) {
-        let place = self.at(key).place;
-        let variable = hash((handle, place));
-        if place != 0
-            && let Some(old @ Variable { pending: 2.., .. }) = self.variables.remove(variable)
-        {
-            self.variables.insert(variable, Variable { pending: old.pending - 1, ..old });
+    fn forget_variable(&mut self, key: Key) {
+        let variable @ (_, 1..) = self.at(key).variable else { return };
+        let at = digest(variable);
+        if let Some(old @ Uses { pending: 2.., .. }) = self.variables.remove(at) {
+            self.variables.insert(at, Uses { pending: old.pending - 1, ..old });
         }
     }
 

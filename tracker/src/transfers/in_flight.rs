@@ -6,7 +6,7 @@ use super::buffer::{Buffer, Certainty};
 use super::layout::Layout;
 use super::place::Place;
 use crate::host::{Gap, Hints, Host, StackId};
-use crate::log::{Kept, Log, SlabKey, SpanSlab};
+use crate::log::{Log, SlabKey, SpanSlab, Written};
 
 /// Names a transfer from its start to its end. Tickets sort by age.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
@@ -28,6 +28,11 @@ impl Tickets {
     pub(crate) fn push(&mut self, ticket: Ticket) {
         self.all[self.len] = ticket;
         self.len += 1;
+    }
+
+    #[inline(always)]
+    pub(super) fn clear(&mut self) {
+        self.len = 0;
     }
 }
 
@@ -83,7 +88,7 @@ pub enum Among {
 pub struct Flying {
     pub buffer: Buffer,
     /// Its own record, or that of the transfer which it repeats.
-    pub record: Kept,
+    pub record: Written,
     /// `None` unless it is queued in a stream.
     pub place: Option<Place>,
     /// It stands for transfers that are no longer followed one by one.
@@ -136,7 +141,7 @@ impl InFlight {
         &mut self,
         log: &mut Log<impl Host>,
         (buffer, is_drivers): (&Buffer, bool),
-        record: Kept,
+        record: Written,
     ) -> Ticket {
         let since = log.next_seq();
         log.set(&record, Transfer::LATEST, Some(since));
@@ -147,13 +152,23 @@ impl InFlight {
         self.insert(since, buffer, record, is_marked)
     }
 
-    /// The transfer must be in flight.
+    /// Does nothing for one that has ended.
     #[inline(always)]
-    pub fn remove(&mut self, log: &Log<impl Host>, ticket: Ticket) {
-        if let Flying { buffer, is_marked: true, .. } = &self[ticket] {
-            count_starts(log, buffer, -1);
+    pub fn remove(&mut self, log: &mut Log<impl Host>, ticket: Ticket) {
+        let table = &mut self.tables[ticket.table()];
+        let Some(flying) = table.get_mut(ticket.id, ticket.key) else { return };
+        log.release(&mut flying.record);
+        if flying.is_marked {
+            count_starts(log, &flying.buffer, -1);
         }
-        self.forget(log, ticket);
+        if flying.wants_size {
+            self.wanting_sizes -= 1;
+            log.hints().set_wants_sizes(self.wanting_sizes > 0);
+        }
+        table.remove(ticket.key);
+        if table.len() == 0 {
+            self.occupied &= !(1 << ticket.table());
+        }
     }
 
     /// Adds the bytes of `ticket`, which is about to be ended, to a `summary` of such transfers.
@@ -166,7 +181,8 @@ impl InFlight {
         gap: &'static Gap,
     ) {
         let Some(&Flying { ref buffer, ref record, place, .. }) = self.get(ticket) else { return };
-        let (mut span, mut writes, record) = (buffer.span, buffer.access.writes(), record.clone());
+        let (mut span, mut writes, record) =
+            (buffer.span, buffer.access.writes(), log.retain(record));
         let (channel, hold) = (buffer.channel, buffer.hold);
         // These marks are never taken back, since the summary does not know its parts.
         count_starts(log, buffer, 1);
@@ -174,7 +190,7 @@ impl InFlight {
         if let Some(Flying { buffer, .. }) = summary.and_then(|older| self.get(older)) {
             (span, writes) = (span.envelope(buffer.span), writes | buffer.access.writes());
         }
-        summary.inspect(|&older| self.remove_summary(log, older));
+        summary.inspect(|&older| self.remove(log, older));
         let access = if writes { Access::ReadWrite } else { Access::Read };
         let hold = if hold == Hold::Kernel { Hold::Queue } else { hold };
         let whole = Buffer::contiguous(channel, access, span);
@@ -183,48 +199,24 @@ impl InFlight {
         (self[ticket].place, self[ticket].is_summary) = (place, true);
     }
 
-    /// Ends a summary, which counts as no transfer.
-    pub fn remove_summary(&mut self, log: &Log<impl Host>, summary: Ticket) {
-        if self.get(summary).is_some() {
-            self.forget(log, summary);
-        }
-    }
-
     #[inline(always)]
-    fn insert(&mut self, since: u64, buffer: &Buffer, record: Kept, is_marked: bool) -> Ticket {
+    fn insert(&mut self, since: u64, buffer: &Buffer, record: Written, is_marked: bool) -> Ticket {
         let table = table_of(buffer);
-        let flying = || {
-            let [is_summary, is_lost, is_suspect, has_conflict, wants_size] = [false; _];
-            let (buffer, place, stack) = (buffer.clone(), None, None);
-            Flying {
-                buffer,
-                record,
-                place,
-                is_summary,
-                is_lost,
-                is_suspect,
-                has_conflict,
-                stack,
-                is_marked,
-                wants_size,
-            }
+        let flying = || Flying {
+            buffer: buffer.clone(),
+            record,
+            place: None,
+            is_summary: false,
+            is_lost: false,
+            is_suspect: false,
+            has_conflict: false,
+            stack: None,
+            is_marked,
+            wants_size: false,
         };
         self.occupied |= 1 << table;
         let id = since << TABLE_BITS | table as u64;
         Ticket { id, key: self.tables[table].insert(id, buffer.span, flying) }
-    }
-
-    #[inline(always)]
-    fn forget(&mut self, log: &Log<impl Host>, ticket: Ticket) {
-        if self[ticket].wants_size {
-            self.wanting_sizes -= 1;
-            log.hints().set_wants_sizes(self.wanting_sizes > 0);
-        }
-        let table = &mut self.tables[ticket.table()];
-        table.remove(ticket.key);
-        if table.len() == 0 {
-            self.occupied &= !(1 << ticket.table());
-        }
     }
 
     #[inline(always)]

@@ -10,21 +10,21 @@ mod waits;
 
 use std::cell::Cell;
 
-use pinwatch_trace::tallies::REPEATS;
 use pinwatch_trace::{Affects, Entry, Event, Site, Span, Transfer};
 use rustc_hash::FxHashMap;
 
 pub use self::buffer::{Arrays, Buffer, Buffers, Certainty, Outcome};
+pub use self::handles::Variable;
 pub use self::in_flight::{Among, Flying, InFlight, Ticket, Tickets, count_starts};
 pub use self::layout::{Layout, Shape, TOO_SCATTERED};
 pub use self::place::{Place, Stream};
-pub use self::requests::{RequestEvent, Requests, Variable};
+pub use self::requests::{RequestEvent, Requests};
 pub use self::waits::{Entered, Envelope, Waits};
 use crate::host::{Cap, Gap, Host};
-use crate::log::{Kept, Log, WordMap, hash};
+use crate::log::{Log, RecentRecords, Written, hash};
 
 /// Lossless, since a transfer that is not known as a repeat gets a record of its own.
-const REPEATED_TRANSFERS: Cap = Cap::lossless(4096, "repeated-transfers").with_ring_share(8);
+const REPEATED_TRANSFERS: Cap = Cap::lossless(4096, "repeated-transfers");
 
 /// Layouts stay in the trace for good. This many runs take about 1 MiB.
 const STORED_RUNS: Cap = Cap::lossy(
@@ -42,8 +42,7 @@ pub struct Transfers {
     pub in_flight: InFlight,
     /// The transfers that are over, until the caller has ended them.
     pub endings: Vec<Ending>,
-    /// Recent records, by [`Key`]. When it is full it starts afresh, and they may be evicted.
-    repeats: WordMap<Kept>,
+    repeats: RecentRecords,
     /// The catalog's ids, by digest.
     layouts: FxHashMap<u64, u32>,
     stored_runs: usize,
@@ -86,19 +85,13 @@ impl Key {
 impl Transfers {
     /// Counts a repeat, if `key` has been seen.
     #[inline(always)]
-    pub fn repeat(&self, log: &Log<impl Host>, key: Key) -> Option<Kept> {
-        let is_same = |it: &&Kept| (it.site, it.span) == (key.site, key.span);
-        self.repeats.get(key.digest).filter(is_same).inspect(|it| log.add(it, REPEATS, 1)).cloned()
+    pub fn repeat(&self, log: &mut Log<impl Host>, key: Key) -> Option<Written> {
+        self.repeats.repeat(log, key.digest, (key.site, key.span))
     }
 
-    #[inline]
-    pub fn remember(&mut self, log: &mut Log<impl Host>, key: Key, record: Kept) {
-        if !log.has_room(&REPEATED_TRANSFERS, self.repeats.len()) {
-            self.repeats.clear();
-        }
-        if log.has_room(&REPEATED_TRANSFERS, self.repeats.len()) {
-            self.repeats.insert(key.digest, record);
-        }
+    #[inline(always)]
+    pub fn remember(&mut self, log: &mut Log<impl Host>, key: Key, record: &Written) {
+        self.repeats.remember(log, &REPEATED_TRANSFERS, key.digest, record);
     }
 
     /// `time` is [`crate::Call::time`].
@@ -109,7 +102,7 @@ impl Transfers {
         (site, time): (Site, &Cell<u64>),
         buffer: &Buffer,
         suspect: bool,
-    ) -> Kept {
+    ) -> Written {
         let &Buffer { span, channel, access, hold, direct, peer, largest_message, .. } = buffer;
         let layout = buffer.layout.as_ref().map_or(0, |layout| self.layout_id(log, layout));
         let transfer =
@@ -119,7 +112,7 @@ impl Transfers {
         if is_timed && time.get() == 0 {
             time.set(log.now());
         }
-        log.write_at(if is_timed { time.get() } else { 0 }, site, span, Event::Transfer(transfer))
+        log.append(if is_timed { time.get() } else { 0 }, site, span, Event::Transfer(transfer))
     }
 
     /// Notes how much a receive got, unless the trace could not say where those bytes lie.
@@ -149,7 +142,7 @@ impl Transfers {
 
 /// The program has asked for a transfer's completion, or has given up its chance to.
 #[inline(always)]
-pub fn count_finished(log: &mut Log<impl Host>, record: &Kept) {
+pub fn count_finished(log: &mut Log<impl Host>, record: &Written) {
     let seq = log.next_seq();
     log.add(record, Transfer::FINISHED, 1);
     log.set(record, Transfer::LATEST, Some(seq));

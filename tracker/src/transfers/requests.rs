@@ -7,7 +7,7 @@ use std::rc::Rc;
 use pinwatch_trace::{Access, Affects, BareRequest, Hold, Note, Site, Span};
 use rustc_hash::FxHashMap;
 
-use super::handles::Handles;
+use super::handles::{Handles, Variable};
 use super::{Buffer, Ending, Envelope, Outcome, Ticket, Tickets, Transfers, count_finished};
 use crate::host::{Call, Cap, Gap, Host};
 use crate::log::{BoundedQueue, Kept, Log};
@@ -38,9 +38,6 @@ static UNTOLD_SENDS: Gap = Gap {
     text: "the library gives sends that finish at once a single request handle. Where that handle was \
            copied, a wait for one of them was taken to end them all",
 };
-
-/// A request's handle, and the address of the program's variable that holds it, or zero.
-pub type Variable = (u64, u64);
 
 /// What happens to a request, apart from its usual start and completion.
 pub enum RequestEvent<'a> {
@@ -86,14 +83,14 @@ pub enum RequestEvent<'a> {
 
 pub struct Pending {
     /// Empty once it has landed.
-    pub tickets: Tickets,
+    tickets: Tickets,
     envelope: Envelope,
     /// `None` for most.
-    pub rest: Option<Box<Rest>>,
+    rest: Option<Box<Rest>>,
 }
 
 #[derive(Default)]
-pub struct Rest {
+struct Rest {
     is_cancelled: bool,
     /// If it has no buffer: the record that counts its completion.
     bare: Option<Kept>,
@@ -120,6 +117,8 @@ struct Owner {
 #[derive(Default)]
 pub struct Requests {
     pending: Handles<Pending>,
+    /// The request that a call is making, with the address of its variable.
+    expected: (u64, Tickets, Envelope),
     persistent: FxHashMap<u64, Persistent>,
     owners: FxHashMap<u64, Owner>,
     /// The requests of one-sided operations, each with when it began.
@@ -129,9 +128,8 @@ pub struct Requests {
 }
 
 impl Rest {
-    /// The request has ended.
     #[inline(never)]
-    pub fn count(&self, log: &mut Log<impl Host>) {
+    fn count(self: Box<Self>, log: &mut Log<impl Host>) {
         self.bare.as_ref().inspect(|record| log.add(record, BareRequest::FINISHED, 1));
         self.landed.iter().flatten().for_each(|record| count_finished(log, record));
     }
@@ -142,18 +140,31 @@ impl Pending {
         self.rest.as_ref().is_some_and(|it| it.landed.is_some())
     }
 
-    fn land(&mut self, transfers: &mut Transfers) {
+    fn land(&mut self, log: &mut Log<impl Host>, transfers: &mut Transfers) {
         let records = self.rest.get_or_insert_default().landed.get_or_insert_default();
         for &ticket in &*std::mem::take(&mut self.tickets) {
             transfers.endings.push(Ending::Landed(ticket));
-            records.push(transfers.in_flight[ticket].record.clone());
+            records.push(log.keep(&transfers.in_flight[ticket].record));
         }
     }
 
+    /// The request has ended. Returns the transfers that are to end with it.
+    #[inline(always)]
+    pub fn finish(&mut self, log: &mut Log<impl Host>) -> Tickets {
+        if let Some(rest) = self.rest.take() {
+            rest.count(log);
+        }
+        self.tickets
+    }
+
     #[cold]
-    fn end(self, log: &mut Log<impl Host>, transfers: &mut Transfers, how: fn(Ticket) -> Ending) {
-        transfers.endings.extend(self.tickets.iter().copied().map(how));
-        self.rest.inspect(|rest| rest.count(log));
+    fn end(
+        &mut self,
+        log: &mut Log<impl Host>,
+        endings: &mut Vec<Ending>,
+        how: fn(Ticket) -> Ending,
+    ) {
+        endings.extend(self.finish(log).iter().copied().map(how));
     }
 }
 
@@ -170,7 +181,7 @@ impl Requests {
                 let since = self.start(log, transfers, call, (handle, 0), tickets, Envelope::NONE);
                 self.in_epoch.insert(handle, since);
             }
-            RequestEvent::Landed { handle } => self.land(transfers, handle),
+            RequestEvent::Landed { handle } => self.land(log, transfers, handle),
             RequestEvent::Cancelled { handle } => {
                 let pending = self.pending.only_mut(handle);
                 pending
@@ -180,12 +191,15 @@ impl Requests {
             RequestEvent::Freed { handle, place } => {
                 self.persistent.remove(&handle);
                 if let Some(pending) = self.take(log, transfers, (handle, place), u64::MAX) {
-                    pending.end(log, transfers, |it| Ending::Completed(it, Outcome::default()));
+                    pending.end(log, &mut transfers.endings, |it| {
+                        Ending::Completed(it, Outcome::default())
+                    });
                 }
             }
             RequestEvent::Renamed { old, new } => {
                 self.persistent.remove(&old).map(|request| self.persistent.insert(new, request));
                 let pending = self.take(log, transfers, (old, 0), u64::MAX);
+                let pending = pending.map(|it| Pending { rest: it.rest.take(), ..*it });
                 pending.map(|pending| self.add(log, transfers, (new, 0), pending));
             }
             RequestEvent::MadePersistent { handle, name, buffers, envelope } => {
@@ -210,11 +224,11 @@ impl Requests {
     #[inline(always)]
     pub fn awaited(&self, transfers: &Transfers, handle: u64) -> Option<(Site, Envelope)> {
         let (_, pending) = self.pending.only(handle)?;
-        let record = match pending.tickets.first() {
-            Some(&ticket) => &transfers.in_flight[ticket].record,
-            None => pending.rest.as_ref()?.bare.as_ref()?,
+        let site = match pending.tickets.first() {
+            Some(&ticket) => transfers.in_flight[ticket].record.site,
+            None => pending.rest.as_ref()?.bare.as_ref()?.site,
         };
-        Some((record.site, pending.envelope))
+        Some((site, pending.envelope))
     }
 
     /// The transfers of the request that a completion would end.
@@ -246,6 +260,28 @@ impl Requests {
         Box::new(Rest { bare: Some(record.clone()), ..Rest::default() })
     }
 
+    /// Returns false if the request of another call is expected.
+    #[inline(always)]
+    pub fn expect(&mut self, transfers: &Transfers, request: (u64, &Tickets, Envelope)) -> bool {
+        let (place, tickets, envelope) = request;
+        // A call that has failed has ended its transfers.
+        let is_taken =
+            self.expected.1.first().is_some_and(|&it| transfers.in_flight.get(it).is_some());
+        (!is_taken && !tickets.is_empty())
+            .then(|| self.expected = (place, *tickets, envelope))
+            .is_some()
+    }
+
+    /// The request that was expected has got its handle.
+    #[inline(always)]
+    pub fn made(&mut self, log: &mut Log<impl Host>, transfers: &mut Transfers, handle: u64) {
+        let (place, tickets, envelope) = self.expected;
+        self.expected.1.clear();
+        if !tickets.is_empty() {
+            self.add(log, transfers, (handle, place), Pending { tickets, envelope, rest: None });
+        }
+    }
+
     /// Returns when it began.
     #[inline(always)]
     pub fn start(
@@ -267,16 +303,16 @@ impl Requests {
         log: &mut Log<impl Host>,
         transfers: &mut Transfers,
         variable: Variable,
-        pending: Pending,
+        mut pending: Pending,
     ) -> u64 {
         let since = log.next_seq();
         // The handle of a receive comes back only once that is complete, in another thread.
         let is_send = |&ticket: &Ticket| transfers.in_flight[ticket].buffer.access == Access::Read;
         let may_share = |earlier: &Pending| earlier.tickets.iter().all(is_send);
         if !log.has_room(&PENDING, self.pending.len()) {
-            pending.end(log, transfers, Ending::Unseen);
+            pending.end(log, &mut transfers.endings, Ending::Unseen);
         } else if let Some(earlier) = self.pending.add(variable, since, pending, may_share) {
-            earlier.end(log, transfers, Ending::Unseen);
+            earlier.end(log, &mut transfers.endings, Ending::Unseen);
         }
         since
     }
@@ -290,14 +326,14 @@ impl Requests {
         transfers: &mut Transfers,
         variable @ (handle, _): Variable,
         cutoff: u64,
-    ) -> Option<Pending> {
+    ) -> Option<&mut Pending> {
         let mut is_first = true;
         let (since, pending) = self.pending.take(variable, cutoff, |other| {
             let is_flying = !other.has_landed();
             if std::mem::take(&mut is_first) && is_flying {
                 log.report(&UNTOLD_SENDS);
             }
-            other.land(transfers);
+            other.land(log, transfers);
             is_flying
         })?;
         if !self.in_epoch.is_empty() && self.in_epoch.get(&handle) == Some(&since) {
@@ -306,8 +342,8 @@ impl Requests {
         Some(pending)
     }
 
-    fn land(&mut self, transfers: &mut Transfers, handle: u64) {
-        self.pending.for_each(handle, |pending| pending.land(transfers));
+    fn land(&mut self, log: &mut Log<impl Host>, transfers: &mut Transfers, handle: u64) {
+        self.pending.for_each(handle, |pending| pending.land(log, transfers));
     }
 
     fn own(
@@ -336,7 +372,7 @@ impl Requests {
 
     fn synchronize(
         &mut self,
-        log: &Log<impl Host>,
+        log: &mut Log<impl Host>,
         transfers: &mut Transfers,
         owner: u64,
         completes: &dyn Fn(i32) -> bool,
@@ -344,13 +380,13 @@ impl Requests {
         for (handle, since) in std::mem::take(&mut self.in_epoch) {
             // The handle may have passed to another request since.
             if self.pending.only(handle).is_some_and(|(began, _)| began == since) {
-                self.land(transfers, handle);
+                self.land(log, transfers, handle);
             }
         }
         let Entry::Occupied(mut entry) = self.owners.entry(owner) else { return };
         let Owner { exposed, operations, summaries } = entry.get_mut();
         for (_, summary) in summaries.extract_if(|&target, _| completes(target)) {
-            summary.inspect(|&summary| transfers.in_flight.remove_summary(log, summary));
+            summary.inspect(|&summary| transfers.in_flight.remove(log, summary));
         }
         let mut goes_on = |(target, tickets): &mut (i32, Tickets)| {
             let ended = tickets.iter().filter(|_| completes(*target));

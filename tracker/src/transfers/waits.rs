@@ -37,6 +37,12 @@ pub struct Envelope {
     pub communicator: u64,
 }
 
+impl Default for Envelope {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
 impl Envelope {
     pub const NONE: Self = Self { part: Part::Other, peer: -1, tag: -1, communicator: 0 };
 }

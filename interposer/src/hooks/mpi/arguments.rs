@@ -1,4 +1,6 @@
 //! Turns a call's buffer, count and datatype arguments into the bytes that they name.
+//!
+//! This runs on the program's stack, so whatever needs the heap must be [`shielded`].
 
 use std::sync::Arc;
 
@@ -8,6 +10,7 @@ use pinwatch_tracker::{Arrays, Buffer, Buffers, Shape};
 use super::abi::Abi;
 use super::datatypes::{Datatype, Measures};
 use crate::dispatch::Call;
+use crate::session::shielded;
 
 pub struct Arguments<'a> {
     pub call: &'a Call,
@@ -76,10 +79,10 @@ impl<'a> Arguments<'a> {
     pub fn array(&mut self, what: Lent, index: usize, bytes: usize) {
         let array = (what, Span::new(self.call.word(index), bytes as u64));
         if self.outlasts_call && array.1.start != 0 && bytes != 0 {
-            let arrays = Arc::make_mut(self.arrays.get_or_insert_default());
-            if !arrays.contains(&array) {
-                let _ = arrays.try_push(array);
-            }
+            shielded(|| {
+                let arrays = Arc::make_mut(self.arrays.get_or_insert_default());
+                (!arrays.contains(&array)).then(|| arrays.try_push(array))
+            });
         }
     }
 
@@ -118,12 +121,14 @@ impl<'a> Arguments<'a> {
         count: i64,
         datatype: usize,
     ) -> Option<&mut Buffer> {
-        let datatype = Datatype::of(self.abi, datatype)?;
-        let Measures { first_byte, size, .. } = datatype.measures;
-        match datatype.is_contiguous(count) {
-            true => self.solid(access, address, first_byte, size.wrapping_mul(count)),
-            false => self.parts(access, address, [Part { offset: 0, count, datatype }]),
-        }
+        shielded(|| {
+            let datatype = Datatype::of(self.abi, datatype)?;
+            let Measures { first_byte, size, .. } = datatype.measures;
+            match datatype.is_contiguous(count) {
+                true => self.solid(access, address, first_byte, size.wrapping_mul(count)),
+                false => self.parts(access, address, [Part { offset: 0, count, datatype }]),
+            }
+        })?
     }
 
     #[inline(always)]
@@ -149,6 +154,7 @@ impl<'a> Arguments<'a> {
         self.buffers.last_mut()
     }
 
+    /// Its caller must be [`shielded`].
     pub fn parts(
         &mut self,
         access: Access,
@@ -165,12 +171,7 @@ impl<'a> Arguments<'a> {
             direct &= datatype.is_contiguous(count);
         }
         let (start, end) = shape.bounds()?;
-        let span = Span::new(
-            self.call.word(address).wrapping_add_signed(start),
-            end.wrapping_sub(start) as u64,
-        );
-        *self.addresses.get_mut(self.buffers.len())? = address;
-        let buffer = self.bytes(access, span)?;
+        let buffer = self.solid(access, address, start, end.wrapping_sub(start))?;
         (buffer.largest_message, buffer.direct, buffer.size) = (largest_message, direct, size);
         shape.describe(buffer);
         Some(buffer)

@@ -107,14 +107,14 @@ fn divided(
             let count = arguments.count(at + 1).wrapping_mul(peers as i64);
             arguments
                 .elements(access, at, count, at + 2)
-                .map(|buffer| buffer.largest_message /= peers as u64)
+                .map(|buffer| buffer.largest_message /= peers.max(1) as u64)
         }
-        _ => {
+        _ => session::shielded(|| {
             let (view, mut shared_type) = (Arguments::new(arguments.call, arguments.abi), None);
             let parts =
                 blocks.indices().filter_map(|block| part(&view, division, block, &mut shared_type));
             arguments.parts(access, at, parts).map(drop)
-        }
+        })?,
     }
 }
 
@@ -230,9 +230,11 @@ fn among_neighbours(
     sent: Division,
     received: Division,
 ) -> Option<()> {
-    let neighbours = communicator(arguments, index)?.neighbours(arguments.abi)?;
-    divided(arguments, Read, sent, Blocks::Present(&neighbours.targets));
-    divided(arguments, Write, received, Blocks::Present(&neighbours.sources))
+    session::shielded(|| {
+        let neighbours = communicator(arguments, index)?.neighbours(arguments.abi)?;
+        divided(arguments, Read, sent, Blocks::Present(&neighbours.targets));
+        divided(arguments, Write, received, Blocks::Present(&neighbours.sources))
+    })?
 }
 
 /// Reductions take the two addresses first and the datatype fourth.

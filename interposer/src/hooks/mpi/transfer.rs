@@ -11,6 +11,7 @@ use super::{is_profiled, jumps, queries};
 use crate::dispatch::Call;
 use crate::hooks::accesses::substitutions::{self, Holder};
 use crate::hooks::cuda::markers;
+use crate::host::HINTS;
 use crate::os::{options, sys, valgrind};
 use crate::session::Tracker;
 use crate::{guard, session};
@@ -59,24 +60,38 @@ struct Begun {
     tickets: Tickets,
     /// Whether the size of what is received matters.
     wants_size: bool,
+    /// See [`Tracker::expect_request`].
+    is_expected: bool,
 }
 
-/// Recorded before the call, which may be the one that kills the job.
+/// Recorded before the call, which may be the one that kills the job. `request` is the address of
+/// the variable, for [`Hold::Request`].
 #[inline(never)]
-fn begin(call: &Call, mpi: &Inside, hold: Hold, describe: Describe, begun: &mut Begun) {
-    session::shield(|| {
-        let mut arguments = Arguments::new(call, mpi);
-        fill(&mut arguments, hold, describe);
-        let buffers = &arguments.buffers[..];
-        if buffers.is_empty() {
-            return mpi.enter_alone(call);
+fn begin(
+    call: &Call,
+    mpi: &Inside,
+    (hold, request): (Hold, usize),
+    describe: Describe,
+    begun: &mut Begun,
+) {
+    let mut arguments = Arguments::new(call, mpi);
+    fill(&mut arguments, hold, describe);
+    let buffers = &arguments.buffers[..];
+    if buffers.is_empty() {
+        return mpi.enter_alone(call);
+    }
+    markers::ask(None, |_| buffers.iter().map(|buffer| buffer.span));
+    session::observe_call(call, |tracker, seen| {
+        mpi.enter(call, tracker, seen);
+        tracker.begin_transfers(seen, buffers, &mut begun.tickets);
+        match hold {
+            Hold::Call => begun.wants_size = tracker.wants_size(&begun.tickets),
+            Hold::Request => {
+                let (place, envelope) = (place(call, mpi, request), mpi.envelope(call, tracker));
+                begun.is_expected = tracker.expect_request(place, &begun.tickets, envelope);
+            }
+            _ => {}
         }
-        markers::ask(None, |_| buffers.iter().map(|buffer| buffer.span));
-        session::observe_call(call, |tracker, seen| {
-            mpi.enter(call, tracker, seen);
-            tracker.begin_transfers(seen, buffers, &mut begun.tickets);
-            begun.wants_size = hold == Hold::Call && tracker.wants_size(&begun.tickets);
-        });
     });
     guard::around_transfer();
 }
@@ -94,8 +109,8 @@ pub fn receiving(call: &mut Call, mpi: &Inside, status: usize, describe: Describ
 #[inline(never)]
 fn until_return(call: &mut Call, mpi: &Inside, status: Option<usize>, describe: Describe) -> usize {
     let mut begun = Begun::default();
-    begin(call, mpi, Hold::Call, describe, &mut begun);
-    let &Begun { ref tickets, wants_size } = &begun;
+    begin(call, mpi, (Hold::Call, 0), describe, &mut begun);
+    let &Begun { ref tickets, wants_size, .. } = &begun;
     let (status, mut own_status) = (status.filter(|_| wants_size), Status::default());
     if let Some(status) = status.filter(|&status| call.arguments[status] == mpi.status_ignore) {
         call.arguments[status] = sys::address_of_mut(&mut own_status);
@@ -250,12 +265,16 @@ fn outlasting(
     hand_over: impl FnOnce(&mut Tracker, &Seen, Tickets),
 ) -> usize {
     let mut begun = Begun::default();
-    begin(call, mpi, hold, describe, &mut begun);
+    begin(call, mpi, (hold, request.map_or(0, |at| call.arguments[at])), describe, &mut begun);
     let tickets = &begun.tickets;
     let result = match options::watches_accesses() {
         true => forward_with_copies(call, mpi, ends, describe, Some(tickets)),
         false => forward_or_end(call, tickets),
     };
+    let is_noted = begun.is_expected && result as i32 == 0;
+    if let Some(request) = request.filter(|_| is_noted) {
+        HINTS.note_request(made(call, mpi, request));
+    }
     look_at_receives();
     if valgrind::is_present() {
         session::record_rarely(|tracker| tracker.report(&UNSEEN_FREES));
@@ -263,7 +282,7 @@ fn outlasting(
     // A request must be completed even if it has no buffer.
     let is_made =
         |request| result as i32 == 0 && made(call, mpi, request) != mpi.request_null as u64;
-    if !tickets.is_empty() || request.is_some_and(is_made) {
+    if !is_noted && (!tickets.is_empty() || request.is_some_and(is_made)) {
         session::observe_call(call, |tracker, seen| match result as i32 {
             0 => hand_over(tracker, seen, *tickets),
             error => tracker.finish_transfers(seen, tickets, Outcome::of_error(error)),

@@ -27,13 +27,8 @@ impl Stacks {
 
     #[inline(never)]
     fn frames_from(&mut self, origin: u64) -> &Frames {
-        match self.recent_frames.index(origin) {
-            Some(index) => self.recent_frames.at(index),
-            None => {
-                let frames = self.walk(origin);
-                self.walked_frames.insert(frames)
-            }
-        }
+        let frames = self.recent_frames.find(origin).cloned().unwrap_or_else(|| self.walk(origin));
+        self.latest_frames.insert(frames)
     }
 
     #[cold]

@@ -83,8 +83,7 @@ pub struct Stacks {
     /// The native frames up to the interpreter.
     recent_below_script: recent::Recent<Box<[Frame]>>,
     recent_frames: recent::Recent<Frames>,
-    /// The latest that were not among the recent ones.
-    walked_frames: Option<Frames>,
+    latest_frames: Option<Frames>,
     /// By module: its `.eh_frame_hdr`.
     unwind_indexes: FxHashMap<u16, Span>,
     links: Vec<recent::Link>,
@@ -111,7 +110,7 @@ impl Stacks {
             recent: recent::Recent::new(),
             recent_below_script: recent::Recent::new(),
             recent_frames: recent::Recent::new(),
-            walked_frames: None,
+            latest_frames: None,
             unwind_indexes: FxHashMap::default(),
             links: Vec::new(),
             gap: None,
@@ -170,34 +169,26 @@ impl Stacks {
     #[inline(always)]
     pub fn capture(&mut self) -> u32 {
         let thread = Thread::current();
-        // An interrupted instruction has left no return address to be known by.
-        if self.python.interpreter_address().is_none()
-            && thread.interrupted.get().ip == 0
-            && let Some(&id) = self.recent.find(thread.origin.get() as u64)
-        {
-            return id;
+        self.scratch.clear();
+        if self.python.interpreter_address().is_some() {
+            self.gap = self.python.capture(&mut self.scratch).err().flatten().or(self.gap);
         }
-        self.capture_slowly()
+        let origin = thread.origin.get() as u64;
+        let known = match self.scratch.is_empty() {
+            // An interrupted instruction has left no return address to be known by.
+            _ if thread.interrupted.get().ip != 0 => None,
+            true => self.recent.find(origin).copied(),
+            false => self.recent_with_script(origin),
+        };
+        known.unwrap_or_else(|| self.unwind())
     }
 
     #[inline(never)]
-    fn capture_slowly(&mut self) -> u32 {
-        let thread = Thread::current();
-        self.scratch.clear();
-        self.gap = self.python.capture(&mut self.scratch).err().flatten().or(self.gap);
-        let (script_frames, origin) = (self.scratch.len(), thread.origin.get() as u64);
-        if thread.interrupted.get().ip != 0 {
-            return self.unwind();
-        }
-        if script_frames == 0 {
-            if let Some(&id) = self.recent.find(origin) {
-                return id;
-            }
-        } else if let Some(native) = self.recent_below_script.find(origin) {
-            self.scratch.splice(..0, native.iter().copied());
-            return self.intern();
-        }
-        self.unwind()
+    fn recent_with_script(&mut self, origin: u64) -> Option<u32> {
+        let native = self.recent_below_script.find(origin)?;
+        self.scratch.extend_from_slice(native);
+        self.scratch.rotate_right(native.len());
+        Some(self.intern())
     }
 
     /// Adds the native frames to those of the script, which `scratch` has.

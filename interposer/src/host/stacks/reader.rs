@@ -10,15 +10,22 @@ use crate::os::thread::Thread;
 /// all tried once, which spares each later call the system calls for the words above it.
 const LARGE_FRAME: u64 = 8 << 20;
 
+/// Whether these words of the stack can be read, given that the first one can.
+#[inline(always)]
+pub fn is_known_readable(words: Span) -> bool {
+    const SMALLEST_PAGE: u64 = 4096;
+    (words.start ^ words.end.wrapping_sub(1)) < SMALLEST_PAGE
+        || Thread::current().readable_stack.get().contains(words)
+}
+
 /// The part of the stack around `sp` that is known to be readable.
-#[inline]
-pub fn readable_at(sp: u64) -> Span {
-    let known = Thread::current().readable_stack.get();
-    if known.range().contains(&sp) {
-        return known;
+fn readable_at(sp: u64) -> Span {
+    let (known, own) =
+        (&Thread::current().readable_stack, Span::new(sp, 8).outer_pages(sys::page()));
+    if own.end == known.get().start {
+        known.set(own.envelope(known.get()));
     }
-    let own = Span::new(sp, 8).outer_pages(sys::page());
-    if own.end == known.start { own.envelope(known) } else { own }
+    if known.get().range().contains(&sp) { known.get() } else { own }
 }
 
 /// Reads only above `sp`, or in its page.
