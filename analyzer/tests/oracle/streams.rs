@@ -161,11 +161,10 @@ fn play(limits: Limits, steps: &[Step]) -> (Report, Truth) {
                             start: span.start,
                             extent: Extent::line(span.len()),
                         }];
-                        assert!(
-                            tracker
-                                .begin_work(&call, &Work { stream, sides, waits: |_, _| Wait::No })
-                                .is_over()
-                        );
+                        let (work, mut begun) =
+                            (Work { stream, sides, waits: |_, _| Wait::No }, Default::default());
+                        tracker.begin_work(&call, &work, &mut begun);
+                        assert!(begun.is_over());
                     }
                     Writer::Library => {
                         // A communicator of its own orders it after nothing.
@@ -179,6 +178,7 @@ fn play(limits: Limits, steps: &[Step]) -> (Report, Truth) {
                             &call,
                             stream,
                             Some(&[Argument { address: span.start, is_among_many: false }]),
+                            &mut Default::default(),
                         );
                     }
                 }

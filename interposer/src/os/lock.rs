@@ -4,7 +4,8 @@
 use super::atomic::AtomicBool;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// The flag says whether it is taken.
+/// The flag says whether it is taken. It has its cache line to itself, since threads fight over that.
+#[repr(align(64))]
 pub struct Lock(pub AtomicBool);
 
 impl Lock {

@@ -244,8 +244,11 @@ fn wait(attempts: u32) -> bool {
 
 #[inline]
 fn end_step(tracker: &mut Tracker) {
-    flusher::WAS_BUSY.store(true, Relaxed);
-    if let Some(gap) = tracker.host().stacks.gap.take() {
+    // A store on every step would take the cache line from the other threads.
+    if !flusher::WAS_BUSY.load(Relaxed) {
+        flusher::WAS_BUSY.store(true, Relaxed);
+    }
+    if let Some(gap) = tracker.host().stacks.gap.take_if(|_| true) {
         tracker.report(gap);
     }
     if tracker.take_urgency() | HAS_EXITED.load(Relaxed)

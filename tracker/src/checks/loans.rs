@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::conflicts::write_interference;
 use super::frames::StackBuffers;
 use crate::host::{Call, Cap, Gap, Host, StackId};
-use crate::log::{FEW, Hazard, Id, Kept, Log, Table};
+use crate::log::{FEW, Hazard, Id, Ids, Kept, Log, Table};
 use crate::memory::Blocks;
 use crate::transfers::{Buffer, Flying, InFlight, Ticket, count_starts};
 
@@ -173,7 +173,7 @@ impl Loans {
     }
 
     /// Those that begin in these frames of a stack.
-    pub fn in_frames(&self, stack: StackId, frames: Span) -> Vec<Id> {
+    pub fn in_frames(&self, stack: StackId, frames: Span) -> Ids {
         let begins_there = |it: &Loan| frames.start <= it.buffer.span.start;
         self.loans.ids(frames, |_, it| it.stack == Some(stack) && begins_there(it))
     }

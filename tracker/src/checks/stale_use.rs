@@ -173,7 +173,7 @@ impl StaleUseCheck {
         request: WorkRequest,
     ) {
         let subjects = self.uses.key_used(registration, span);
-        if subjects.as_ref().is_some_and(Vec::is_empty) {
+        if subjects.as_ref().is_some_and(|it| it.is_empty()) {
             return;
         }
         let (block, site) = (memory.blocks.record_around(log, span), log.site(call));

@@ -36,9 +36,13 @@ impl<T, const N: usize> HashedSlots<T, N> {
     }
 }
 
+/// What every step writes must not share a cache line with what the other threads only read.
+#[repr(align(64))]
+struct OwnLine<T>(T);
+
 /// All zeroes at first, so that a static one takes no room in the library's file.
 pub struct Hints {
-    sequence: AtomicU64,
+    sequence: OwnLine<AtomicU64>,
     wants_sizes: AtomicBool,
     has_stale_keys: AtomicBool,
     is_one_sided: AtomicBool,
@@ -67,7 +71,7 @@ impl Default for Hints {
 impl Hints {
     pub const fn new() -> Self {
         Self {
-            sequence: AtomicU64::new(0),
+            sequence: OwnLine(AtomicU64::new(0)),
             wants_sizes: AtomicBool::new(false),
             has_stale_keys: AtomicBool::new(false),
             is_one_sided: AtomicBool::new(false),
@@ -89,7 +93,7 @@ impl Hints {
     /// affected from what other threads create while it is returning.
     #[inline]
     pub fn cutoff(&self) -> u64 {
-        self.sequence.load(Relaxed)
+        self.sequence.0.load(Relaxed)
     }
 
     /// Whether the size of the message matters for any pending receive.
@@ -241,7 +245,7 @@ impl Hints {
     #[inline]
     pub(crate) fn next_seq(&self) -> u64 {
         let seq = self.cutoff() + 1;
-        self.sequence.store(seq, Relaxed);
+        self.sequence.0.store(seq, Relaxed);
         seq
     }
 

@@ -1,6 +1,6 @@
 //! Handles on records. The ring evicts no record while a handle on it lives.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 use std::rc::Rc;
 
@@ -26,7 +26,14 @@ struct Shared(Written, Unkept);
 
 /// The slots whose [`Kept`] has gone, until the log hands them back to the ring.
 #[derive(Clone, Default)]
-pub(super) struct Unkept(Rc<RefCell<Vec<Slot>>>);
+pub(super) struct Unkept(Rc<Slots>);
+
+#[derive(Default)]
+struct Slots {
+    /// Spares a borrow, which would take the cache line from the other threads.
+    are_any: Cell<bool>,
+    all: RefCell<Vec<Slot>>,
+}
 
 impl<H: Host> Log<H> {
     /// Another handle on the same record.
@@ -59,8 +66,10 @@ impl<H: Host> Log<H> {
 
     #[inline]
     pub(super) fn release_unkept(&mut self) {
-        while let Some(slot) = self.unkept.0.borrow_mut().pop() {
-            self.ring.release(slot);
+        let Slots { are_any, all } = &*self.unkept.0;
+        if are_any.get() {
+            are_any.set(false);
+            all.borrow_mut().drain(..).for_each(|slot| self.ring.release(slot));
         }
     }
 }
@@ -68,7 +77,8 @@ impl<H: Host> Log<H> {
 impl Drop for Shared {
     fn drop(&mut self) {
         let Self(record, Unkept(slots)) = self;
-        slots.borrow_mut().extend(record.slot);
+        slots.are_any.set(true);
+        slots.all.borrow_mut().extend(record.slot);
     }
 }
 

@@ -26,7 +26,7 @@ pub use self::kept::{Kept, Written};
 pub use self::recent::RecentRecords;
 pub use self::repeats::Repeats;
 pub use self::span_slab::{Id, SlabKey, SpanSlab};
-pub use self::table::Table;
+pub use self::table::{Ids, Table};
 pub use self::word_map::WordMap;
 use crate::host::{Call, Cap, Gap, HashedSlots, Hints, Host, Options};
 
@@ -116,14 +116,13 @@ impl<H: Host> Log<H> {
         self.latest_time.saturating_sub(self.started)
     }
 
-    /// As [`Self::elapsed`], but quicker, and up to a few milliseconds early.
-    #[inline]
-    pub fn roughly_elapsed(&self) -> Option<Elapsed> {
-        Some(Elapsed::between(self.started, self.host.roughly_now()))
+    pub fn elapsed_at(&self, time: u64) -> Option<Elapsed> {
+        Some(Elapsed::between(self.started, time))
     }
 
     pub fn elapsed(&mut self) -> Option<Elapsed> {
-        Some(Elapsed::between(self.started, self.now()))
+        let now = self.now();
+        self.elapsed_at(now)
     }
 
     #[inline(always)]
@@ -193,7 +192,7 @@ impl<H: Host> Log<H> {
 
     #[inline]
     pub fn take_urgency(&mut self) -> bool {
-        std::mem::take(&mut self.is_urgent)
+        self.is_urgent && std::mem::take(&mut self.is_urgent)
     }
 
     #[inline]

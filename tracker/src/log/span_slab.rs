@@ -30,6 +30,7 @@ struct Entry<T> {
 }
 
 /// Most things go before a search would gain from an index, so up to `UNINDEXED` wait in a list.
+#[repr(align(64))]
 pub struct SpanSlab<T, const UNINDEXED: usize> {
     entries: Vec<Entry<T>>,
     /// The first `waiting` of these keys are in use, and the others are vacant.
@@ -128,7 +129,8 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
     /// As [`Self::take`], but the item is dropped where it lies.
     #[inline(always)]
     pub fn remove(&mut self, key: SlabKey) {
-        *self.vacate(key) = None;
+        let item = self.vacate(key);
+        *item = None;
     }
 
     /// `None` if the thing with that id has gone.
@@ -164,10 +166,8 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
     #[inline(always)]
     pub fn visit_over<'a>(&'a self, span: Span, mut visit: impl FnMut(Id, &'a T)) {
         self.any_key_over(span, |key| {
-            let entry = &self.entries[key as usize];
-            if let Some(item) = &entry.item {
-                visit(entry.id, item)
-            }
+            let Entry { id, item, .. } = &self.entries[key as usize];
+            item.iter().for_each(|item| visit(*id, item));
             false
         });
     }

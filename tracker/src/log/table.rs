@@ -3,9 +3,12 @@
 use std::ops::{Index, IndexMut};
 
 use pinwatch_trace::Span;
+use smallvec::SmallVec;
 
 use super::WordMap;
 use super::span_slab::{FEW_SPANS, Id, SlabKey, SpanSlab};
+
+pub type Ids = SmallVec<[Id; 4]>;
 
 pub struct Table<T> {
     items: SpanSlab<T, FEW_SPANS>,
@@ -81,10 +84,10 @@ impl<T> Table<T> {
 
     /// Oldest first, and free of the table so that the caller may change it.
     #[inline]
-    pub fn ids(&self, span: Span, is_wanted: impl Fn(Id, &T) -> bool) -> Vec<Id> {
-        let mut ids = Vec::new();
+    pub fn ids(&self, span: Span, is_wanted: impl Fn(Id, &T) -> bool) -> Ids {
+        let mut ids = Ids::new();
         if !self.is_empty() {
-            self.visit_over(span, |id, item| ids.extend(is_wanted(id, item).then_some(id)));
+            self.visit_over(span, |id, item| _ = is_wanted(id, item).then(|| ids.push(id)));
         }
         if ids.len() > 1 {
             ids.sort_unstable();

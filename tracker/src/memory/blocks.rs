@@ -6,7 +6,7 @@
 use pinwatch_trace::{Affects, Allocation, Event, MemoryKind, Site, Span};
 
 use crate::host::{Cap, Gap, Host};
-use crate::log::{Id, Kept, Log, Table};
+use crate::log::{Id, Ids, Kept, Log, Table};
 
 const HOST_BLOCKS: Cap = Cap::lossy(
     50_000,
@@ -155,7 +155,7 @@ impl Blocks {
         span: Span,
         cutoff: u64,
         is_wanted: impl Fn(&NewBlock) -> bool,
-    ) -> Vec<Id> {
+    ) -> Ids {
         self.host.ids(span, |id, block| id <= cutoff && is_wanted(&block.what))
     }
 

@@ -6,7 +6,7 @@ use pinwatch_trace::{Bytes, Hooks, Pinner, Release, Span, UNFOLLOWED_BYTES};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::holder::{Holder, Kind, Owner, Registered};
-use crate::log::{Id, Kept, Table, hash};
+use crate::log::{Id, Ids, Kept, Table, hash};
 
 #[derive(Default)]
 pub struct Holders {
@@ -62,7 +62,7 @@ impl Holders {
     }
 
     /// Oldest first.
-    pub fn ids(&self, span: Span, is_wanted: impl Fn(&Holder) -> bool) -> Vec<Id> {
+    pub fn ids(&self, span: Span, is_wanted: impl Fn(&Holder) -> bool) -> Ids {
         self.table.ids(span, |_, holder| is_wanted(holder))
     }
 
@@ -83,7 +83,7 @@ impl Holders {
     }
 
     /// Oldest first.
-    pub fn all(&self) -> Vec<Id> {
+    pub fn all(&self) -> Ids {
         self.ids(Span { start: 0, end: u64::MAX }, |_| true)
     }
 
@@ -156,7 +156,7 @@ impl Holders {
     }
 
     /// The holders for which a release of `span` is news, oldest first.
-    pub fn changed_by(&self, span: Span, release: &Release) -> Vec<Id> {
+    pub fn changed_by(&self, span: Span, release: &Release) -> Ids {
         self.ids(span, |holder| holder.is_changed_by(span, release))
     }
 
@@ -195,12 +195,12 @@ impl Holders {
         }
     }
 
-    pub fn unheard_by(&self, hooks: Hooks, span: Span) -> Vec<Id> {
+    pub fn unheard_by(&self, hooks: Hooks, span: Span) -> Ids {
         self.ids(span, |holder| !holder.was_heard_by(hooks))
     }
 
     /// The GPU registrations that a free of `span` leaves behind, for the first time.
-    pub fn left_by_free(&self, span: Span, cutoff: u64) -> Vec<Id> {
+    pub fn left_by_free(&self, span: Span, cutoff: u64) -> Ids {
         self.ids(span, |it| it.is_left_by_free() && it.record.seq <= cutoff)
     }
 

@@ -19,7 +19,7 @@ pub use self::holders::{Holders, Meeting, Use, size_class};
 pub use self::stale_uses::{Noted, StaleUses};
 use self::witnesses::{Cause, Found, Witnesses, seen_release};
 use crate::host::{Call, Cap, Gap, Host};
-use crate::log::{BoundedQueue, Id, Kept, Log, Occurrence};
+use crate::log::{BoundedQueue, Id, Ids, Kept, Log, Occurrence};
 
 const BUFFERS: Cap = Cap::lossy(
     50_000,
@@ -349,7 +349,8 @@ impl Memory {
         cutoff: u64,
     ) -> Option<Kept> {
         let held = self.holders.ids(span, |holder| holder.record.seq <= cutoff);
-        let left = self.holders.left_by_free(span, cutoff);
+        let is_left = |&id: &Id| self.holders[id].is_left_by_free();
+        let left: Ids = held.iter().copied().filter(is_left).collect();
         let ended = self.blocks.host_blocks(span, cutoff, |old| old.kind == kind);
         let is_worth_a_record =
             kind != MemoryKind::Heap || !left.is_empty() || self.blocks.has_record_among(&ended);

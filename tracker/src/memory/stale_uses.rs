@@ -7,7 +7,7 @@ use rangemap::RangeSet;
 
 use super::holder::Holder;
 use super::holders::Holders;
-use crate::log::{Id, Kept, Table, hash};
+use crate::log::{Id, Ids, Kept, Table, hash};
 
 pub struct Noted {
     /// The use that it is about.
@@ -93,11 +93,11 @@ impl StaleUses {
 
     /// The transfers over `span` that have met `registration`, and whose key was not seen before.
     /// `None` if there is no such transfer, seen or not.
-    pub fn key_used(&mut self, registration: Id, span: Span) -> Option<Vec<Id>> {
+    pub fn key_used(&mut self, registration: Id, span: Span) -> Option<Ids> {
         let has_met = |open: &Open| open.registrations.iter().any(|&(id, _)| id == registration);
         let mut subjects =
             Some(self.0.ids(span, |_, open| has_met(open))).filter(|it| !it.is_empty())?;
-        subjects.retain(|&id| {
+        subjects.retain(|&mut id| {
             let mut keys = self.0[id].registrations.iter_mut();
             keys.any(|(id, is_used)| *id == registration && !std::mem::replace(is_used, true))
         });

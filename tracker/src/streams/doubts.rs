@@ -198,7 +198,8 @@ impl Doubts {
 
     #[inline(always)]
     pub fn forget_answers(&mut self, log: &Log<impl Host>) {
-        if std::mem::take(&mut self.has_answers) {
+        if self.has_answers {
+            self.has_answers = false;
             for signal in &mut self.signals {
                 signal.unreached_by.take_if(|thread| *thread == log.host.thread());
                 self.has_answers |= signal.unreached_by.is_some();

@@ -51,6 +51,7 @@ struct Queued {
     repeats: Option<Id>,
 }
 
+#[repr(align(64))]
 struct Queue {
     stream: Stream,
     context: u64,

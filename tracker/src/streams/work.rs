@@ -1,7 +1,7 @@
 //! Copies, memsets and a library's queued transfers, and the bytes that they touch.
 
 use arrayvec::ArrayVec;
-use pinwatch_trace::{Access, Chance, Channel, MemoryKind, Site, Span};
+use pinwatch_trace::{Access, Chance, MemoryKind, Site, Span};
 use rustc_hash::FxHashMap;
 
 use crate::host::Host;
@@ -138,8 +138,16 @@ impl Extent {
         self.width.saturating_mul(self.rows).saturating_mul(self.layers)
     }
 
+    /// Gives a buffer that spans it its parts.
+    #[inline(always)]
+    pub(crate) fn describe(&self, buffer: &mut Buffer) {
+        if self.size() != buffer.span.len() {
+            self.describe_parts(buffer);
+        }
+    }
+
     #[inline(never)]
-    fn describe(&self, buffer: &mut Buffer) {
+    fn describe_parts(&self, buffer: &mut Buffer) {
         let layer =
             Shape::solid(0, self.width as i64).repeated(self.rows as i64, self.pitch as i64);
         layer.repeated(self.layers as i64, self.layer_pitch as i64).describe(buffer);
@@ -162,14 +170,5 @@ impl Side {
     #[inline(always)]
     pub fn span(&self) -> Span {
         Span::new(self.start, self.extent.reach())
-    }
-
-    #[inline(always)]
-    pub(crate) fn buffer(&self) -> Buffer {
-        let mut buffer = Buffer::contiguous(Channel::Gpu, self.access, self.span());
-        if self.extent.size() != buffer.span.len() {
-            self.extent.describe(&mut buffer);
-        }
-        buffer
     }
 }

@@ -61,9 +61,12 @@ impl<H: Host> Tracker<H> {
         let wants_size = ground.is_searched && buffer.may_be_pinned() || ground.stale.is_some();
         let Self { log, transfers, streams, .. } = self;
         let rivals = streams.rivals(log, &transfers.in_flight, buffer, stream.copied());
-        let ticket = match ground.key(site, buffer).and_then(|key| transfers.repeat(log, key)) {
-            Some(record) => transfers.in_flight.add(log, (buffer, block != 0), record),
-            None => self.begin_new(call, site, buffer, ground),
+        let ticket = if let Some(key) = ground.key(site, buffer)
+            && let Some(record) = transfers.repeat(log, key)
+        {
+            transfers.in_flight.add(log, (buffer, block != 0), record)
+        } else {
+            self.begin_new(call, site, buffer, ground)
         };
 
         let Self { log, memory, transfers, checks, streams, .. } = self;

@@ -4,12 +4,14 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use pinwatch_trace::{Access, Affects, Channel, Hold, MemoryKind, Span};
+use smallvec::SmallVec;
 
 use super::Tracker;
 use super::work::{Begun, Markers};
 use crate::checks::kernels::UNVERIFIED;
 use crate::host::{Call, Checksums, Gap, Host};
 use crate::log::Id;
+use crate::memory::Block;
 use crate::streams::{
     Argument, Graph, GraphEvent, Launch, Step, StreamEvent, Wait, Work, Writer, pieces_of,
 };
@@ -26,7 +28,7 @@ static UNKNOWN_KERNEL: Gap = Gap {
            before CUDA 12.4, or a graph had nodes other than kernels, copies and memsets",
 };
 
-/// What is left to do for a launch.
+/// What is left to do for a launch. It is filled in place, since a move of it would cost more.
 #[derive(Default)]
 pub struct Launched {
     pub markers: Markers,
@@ -47,7 +49,7 @@ pub struct Plan {
 }
 
 /// A block, or a registration, that a launch was given.
-pub(super) struct Given {
+struct Given {
     id: Id,
     span: Span,
     /// `None` for registered memory.
@@ -85,7 +87,9 @@ impl<H: Host> Tracker<H> {
 
     /// The blocks that these arguments point into.
     pub fn blocks_of<'a>(&'a self, arguments: &'a [Argument]) -> impl Iterator<Item = Span> + 'a {
-        arguments.iter().filter_map(|&argument| Some(self.given(argument)?.span))
+        arguments.iter().filter_map(|&argument| {
+            Some(self.given(argument, self.memory.blocks.gpu_at(argument.address))?.span)
+        })
     }
 
     /// The memory that an executable graph uses.
@@ -125,29 +129,36 @@ impl<H: Host> Tracker<H> {
         call: &Call,
         stream: Stream,
         arguments: Option<&[Argument]>,
-    ) -> Launched {
+        launched: &mut Launched,
+    ) {
         let step = || arguments.map(|arguments| Step::Kernel(arguments.to_vec()));
         if self.streams.graphs.capture(&mut self.log, stream, step) {
-            return Launched::default();
+            return;
         }
         let first_tick = self.streams.order.advance(stream).tick;
-        let launched = match arguments {
-            Some(arguments) => self.launch(call, stream, arguments, None),
-            None => self.launch_unknown(call, stream),
-        };
+        match arguments {
+            Some(arguments) => self.launch(call, stream, arguments, None, launched),
+            None => launched.markers = self.launch_unknown(call, stream),
+        }
         self.streams.forget_answers(&self.log);
-        Launched { ticks: first_tick..self.streams.order.tick() + 1, ..launched }
+        launched.ticks = first_tick..self.streams.order.tick() + 1;
     }
 
-    pub fn begin_graph_launch(&mut self, call: &Call, stream: Stream, executable: u64) -> Launched {
+    pub fn begin_graph_launch(
+        &mut self,
+        call: &Call,
+        stream: Stream,
+        executable: u64,
+        launched: &mut Launched,
+    ) {
         let graph = self.streams.graphs.get(executable).filter(|_| !self.is_capturing(stream));
-        let Some(graph) = graph else { return self.begin_launch(call, stream, None) };
+        let Some(graph) = graph else { return self.begin_launch(call, stream, None, launched) };
         let (first_tick, event) = (self.streams.order.advance(stream).tick, executable);
         self.stream(call, StreamEvent::Follows { stream, event });
-        let launched = self.launch(call, stream, graph.arguments(), Some(&graph));
+        self.launch(call, stream, graph.arguments(), Some(&graph), launched);
         self.stream(call, StreamEvent::EventRecorded { event, stream, is_external: false });
         self.streams.forget_answers(&self.log);
-        Launched { ticks: first_tick..self.streams.order.tick() + 1, ..launched }
+        launched.ticks = first_tick..self.streams.order.tick() + 1;
     }
 
     /// For one of [`Launched::freed`], where the driver has no other memory.
@@ -179,16 +190,16 @@ impl<H: Host> Tracker<H> {
         }
     }
 
-    fn launch_unknown(&mut self, call: &Call, stream: Stream) -> Launched {
+    fn launch_unknown(&mut self, call: &Call, stream: Stream) -> Markers {
         if call.library_call.is_some() {
-            return Launched::default();
+            return Markers::default();
         }
         self.log.report(&UNKNOWN_KERNEL);
         self.checks.kernels.anything_may_write(&mut self.log);
         self.streams.enqueue_unknown(&mut self.log, &mut self.transfers, stream);
         // It may record an event, which tells other streams of its progress before it has begun.
         self.streams.signal(&mut self.log, stream, false, None);
-        Launched { markers: self.meets_host(call, stream, false, true), ..Launched::default() }
+        self.meets_host(call, stream, false, true)
     }
 
     #[inline(always)]
@@ -198,9 +209,9 @@ impl<H: Host> Tracker<H> {
         stream: Stream,
         arguments: &[Argument],
         graph: Option<&Graph>,
-    ) -> Launched {
-        let mut launched = Launched::default();
-        let mut given = std::mem::take(&mut self.given);
+        launched: &mut Launched,
+    ) {
+        let mut given = SmallVec::new();
         self.use_arguments(call, arguments, &mut given, &mut launched.freed);
         let (is_programs, wants_markers) =
             (call.library_call.is_none(), self.wants_markers(call, stream));
@@ -213,17 +224,8 @@ impl<H: Host> Tracker<H> {
             self.log.report(&UNVERIFIED);
         }
         if is_followed || graph.is_some() || given.iter().any(Given::is_hosts) {
-            self.order_launch(
-                call,
-                (stream, graph),
-                (arguments, &given),
-                is_followed,
-                &mut launched,
-            );
+            self.order_launch(call, (stream, graph), (arguments, &given), is_followed, launched);
         }
-        given.clear();
-        self.given = given;
-        launched
     }
 
     /// For a launch that is followed, or that the host could take part in.
@@ -285,14 +287,14 @@ impl<H: Host> Tracker<H> {
         &mut self,
         call: &Call,
         arguments: &[Argument],
-        all: &mut Vec<Given>,
+        all: &mut SmallVec<[Given; 8]>,
         freed: &mut Vec<(u64, Span)>,
     ) {
         for &argument @ Argument { address, is_among_many } in arguments {
             let (byte, block) = (Span::new(address, 1), self.memory.blocks.gpu_at(address));
             if let Some(import) = block.filter(|block| block.is_imported).map(|block| block.id) {
                 (!is_among_many).then(|| self.use_import(call, import, byte, Access::ReadWrite));
-            } else if let Some(given) = self.given(argument) {
+            } else if let Some(given) = self.given(argument, block) {
                 if given.kind.is_none() && !is_among_many {
                     let buffer = Buffer {
                         certainty: Certainty::Unordered,
@@ -314,9 +316,10 @@ impl<H: Host> Tracker<H> {
         }
     }
 
+    /// `block` is the driver's block that the argument points into.
     #[inline(always)]
-    fn given(&self, first: Argument) -> Option<Given> {
-        let Some(block) = self.memory.blocks.gpu_at(first.address) else {
+    fn given(&self, first: Argument, block: Option<&Block>) -> Option<Given> {
+        let Some(block) = block else {
             let holder = self.memory.gpu_registration_over(Span::new(first.address, 1))?;
             return Some(Given {
                 id: holder.record.seq,

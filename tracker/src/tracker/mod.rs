@@ -40,8 +40,6 @@ pub struct Tracker<H: Host> {
     /// Only under `--guard`.
     repair: Option<Repair>,
     captured: communicators::Captured,
-    /// Room for the blocks of one launch.
-    given: Vec<launches::Given>,
     /// Whether a communication library has started.
     communicates: bool,
     /// Around all memory that a GPU could ever reach.
@@ -79,7 +77,6 @@ impl<H: Host> Tracker<H> {
             checks,
             repair,
             captured: Vec::new(),
-            given: Vec::new(),
             communicates: false,
             gpu_envelope: Span::default(),
             latest_message: 0,

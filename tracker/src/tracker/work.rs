@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use pinwatch_trace::{Access, Gauge, Hold, Intrusion, Resource, Span};
+use pinwatch_trace::{Access, Channel, Gauge, Hold, Intrusion, Resource, Span};
 
 use super::Tracker;
 use crate::checks::conflicts;
@@ -19,7 +19,7 @@ pub struct Markers {
     pub after: Option<u64>,
 }
 
-/// What is left to do when a call that queues work has returned.
+/// What is left to do when a call that queues work has returned. It is filled in place.
 #[derive(Default)]
 pub struct Begun {
     pub markers: Markers,
@@ -132,20 +132,20 @@ fn set_wait(setting: &mut Wait, wait: Wait) {
 /// Copies, memsets and frees.
 impl<H: Host> Tracker<H> {
     /// For a copy or memset, before the real call.
-    pub fn begin_work(&mut self, call: &Call, work: &Work) -> Begun {
-        let (&Work { stream, sides, .. }, mut begun) = (work, Begun::default());
+    pub fn begin_work(&mut self, call: &Call, work: &Work, begun: &mut Begun) {
+        let &Work { stream, sides, .. } = work;
         let step = || Some(Step::Work(sides.iter().copied().collect()));
         if self.streams.graphs.capture(&mut self.log, stream, step) {
-            return begun;
+            return;
         }
         let first_tick = self.streams.order.advance(stream).tick;
-        self.begin_sides(call, work, &mut begun);
+        self.begin_sides(call, work, begun);
         if begun.is_signal {
             let is_wanted = self.wants_markers(call, stream);
             begun.markers.before = self.streams.signal(&mut self.log, stream, is_wanted, None);
         }
         self.streams.forget_answers(&self.log);
-        Begun { ticks: first_tick..self.streams.order.tick() + 1, ..begun }
+        begun.ticks = first_tick..self.streams.order.tick() + 1;
     }
 
     pub fn end_work(&mut self, call: &Call, stream: Stream, begun: &Begun, error: i32) {
@@ -216,8 +216,9 @@ impl<H: Host> Tracker<H> {
         // A GPU-aware library copies the very buffers that it has in flight.
         let is_followed = call.library_call.is_none();
         let is_queued = is_followed && begun.wait != Wait::Promised;
-        for (side, residence) in sides.iter().zip(residences) {
-            let mut buffer = side.buffer();
+        for (side, &residence) in sides.iter().zip(&residences) {
+            let mut buffer = Buffer::contiguous(Channel::Gpu, side.access, side.span());
+            side.extent.describe(&mut buffer);
             buffer.certainty = if is_followed { Certainty::Exact } else { Certainty::Unordered };
             let span = buffer.span;
             let is_in_use = |it: &Self| it.transfers.in_flight.has_any_over(span);

@@ -63,13 +63,15 @@ impl Ticket {
 const WRITES: usize = 1;
 const STREAM_ORDERED: usize = 2;
 const KERNELS: usize = 4;
-const TABLES: usize = 5;
-const TABLE_BITS: u32 = 3;
+const KINDS: usize = 5;
+/// Threads take different sets of such tables, so that they do not write the same cache lines.
+const SETS: usize = 8;
+const TABLE_BITS: u32 = (KINDS * SETS).ilog2() + 1;
 /// The work in a program's only stream is hardly ever searched, however much of it there is.
 const UNINDEXED: usize = 2048;
 
 #[inline]
-fn table_of(buffer: &Buffer) -> usize {
+fn kind_of(buffer: &Buffer) -> usize {
     if buffer.hold == Hold::Kernel {
         return KERNELS;
     }
@@ -107,12 +109,17 @@ pub struct Flying {
     wants_size: bool,
 }
 
-#[derive(Default)]
 pub struct InFlight {
-    tables: [SpanSlab<Flying, UNINDEXED>; TABLES],
+    tables: [SpanSlab<Flying, UNINDEXED>; KINDS * SETS],
     /// A bit for each table that is not empty.
-    occupied: u32,
+    occupied: u64,
     wanting_sizes: usize,
+}
+
+impl Default for InFlight {
+    fn default() -> Self {
+        Self { tables: std::array::from_fn(|_| SpanSlab::default()), occupied: 0, wanting_sizes: 0 }
+    }
 }
 
 /// Where the parts of a buffer start that may lie in heap blocks of their own. The parts of one
@@ -149,7 +156,7 @@ impl InFlight {
         if is_marked {
             count_starts(log, buffer, 1);
         }
-        self.insert(since, buffer, record, is_marked)
+        self.insert(log, since, buffer, record, is_marked)
     }
 
     /// Does nothing for one that has ended.
@@ -195,13 +202,20 @@ impl InFlight {
         let hold = if hold == Hold::Kernel { Hold::Queue } else { hold };
         let whole = Buffer::contiguous(channel, access, span);
         let buffer = Buffer { hold, certainty: Certainty::Bounds(gap), ..whole };
-        let ticket = *summary.insert(self.insert(since, &buffer, record, false));
+        let ticket = *summary.insert(self.insert(log, since, &buffer, record, false));
         (self[ticket].place, self[ticket].is_summary) = (place, true);
     }
 
     #[inline(always)]
-    fn insert(&mut self, since: u64, buffer: &Buffer, record: Written, is_marked: bool) -> Ticket {
-        let table = table_of(buffer);
+    fn insert(
+        &mut self,
+        log: &Log<impl Host>,
+        since: u64,
+        buffer: &Buffer,
+        record: Written,
+        is_marked: bool,
+    ) -> Ticket {
+        let table = log.host.thread() as usize % SETS * KINDS + kind_of(buffer);
         let flying = || Flying {
             buffer: buffer.clone(),
             record,
@@ -214,7 +228,9 @@ impl InFlight {
             is_marked,
             wants_size: false,
         };
-        self.occupied |= 1 << table;
+        if self.tables[table].len() == 0 {
+            self.occupied |= 1 << table;
+        }
         let id = since << TABLE_BITS | table as u64;
         Ticket { id, key: self.tables[table].insert(id, buffer.span, flying) }
     }
@@ -242,15 +258,15 @@ impl InFlight {
 
     #[inline]
     pub fn over(&self, span: Span) -> impl Iterator<Item = (Ticket, &Flying)> {
-        self.search(span, tables_below(TABLES))
+        self.search(span, kinds_below(KINDS))
     }
 
     pub fn unqueued_over(&self, span: Span) -> impl Iterator<Item = (Ticket, &Flying)> {
-        self.search(span, tables_below(STREAM_ORDERED))
+        self.search(span, kinds_below(STREAM_ORDERED))
     }
 
     pub fn queued_over(&self, span: Span) -> impl Iterator<Item = (Ticket, &Flying)> {
-        self.search(span, tables_below(TABLES) & !tables_below(STREAM_ORDERED))
+        self.search(span, kinds_below(KINDS) & !kinds_below(STREAM_ORDERED))
     }
 
     /// Those over the span of a buffer that is not yet in flight, where one of the two may write.
@@ -270,7 +286,7 @@ impl InFlight {
     }
 
     #[inline(always)]
-    fn has_any_in(&self, span: Span, tables: u32) -> bool {
+    fn has_any_in(&self, span: Span, tables: u64) -> bool {
         for table in self.occupied_among(tables) {
             if self.tables[table].has_any_over(span) {
                 return true;
@@ -279,14 +295,14 @@ impl InFlight {
         false
     }
 
-    fn search(&self, span: Span, tables: u32) -> impl Iterator<Item = (Ticket, &Flying)> {
+    fn search(&self, span: Span, tables: u64) -> impl Iterator<Item = (Ticket, &Flying)> {
         let found = self.occupied_among(tables).flat_map(move |it| self.tables[it].over(span));
         found.map(|(id, key, flying)| (Ticket { id, key }, flying))
     }
 
     /// `tables` has a bit for each one that is wanted.
     #[inline]
-    fn occupied_among(&self, tables: u32) -> impl Iterator<Item = usize> + use<> {
+    fn occupied_among(&self, tables: u64) -> impl Iterator<Item = usize> + use<> {
         let mut left = tables & self.occupied;
         std::iter::from_fn(move || {
             let table = (left != 0).then(|| left.trailing_zeros())?;
@@ -297,14 +313,18 @@ impl InFlight {
 }
 
 #[inline]
-fn rival_tables(buffer: &Buffer, among: Among) -> u32 {
-    const WRITERS: u32 = 1 << WRITES | 1 << (STREAM_ORDERED + WRITES) | 1 << KERNELS;
-    let tables = if WRITERS >> table_of(buffer) & 1 == 0 { WRITERS } else { !0 };
-    tables & tables_below(among as usize)
+fn rival_tables(buffer: &Buffer, among: Among) -> u64 {
+    const WRITERS: u64 =
+        IN_EVERY_SET * (1 << WRITES | 1 << (STREAM_ORDERED + WRITES) | 1 << KERNELS);
+    let tables = if WRITERS >> kind_of(buffer) & 1 == 0 { WRITERS } else { !0 };
+    tables & kinds_below(among as usize)
 }
 
-const fn tables_below(table: usize) -> u32 {
-    (1 << table) - 1
+/// A bit for the first table of each set.
+const IN_EVERY_SET: u64 = ((1 << (KINDS * SETS)) - 1) / ((1 << KINDS) - 1);
+
+const fn kinds_below(kind: usize) -> u64 {
+    IN_EVERY_SET * ((1 << kind) - 1)
 }
 
 impl std::ops::Index<Ticket> for InFlight {

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use pinwatch_trace::{Affects, Run};
+use smallvec::SmallVec;
 
 use super::buffer::{Buffer, Certainty};
 use crate::host::{Cap, Gap};
@@ -21,7 +22,7 @@ pub static TOO_SCATTERED: Gap = Gap {
 
 /// Which bytes of a span are touched, counted from its start.
 pub struct Layout {
-    runs: Box<[Run]>,
+    runs: SmallVec<[Run; 1]>,
     digest: u64,
 }
 
@@ -50,7 +51,7 @@ struct Strided {
 
 #[derive(Clone, Default)]
 pub struct Shape {
-    runs: Vec<Strided>,
+    runs: SmallVec<[Strided; 2]>,
     bounds: Option<(i64, i64)>,
     /// Only the bounds are known.
     is_coarse: bool,
@@ -102,7 +103,7 @@ impl Shape {
 
     pub fn coarse(offset: i64, length: i64) -> Self {
         Self {
-            runs: Vec::new(),
+            runs: SmallVec::new(),
             bounds: Some((offset, offset.wrapping_add(length))),
             is_coarse: true,
         }
@@ -183,8 +184,8 @@ impl Shape {
             count: run.count as u64,
             stride: run.stride as u64,
         };
-        let runs: Box<[Run]> = self.runs.iter().map(stored).collect();
-        Some(Arc::new(Layout { digest: hash(&runs), runs }))
+        let runs: SmallVec<_> = self.runs.iter().map(stored).collect();
+        Some(Arc::new(Layout { digest: hash(&runs[..]), runs }))
     }
 
     pub fn run_count(&self) -> usize {

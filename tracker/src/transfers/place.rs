@@ -9,7 +9,7 @@ pub enum Stream {
     },
     PerThread {
         context: u64,
-        thread: u32,
+        thread: u64,
     },
     Created(u64),
 }

@@ -53,6 +53,8 @@ pub struct Entered(u32);
 
 struct Place {
     call: Kept,
+    /// The thread, the rough time and the number of operations, as its record has them.
+    stated: (u32, u64, usize),
     /// Each with what it says now, which a loop leaves as it is.
     operations: Vec<(Kept, (Site, Envelope))>,
 }
@@ -118,10 +120,13 @@ impl Waits {
             }
             count += 1;
         }
-        let (site, since) = (stored(log, site), log.roughly_elapsed());
-        log.set(&place.call, CurrentCall::OPERATIONS, count as u64);
-        log.set(&place.call, CurrentCall::THREAD, log.host.thread().into());
-        log.set(&place.call, CurrentCall::SINCE, since);
+        let (site, now) = (stored(log, site), log.host.roughly_now());
+        let stated @ (thread, ..) = (log.host.thread(), now, count);
+        if std::mem::replace(&mut place.stated, stated) != stated {
+            log.set(&place.call, CurrentCall::OPERATIONS, count as u64);
+            log.set(&place.call, CurrentCall::THREAD, thread.into());
+            log.set(&place.call, CurrentCall::SINCE, log.elapsed_at(now));
+        }
         // The site goes last, since it vouches for the rest.
         log.set(&place.call, CurrentCall::SITE, Some(site));
         Some(entered)
@@ -142,7 +147,7 @@ impl Waits {
     fn add_place(&mut self, log: &mut Log<impl Host>) -> Option<Entered> {
         log.has_room(&CALLS, self.places.len()).then(|| {
             let call = write_place(log, Note::CurrentCall(CurrentCall {}));
-            self.places.push(Place { call, operations: Vec::new() });
+            self.places.push(Place { call, stated: (0, 0, usize::MAX), operations: Vec::new() });
             Entered(self.places.len() as u32 - 1)
         })
     }
@@ -178,7 +183,7 @@ fn write_place(log: &mut Log<impl Host>, note: Note) -> Kept {
 }
 
 /// Stacks stay in the trace for good, and the stack of a wait must not crowd out evidence.
-#[inline]
+#[inline(always)]
 fn stored(log: &mut Log<impl Host>, site: Site) -> Site {
     if log.is_crowded() {
         log.report(&CROWDED_OUT);

@@ -77,21 +77,21 @@ fn run(call: &Call, stream_argument: Option<usize>, sides: &[Side]) -> usize {
     }
     let queue = Queue::of(call, stream_argument.map_or(0, |index| call.word(index)));
     let waits = if stream_argument.is_some() { asynchronous_wait } else { plain_wait };
-    let begun = begin(call, queue, &Work { stream: queue.stream, sides, waits });
+    let mut begun = Begun::default();
+    begin(call, queue, &Work { stream: queue.stream, sides, waits }, &mut begun);
     let result = call.forward();
-    begun.inspect(|begun| end(call, queue, begun, result));
+    end(call, queue, &begun, result);
     result
 }
 
 #[inline]
-fn begin(call: &Call, queue: Queue, work: &Work) -> Option<Begun> {
+fn begin(call: &Call, queue: Queue, work: &Work, begun: &mut Begun) {
     if options::guards() {
         guard::before_use(call, work.sides.iter().map(Side::span));
     }
     markers::ask(Some(work.stream), |_| work.sides.iter().map(Side::span));
-    let begun = session::observe_call(call, |tracker, seen| tracker.begin_work(seen, work))?;
+    session::observe_call(call, |tracker, seen| tracker.begin_work(seen, work, begun));
     markers::place(begun.markers.before, queue);
-    Some(begun)
 }
 
 #[inline]
@@ -182,10 +182,12 @@ fn copy_batch(call: &Call, stream: usize) -> usize {
         Some((*(attributes as *const Attributes).add(kind)).sides(copy))
     };
     let begin = |sides: Sides| {
-        begin(call, queue, &Work { stream: queue.stream, sides: &sides, waits: asynchronous_wait })
+        let work = Work { stream: queue.stream, sides: &sides, waits: asynchronous_wait };
+        let mut begun = Begun::default();
+        begin(call, queue, &work, &mut begun);
+        begun
     };
-    let begun =
-        session::shielded(|| (0..count).filter_map(sides).filter_map(begin).collect::<Vec<_>>());
+    let begun = session::shielded(|| (0..count).filter_map(sides).map(begin).collect::<Vec<_>>());
     let result = call.forward();
     begun.iter().flatten().for_each(|begun| end(call, queue, begun, result));
     result

@@ -9,7 +9,7 @@ use super::{Queue, before, driver_hooks, guard, markers};
 use crate::dispatch::{Call, Import};
 use crate::host::HINTS;
 use crate::os::{options, sys};
-use crate::session::{self, Tracker};
+use crate::session;
 
 static ATTRIBUTE: Import = Import::new("cuPointerGetAttribute");
 pub static IMPORTS: &[&Import] = &[&ATTRIBUTE];
@@ -71,12 +71,11 @@ fn launch(call: &Call, stream: u64, [kernel, pointers]: [usize; 2], extra: usize
     };
     before_use(call, queue, blocks);
     // SAFETY: as above.
-    let launched = unsafe {
+    forward(call, queue, |launched| unsafe {
         invocation.with_arguments(|it, arguments| {
-            it.begin_launch(&session::call(call.name()), queue.stream, arguments)
+            it.begin_launch(&session::call(call.name()), queue.stream, arguments, launched)
         })
-    };
-    forward(call, queue, launched)
+    })
 }
 
 fn launch_graph(call: &mut Call) -> usize {
@@ -85,10 +84,11 @@ fn launch_graph(call: &mut Call) -> usize {
     }
     let (executable, queue) = (call.word(0), Queue::of(call, call.word(1)));
     before_use(call, queue, || session::record(|tracker| tracker.spans_of_graph(executable)));
-    let begin = |tracker: &mut Tracker, seen: &_| {
-        tracker.begin_graph_launch(seen, queue.stream, executable)
-    };
-    forward(call, queue, session::observe(call.name(), begin))
+    forward(call, queue, |launched| {
+        session::observe_call(call, |it, seen| {
+            it.begin_graph_launch(seen, queue.stream, executable, launched)
+        })
+    })
 }
 
 fn launch_unknown(call: &Call, stream: Option<usize>) -> usize {
@@ -96,11 +96,9 @@ fn launch_unknown(call: &Call, stream: Option<usize>) -> usize {
         return call.forward();
     }
     let queue = Queue::of(call, stream.map_or(0, |index| call.word(index)));
-    forward(
-        call,
-        queue,
-        session::observe(call.name(), |it, seen| it.begin_launch(seen, queue.stream, None)),
-    )
+    forward(call, queue, |launched| {
+        session::observe_call(call, |it, seen| it.begin_launch(seen, queue.stream, None, launched))
+    })
 }
 
 #[inline]
@@ -112,9 +110,13 @@ fn before_use(call: &Call, queue: Queue, spans: impl FnOnce() -> Option<Vec<Span
     }
 }
 
-#[inline]
-fn forward(call: &Call, queue: Queue, launched: Option<Launched>) -> usize {
-    let Some(launched) = launched else { return call.forward() };
+/// `begin` takes the step before the real call.
+#[inline(always)]
+fn forward(call: &Call, queue: Queue, begin: impl FnOnce(&mut Launched) -> Option<()>) -> usize {
+    let mut launched = Launched::default();
+    if begin(&mut launched).is_none() {
+        return call.forward();
+    }
     launched.freed.iter().for_each(|&(address, block)| given_freed(call, address, block));
     markers::place(launched.markers.before, queue);
     let checksums = launched.plan.as_ref().and_then(|plan| Pending::before(plan, queue));

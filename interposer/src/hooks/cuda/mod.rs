@@ -128,7 +128,7 @@ impl Queue {
         let stream = match handle {
             Self::LEGACY => Stream::Legacy { context: context() },
             Self::PER_THREAD => {
-                Stream::PerThread { context: context(), thread: Thread::current().id() }
+                Stream::PerThread { context: context(), thread: Thread::current().id().into() }
             }
             _ => Stream::Created(handle as u64),
         };

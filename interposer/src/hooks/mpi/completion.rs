@@ -57,11 +57,6 @@ impl Requests {
     }
 
     #[inline]
-    fn place(self, call: &Call, mpi: &Inside, index: usize) -> u64 {
-        place(call, mpi, self.array + index * mpi.handle_bytes())
-    }
-
-    #[inline]
     fn handles(self, mpi: &Inside) -> impl ExactSizeIterator<Item = usize> {
         // SAFETY: the program passed an array of this many requests.
         (0..self.count).map(move |index| unsafe { mpi.handle_at(self.array, index) })
@@ -200,6 +195,8 @@ struct Waiting<'a> {
     call: &'a Call,
     mpi: &'a Inside,
     requests: Requests,
+    /// The [`place`] of the first.
+    places: u64,
     before: &'a [usize],
     which: Which,
     /// The position of that argument.
@@ -234,6 +231,7 @@ fn wait(
             call,
             mpi,
             requests,
+            places: place(call, mpi, requests.array),
             before,
             which,
             statuses,
@@ -254,7 +252,8 @@ fn wait(
 
 impl Waiting<'_> {
     fn request(&self, at: usize) -> Variable {
-        (self.before[at] as u64, self.requests.place(self.call, self.mpi, at))
+        let offset = if self.places == 0 { 0 } else { at * self.mpi.handle_bytes() };
+        (self.before[at] as u64, self.places + offset as u64)
     }
 
     /// # Safety
@@ -420,7 +419,10 @@ fn free(call: &mut Call, mpi: &Inside) -> usize {
     for handle in one(call).handles(mpi) {
         note(
             call,
-            RequestEvent::Freed { handle: handle as u64, place: one(call).place(call, mpi, 0) },
+            RequestEvent::Freed {
+                handle: handle as u64,
+                place: place(call, mpi, call.arguments[0]),
+            },
         );
         if options::verifies() {
             verify::freed(mpi, handle);

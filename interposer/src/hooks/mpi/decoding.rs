@@ -1,9 +1,10 @@
 //! Works out a derived datatype's bytes from the way that it was constructed.
 
 use pinwatch_tracker::{Cap, Shape};
+use smallvec::{SmallVec, smallvec};
 
 use super::abi::{Abi, Family};
-use super::datatypes::Measures;
+use super::datatypes::{Datatype, Measures};
 use super::queries::{
     TYPE_CONTENTS, TYPE_CONTENTS_LARGE, TYPE_ENVELOPE, TYPE_ENVELOPE_LARGE, TYPE_FREE,
 };
@@ -13,6 +14,9 @@ use crate::os::sys::address_of_mut;
 /// whatever meets those reports the gap.
 const DEPTH: Cap = Cap::lossless(16, "datatype-depth");
 const ARGUMENTS: Cap = Cap::lossless(200_000, "datatype-arguments");
+
+/// Most constructors take no more.
+type Few<T> = SmallVec<[T; 8]>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Combiner {
@@ -101,10 +105,10 @@ unsafe fn contents(
     abi: &Abi,
     handle: usize,
     envelope: &Envelope,
-) -> Option<(Vec<i64>, Vec<usize>)> {
+) -> Option<(Few<i64>, Few<usize>)> {
     let [a, b, c, d] = envelope.lengths;
-    let (mut integers, mut addresses, mut counts, mut types) =
-        (vec![0i32; a], vec![0i64; b], vec![0i64; c], vec![0usize; d]);
+    let (mut integers, mut types): (Few<i32>, Few<usize>) = (smallvec![0; a], smallvec![0; d]);
+    let (mut addresses, mut counts): (Few<i64>, Few<i64>) = (smallvec![0; b], smallvec![0; c]);
     let (i, j) = (address_of_mut(&mut integers[..]), address_of_mut(&mut addresses[..]));
     let (k, l) = (address_of_mut(&mut counts[..]), address_of_mut(&mut types[..]));
     // SAFETY: the arrays have the lengths that the envelope gave.
@@ -121,8 +125,11 @@ unsafe fn contents(
         Combiner::Darray => 3,
         _ => 0,
     })?;
-    let widened = |numbers: &[i32]| numbers.iter().map(|&number| i64::from(number)).collect();
-    Some(([widened(before), counts, widened(after), addresses].concat(), handles))
+    let mut numbers: Few<i64> = before.iter().map(|&it| it.into()).collect();
+    numbers.extend_from_slice(&counts);
+    numbers.extend(after.iter().map(|&it| i64::from(it)));
+    numbers.extend_from_slice(&addresses);
+    Some((numbers, handles))
 }
 
 /// # Safety
@@ -154,6 +161,9 @@ unsafe fn decode(abi: &Abi, handle: usize, measures: Measures, depth: usize) -> 
     let (numbers, handles) = unsafe { contents(abi, handle, &envelope) }?;
     // SAFETY: the handles were just returned. The derived ones among them are ours to free.
     let element = |mut handle: usize| unsafe {
+        if let Some(size) = Datatype::plain_size(abi, handle) {
+            return Some((Shape::solid(0, size.into()), size.into()));
+        }
         let element = Measures::of(handle)
             .map(|measures| (shape_of(abi, handle, measures, depth + 1), measures.extent));
         if !is_predefined(abi, handle) {
@@ -161,8 +171,10 @@ unsafe fn decode(abi: &Abi, handle: usize, measures: Measures, depth: usize) -> 
         }
         element
     };
-    let elements: Vec<Option<(Shape, i64)>> = handles.into_iter().map(element).collect();
-    construct(abi, envelope.combiner, &numbers, &elements.into_iter().collect::<Option<Vec<_>>>()?)
+    // Each one must be freed, even after one that cannot be decoded.
+    let elements: SmallVec<[_; 1]> = handles.iter().copied().filter_map(element).collect();
+    (elements.len() == handles.len())
+        .then(|| construct(abi, envelope.combiner, &numbers, &elements))?
 }
 
 /// `elements` are the shapes and extents of the constructor's datatypes.

@@ -169,18 +169,23 @@ impl Stacks {
     #[inline(always)]
     pub fn capture(&mut self) -> u32 {
         let thread = Thread::current();
-        self.scratch.clear();
-        if self.python.interpreter_address().is_some() {
-            self.gap = self.python.capture(&mut self.scratch).err().flatten().or(self.gap);
-        }
         let origin = thread.origin.get() as u64;
-        let known = match self.scratch.is_empty() {
+        let has_script = self.python.interpreter_address().is_some() && self.capture_script();
+        let known = match has_script {
             // An interrupted instruction has left no return address to be known by.
             _ if thread.interrupted.get().ip != 0 => None,
-            true => self.recent.find(origin).copied(),
-            false => self.recent_with_script(origin),
+            false => self.recent.find(origin).copied(),
+            true => self.recent_with_script(origin),
         };
-        known.unwrap_or_else(|| self.unwind())
+        known.unwrap_or_else(|| self.unwind(has_script))
+    }
+
+    /// Puts the script's frames into `scratch`, and returns whether there are any.
+    #[inline(never)]
+    fn capture_script(&mut self) -> bool {
+        self.scratch.clear();
+        self.gap = self.python.capture(&mut self.scratch).err().flatten().or(self.gap);
+        !self.scratch.is_empty()
     }
 
     #[inline(never)]
@@ -193,7 +198,8 @@ impl Stacks {
 
     /// Adds the native frames to those of the script, which `scratch` has.
     #[cold]
-    fn unwind(&mut self) -> u32 {
+    fn unwind(&mut self, has_script: bool) -> u32 {
+        self.scratch.retain(|_| has_script);
         let origin = Thread::current().origin.get();
         // SAFETY: the tracker runs only inside work that began in that frame.
         let own = unsafe { arch::registers_at(origin) };

@@ -31,7 +31,7 @@ pub struct Storage {
     length: usize,
     file: File,
     /// `None` if the file is mapped.
-    unwritten: Option<Unwritten>,
+    unwritten: Option<Box<Unwritten>>,
     /// A page could not be written, so the file stays as it was at that moment.
     frozen: bool,
     /// Where the writer is, in bytes.
@@ -56,7 +56,7 @@ impl Storage {
             cap,
             length: PAGE,
             file,
-            unwritten: (!mapped).then(|| Unwritten::new(cap / PAGE)),
+            unwritten: (!mapped).then(|| Box::new(Unwritten::new(cap / PAGE))),
             frozen: false,
             position: 0,
             failure: None,

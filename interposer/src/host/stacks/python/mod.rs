@@ -91,7 +91,6 @@ impl Python {
     }
 
     /// Appends the calling thread's frames, innermost first.
-    #[inline(never)]
     pub fn capture(&mut self, frames: &mut Vec<Frame>) -> Result<(), Option<&'static Gap>> {
         let Some(python) = self.interpreter else { return Ok(()) };
         let now = sys::roughly_now();
