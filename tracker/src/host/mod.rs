@@ -125,7 +125,7 @@ pub struct Link {
     pub address: u64,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Frames {
     /// The innermost comes first.
     pub links: Rc<[Link]>,

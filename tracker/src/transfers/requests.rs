@@ -4,13 +4,14 @@
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
+use arrayvec::ArrayVec;
 use pinwatch_trace::{Access, Affects, BareRequest, Hold, Note, Site, Span};
 use rustc_hash::FxHashMap;
 
 use super::handles::{Handles, Variable};
 use super::{Buffer, Ending, Envelope, Outcome, Ticket, Tickets, Transfers, count_finished};
 use crate::host::{Call, Cap, Gap, Host};
-use crate::log::{BoundedQueue, Kept, Log};
+use crate::log::{BoundedQueue, Kept, Log, Written};
 
 /// A program that leaks requests must not fill the ring with them.
 const PENDING: Cap = Cap::lossy(
@@ -95,7 +96,7 @@ struct Rest {
     /// If it has no buffer: the record that counts its completion.
     bare: Option<Kept>,
     /// Once its buffers are the program's again: the records that count the completion when it comes.
-    landed: Option<Vec<Kept>>,
+    landed: Option<ArrayVec<Written, 3>>,
 }
 
 #[derive(Clone)]
@@ -129,9 +130,12 @@ pub struct Requests {
 
 impl Rest {
     #[inline(never)]
-    fn count(self: Box<Self>, log: &mut Log<impl Host>) {
+    fn count(&mut self, log: &mut Log<impl Host>) {
         self.bare.as_ref().inspect(|record| log.add(record, BareRequest::FINISHED, 1));
-        self.landed.iter().flatten().for_each(|record| count_finished(log, record));
+        for record in self.landed.iter_mut().flatten() {
+            count_finished(log, record);
+            log.release(record);
+        }
     }
 }
 
@@ -144,14 +148,14 @@ impl Pending {
         let records = self.rest.get_or_insert_default().landed.get_or_insert_default();
         for &ticket in &*std::mem::take(&mut self.tickets) {
             transfers.endings.push(Ending::Landed(ticket));
-            records.push(log.keep(&transfers.in_flight[ticket].record));
+            records.push(log.retain(&transfers.in_flight[ticket].record));
         }
     }
 
     /// The request has ended. Returns the transfers that are to end with it.
     #[inline(always)]
     pub fn finish(&mut self, log: &mut Log<impl Host>) -> Tickets {
-        if let Some(rest) = self.rest.take() {
+        if let Some(mut rest) = self.rest.take() {
             rest.count(log);
         }
         self.tickets

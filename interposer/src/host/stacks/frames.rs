@@ -27,8 +27,13 @@ impl Stacks {
 
     #[inline(never)]
     fn frames_from(&mut self, origin: u64) -> &Frames {
-        let frames = self.recent_frames.find(origin).cloned().unwrap_or_else(|| self.walk(origin));
-        self.latest_frames.insert(frames)
+        let is_latest = |it: &Frames| Rc::ptr_eq(&it.links, &self.latest_frames.links);
+        match self.recent_frames.find(origin) {
+            Some(frames) if is_latest(frames) => {}
+            Some(frames) => self.latest_frames = frames.clone(),
+            None => self.latest_frames = self.walk(origin),
+        }
+        &self.latest_frames
     }
 
     #[cold]

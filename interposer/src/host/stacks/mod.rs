@@ -83,7 +83,7 @@ pub struct Stacks {
     /// The native frames up to the interpreter.
     recent_below_script: recent::Recent<Box<[Frame]>>,
     recent_frames: recent::Recent<Frames>,
-    latest_frames: Option<Frames>,
+    latest_frames: Frames,
     /// By module: its `.eh_frame_hdr`.
     unwind_indexes: FxHashMap<u16, Span>,
     links: Vec<recent::Link>,
@@ -110,7 +110,7 @@ impl Stacks {
             recent: recent::Recent::new(),
             recent_below_script: recent::Recent::new(),
             recent_frames: recent::Recent::new(),
-            latest_frames: None,
+            latest_frames: Frames::default(),
             unwind_indexes: FxHashMap::default(),
             links: Vec::new(),
             gap: None,
