@@ -1,7 +1,8 @@
-"""The short cuts that make repeated calls cheap lose neither a call nor a fault."""
+"""Counting a repeated call in an earlier record loses neither a call nor a fault."""
 
 import pytest
 
+from harness.long_run import SMALLEST_RING
 from harness.paths import MPI_PROGRAMS
 from harness.source import marked
 
@@ -10,6 +11,8 @@ ROUNDS = 10_000
 FAULTS = {
     "freed": ("freed-in-flight", {"transfer": "send", "release": "free"}),
     "freed-by-thread": ("freed-in-flight", {"transfer": "send", "release": "free"}),
+    "freed-after-eviction": ("freed-in-flight", {"transfer": "send", "release": "free"}),
+    "overlap-by-thread": ("overlapping-buffers", {"transfer": "first", "use": "second"}),
     "overlap": ("overlapping-buffers", {"transfer": "first", "use": "second"}),
     "unfinished": ("unfinished-request", {"transfer": "receive"}),
     "released": ("stale-registration", {"use": "send"}),
@@ -20,7 +23,12 @@ FAULTS = {
 @pytest.fixture
 def record(pinwatch, standin, mpi):
     program = standin.program(SOURCE, mpi=mpi)
-    return lambda case: pinwatch.record(mpi.launch(program.with_arguments(case), ranks=1))
+
+    def record(case):
+        job = mpi.launch(program.with_arguments(case), ranks=1)
+        return pinwatch.record(job.with_env(SMALLEST_RING) if "eviction" in case else job)
+
+    return record
 
 
 @pytest.mark.parametrize("case", FAULTS)
@@ -32,7 +40,10 @@ def test_a_fault_in_the_last_round_is_found(record, case):
         assert finding.event(role).line == marked(SOURCE, mark)
 
 
-@pytest.mark.parametrize(("case", "call", "count"), [("none", "MPI", 6), ("waited", "cu", 2)])
+@pytest.mark.parametrize(
+    ("case", "call", "count"),
+    [("none", "MPI", 6), ("polled-by-thread", "MPI", 6), ("waited", "cu", 2)],
+)
 def test_a_correct_loop_is_silent_and_every_call_is_counted(record, case, call, count):
     recording = record(case)
     recording.report().assert_silent()

@@ -120,6 +120,12 @@ impl Model {
             Ends::Flush(target) => {
                 tracker.request(&call, RequestEvent::Owned { owner: WINDOW, target, tickets })
             }
+            _ if number.is_multiple_of(2)
+                && tracker.expect_request(variable, &tickets, Envelope::NONE) =>
+            {
+                self.run.hints.note_request(handle);
+                tracker.take_request(&call)
+            }
             _ => tracker.request_started(&call, (handle, variable), tickets, Envelope::NONE),
         }
         for other in self.pending.iter().filter(|it| {

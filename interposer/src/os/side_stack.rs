@@ -80,8 +80,8 @@ pub fn run<R>(work: impl FnOnce() -> R) -> Result<R, Stop> {
 fn run_out_of_line(work: &mut dyn FnMut()) -> Result<(), Stop> {
     let latest = &Thread::current().pooled_stack;
     // Each thread goes back to the stack that it had, so that threads share no cache line.
-    let indices = (0..POOL.len()).map(|step| (latest.get() + step) % POOL.len());
-    for index in indices.take_while(|_| origin().is_none()) {
+    for step in 0..if origin().is_none() { POOL.len() } else { 0 } {
+        let index = (latest.get() + step) % POOL.len();
         let Pooled(lock, stack) = &POOL[index];
         // SAFETY: a stack's lock is held while it is in use.
         if let Some(outcome) = lock.with(|_| false, || unsafe { stack.run(0, &mut *work) }) {

@@ -1,4 +1,4 @@
-/* One fault in the last round of a long loop, by when the tracer is taking all its short cuts.
+/* One fault in the last round of a long loop, by when each call repeats an earlier one.
  *
  *   mpirun -n 1 ./hot_loop CASE
  */
@@ -31,21 +31,48 @@ static void *release(void *block)
     return NULL;
 }
 
-static void release_in_thread(void *block)
+static void in_thread(void *(*work)(void *), void *argument)
 {
     pthread_t thread;
-    NEED(pthread_create(&thread, NULL, release, block) == 0 && pthread_join(thread, NULL) == 0);
+    NEED(pthread_create(&thread, NULL, work, argument) == 0 && pthread_join(thread, NULL) == 0);
+}
+
+static void *poll_both(void *requests)
+{
+    for (int is_done = 0; !is_done;)
+        MPI_Testall(2, requests, &is_done, statuses);
+    return NULL;
+}
+
+static void *send_back(void *request)
+{
+    MPI_Isend(to, SMALL, MPI_BYTE, SELF, request); /* mark: second */
+    return NULL;
+}
+
+/* Writes more records than the smallest trace holds, and no transfer among them. */
+static void evict_all(void)
+{
+    for (int i = 0; i < 20000; i++) {
+        MPI_Comm copy;
+        MPI_Comm_dup(MPI_COMM_SELF, &copy);
+        MPI_Comm_free(&copy);
+    }
 }
 
 static void exchange(int size, int round)
 {
     MPI_Request requests[2];
+    if (now("freed-after-eviction", round))
+        evict_all();
     MPI_Irecv(to, size, MPI_BYTE, SELF, &requests[0]);   /* mark: receive */
     MPI_Isend(from, size, MPI_BYTE, SELF, &requests[1]); /* mark: send */
-    if (now("freed", round))
+    if (now("freed", round) || now("freed-after-eviction", round))
         release(from);
     if (now("freed-by-thread", round))
-        release_in_thread(from);
+        in_thread(release, from);
+    if (now("polled-by-thread", round))
+        in_thread(poll_both, requests);
     int skipped = now("unfinished", round);
     MPI_Waitall(2 - skipped, requests + skipped, statuses);
 }
@@ -56,9 +83,12 @@ static void exchange_and_return(int round)
     MPI_Request requests[2];
     MPI_Irecv(to, SMALL, MPI_BYTE, SELF, &requests[0]); /* mark: first */
     MPI_Send(from, SMALL, MPI_BYTE, SELF);
-    if (!now("overlap", round))
+    if (!now("overlap", round) && !now("overlap-by-thread", round))
         MPI_Wait(&requests[0], statuses);
-    MPI_Isend(to, SMALL, MPI_BYTE, SELF, &requests[1]); /* mark: second */
+    if (now("overlap-by-thread", round))
+        in_thread(send_back, &requests[1]);
+    else
+        send_back(&requests[1]);
     MPI_Recv(from, SMALL, MPI_BYTE, SELF, statuses);
     MPI_Waitall(2, requests, statuses);
 }
@@ -83,7 +113,8 @@ static void download_and_send(void)
 
 int main(int argc, char **argv)
 {
-    MPI_Init(&argc, &argv);
+    int provided;
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &provided);
     NEED(argc == 2);
     fault = argv[1];
     bool is_large = !strcmp(fault, "released");

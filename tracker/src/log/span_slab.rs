@@ -18,8 +18,8 @@ const INDEXING_COST: usize = 128;
 const INDEXED: u32 = u32::MAX;
 /// Overlaps nothing, by the test that [`meet`] makes.
 const NOWHERE: Span = Span { start: u64::MAX, end: 0 };
-/// Addresses are remembered by their stretch of this many bytes.
-const STRETCH: u64 = 4096;
+/// Addresses are remembered by their stretch of this many bytes: in a large thing, and in a small one.
+const STRETCHES: [u64; 2] = [2 << 20, 4096];
 
 struct Entry<T> {
     id: Id,
@@ -30,6 +30,7 @@ struct Entry<T> {
 }
 
 /// Most things go before a search would gain from an index, so up to `UNINDEXED` wait in a list.
+/// It shares no cache line, since another thread may have the next one to itself.
 #[repr(align(64))]
 pub struct SpanSlab<T, const UNINDEXED: usize> {
     entries: Vec<Entry<T>>,
@@ -196,29 +197,26 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
     /// Any one thing that meets `span` and is wanted. It is quick near a span that was asked before.
     #[inline(always)]
     pub fn find(&self, span: Span, is_wanted: impl Fn(&T) -> bool) -> Option<(Id, &T)> {
-        let recent = self.recent.at(span.start / STRETCH);
-        match self.entries.get(recent.get() as usize) {
-            Some(Entry { id, span: its, item: Some(item), .. })
-                if its.overlaps(span) && is_wanted(item) =>
+        for stretch in STRETCHES {
+            let entry = self.entries.get(self.recent.at(span.start / stretch).get() as usize);
+            if let Some(Entry { id, span: its, item: Some(item), .. }) = entry
+                && its.overlaps(span)
+                && is_wanted(item)
             {
-                Some((*id, item))
+                return Some((*id, item));
             }
-            _ => self.search(span, is_wanted, recent),
         }
+        self.search(span, is_wanted)
     }
 
     #[inline(never)]
-    fn search(
-        &self,
-        span: Span,
-        is_wanted: impl Fn(&T) -> bool,
-        recent: &Cell<SlabKey>,
-    ) -> Option<(Id, &T)> {
-        let mut found = None;
+    fn search(&self, span: Span, is_wanted: impl Fn(&T) -> bool) -> Option<(Id, &T)> {
+        let (mut found, [long, short]) = (None, STRETCHES);
         self.any_key_over(span, |key| {
-            let Entry { id, item, .. } = &self.entries[key as usize];
+            let Entry { id, span: its, item, .. } = &self.entries[key as usize];
             found = item.as_ref().filter(|it| is_wanted(it)).map(|it| (*id, it));
-            found.inspect(|_| recent.set(key)).is_some()
+            let stretch = if its.len() >= long { long } else { short };
+            found.inspect(|_| self.recent.at(span.start / stretch).set(key)).is_some()
         });
         found
     }

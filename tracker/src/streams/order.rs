@@ -51,6 +51,7 @@ struct Queued {
     repeats: Option<Id>,
 }
 
+/// Aligned, so that threads with streams of their own write no cache line in common.
 #[repr(align(64))]
 struct Queue {
     stream: Stream,

@@ -4,7 +4,7 @@ use pinwatch_trace::{Access, Hold, Span, Transfer};
 
 use super::buffer::{Buffer, Certainty};
 use super::layout::Layout;
-use super::place::Place;
+use super::place::{Place, SETS, own_set};
 use crate::host::{Gap, Hints, Host, StackId};
 use crate::log::{Log, SlabKey, SpanSlab, Written};
 
@@ -64,8 +64,6 @@ const WRITES: usize = 1;
 const STREAM_ORDERED: usize = 2;
 const KERNELS: usize = 4;
 const KINDS: usize = 5;
-/// Threads take different sets of such tables, so that they do not write the same cache lines.
-const SETS: usize = 8;
 const TABLE_BITS: u32 = (KINDS * SETS).ilog2() + 1;
 /// The work in a program's only stream is hardly ever searched, however much of it there is.
 const UNINDEXED: usize = 2048;
@@ -215,7 +213,7 @@ impl InFlight {
         record: Written,
         is_marked: bool,
     ) -> Ticket {
-        let table = log.host.thread() as usize % SETS * KINDS + kind_of(buffer);
+        let table = own_set(log) * KINDS + kind_of(buffer);
         let flying = || Flying {
             buffer: buffer.clone(),
             record,

@@ -18,6 +18,7 @@ pub use self::handles::Variable;
 pub use self::in_flight::{Among, Flying, InFlight, Ticket, Tickets, count_starts};
 pub use self::layout::{Layout, Shape, TOO_SCATTERED};
 pub use self::place::{Place, Stream};
+use self::place::{SETS, own_set};
 pub use self::requests::{RequestEvent, Requests};
 pub use self::waits::{Entered, Envelope, Waits};
 use crate::host::{Cap, Gap, Host};
@@ -42,7 +43,7 @@ pub struct Transfers {
     pub in_flight: InFlight,
     /// The transfers that are over, until the caller has ended them.
     pub endings: Vec<Ending>,
-    repeats: RecentRecords,
+    repeats: [RecentRecords; SETS],
     /// The catalog's ids, by digest.
     layouts: FxHashMap<u64, u32>,
     stored_runs: usize,
@@ -86,12 +87,12 @@ impl Transfers {
     /// Counts a repeat, if `key` has been seen.
     #[inline(always)]
     pub fn repeat(&self, log: &mut Log<impl Host>, key: Key) -> Option<Written> {
-        self.repeats.repeat(log, key.digest, (key.site, key.span))
+        self.repeats[own_set(log)].repeat(log, key.digest, (key.site, key.span))
     }
 
     #[inline(always)]
     pub fn remember(&mut self, log: &mut Log<impl Host>, key: Key, record: &Written) {
-        self.repeats.remember(log, &REPEATED_TRANSFERS, key.digest, record);
+        self.repeats[own_set(log)].remember(log, &REPEATED_TRANSFERS, key.digest, record);
     }
 
     /// `time` is [`crate::Call::time`].

@@ -1,4 +1,15 @@
-//! Where queued work stands.
+//! Where a transfer stands: among the threads, and in a stream.
+
+use crate::host::Host;
+use crate::log::Log;
+
+/// Threads take different sets of the tables of transfers, so as not to write the same cache lines.
+pub(super) const SETS: usize = 8;
+
+#[inline(always)]
+pub(super) fn own_set(log: &Log<impl Host>) -> usize {
+    log.host.thread() as usize % SETS
+}
 
 /// A context of zero is one that is not known, and so may be any.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]

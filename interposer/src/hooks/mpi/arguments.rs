@@ -1,7 +1,6 @@
 //! Turns a call's buffer, count and datatype arguments into the bytes that they name.
-//!
-//! This runs on the program's stack, so whatever needs the heap must be [`shielded`].
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use pinwatch_trace::{Access, Channel, Lent, Span};
@@ -10,7 +9,7 @@ use pinwatch_tracker::{Arrays, Buffer, Buffers, Shape};
 use super::abi::Abi;
 use super::datatypes::{Datatype, Measures};
 use crate::dispatch::Call;
-use crate::session::shielded;
+use crate::os::thread::Thread;
 
 pub struct Arguments<'a> {
     pub call: &'a Call,
@@ -21,6 +20,8 @@ pub struct Arguments<'a> {
     /// Whether the operation goes on after the call has returned.
     pub outlasts_call: bool,
     pub arrays: Option<Arc<Arrays>>,
+    /// Whether the library had to be asked something. See [`Self::may_ask`].
+    pub has_asked: Cell<bool>,
 }
 
 /// One peer's share of a collective's buffer.
@@ -41,7 +42,14 @@ impl<'a> Arguments<'a> {
             addresses: [0; 3],
             outlasts_call: false,
             arrays: None,
+            has_asked: Cell::new(false),
         }
+    }
+
+    /// Comes before any query. Under the tracker's lock the answer is no, and the list is void.
+    pub fn may_ask(&self) -> Option<()> {
+        self.has_asked.set(true);
+        (!Thread::current().busy.get()).then_some(())
     }
 
     /// Whether counts are `MPI_Count` and displacements `MPI_Aint`.
@@ -79,10 +87,10 @@ impl<'a> Arguments<'a> {
     pub fn array(&mut self, what: Lent, index: usize, bytes: usize) {
         let array = (what, Span::new(self.call.word(index), bytes as u64));
         if self.outlasts_call && array.1.start != 0 && bytes != 0 {
-            shielded(|| {
-                let arrays = Arc::make_mut(self.arrays.get_or_insert_default());
-                (!arrays.contains(&array)).then(|| arrays.try_push(array))
-            });
+            let arrays = Arc::make_mut(self.arrays.get_or_insert_default());
+            if !arrays.contains(&array) {
+                let _ = arrays.try_push(array);
+            }
         }
     }
 
@@ -121,14 +129,13 @@ impl<'a> Arguments<'a> {
         count: i64,
         datatype: usize,
     ) -> Option<&mut Buffer> {
-        shielded(|| {
-            let datatype = Datatype::of(self.abi, datatype)?;
-            let Measures { first_byte, size, .. } = datatype.measures;
-            match datatype.is_contiguous(count) {
-                true => self.solid(access, address, first_byte, size.wrapping_mul(count)),
-                false => self.parts(access, address, [Part { offset: 0, count, datatype }]),
-            }
-        })?
+        self.may_ask()?;
+        let datatype = Datatype::of(self.abi, datatype)?;
+        let Measures { first_byte, size, .. } = datatype.measures;
+        match datatype.is_contiguous(count) {
+            true => self.solid(access, address, first_byte, size.wrapping_mul(count)),
+            false => self.parts(access, address, [Part { offset: 0, count, datatype }]),
+        }
     }
 
     #[inline(always)]
@@ -154,7 +161,6 @@ impl<'a> Arguments<'a> {
         self.buffers.last_mut()
     }
 
-    /// Its caller must be [`shielded`].
     pub fn parts(
         &mut self,
         access: Access,

@@ -107,14 +107,14 @@ fn divided(
             let count = arguments.count(at + 1).wrapping_mul(peers as i64);
             arguments
                 .elements(access, at, count, at + 2)
-                .map(|buffer| buffer.largest_message /= peers.max(1) as u64)
+                .map(|buffer| buffer.largest_message /= peers as u64)
         }
-        _ => session::shielded(|| {
+        _ => {
             let (view, mut shared_type) = (Arguments::new(arguments.call, arguments.abi), None);
             let parts =
                 blocks.indices().filter_map(|block| part(&view, division, block, &mut shared_type));
             arguments.parts(access, at, parts).map(drop)
-        })?,
+        }
     }
 }
 
@@ -172,6 +172,7 @@ fn part(
 }
 
 fn communicator(arguments: &Arguments, index: usize) -> Option<Communicator> {
+    arguments.may_ask()?;
     Communicator::of(arguments.abi, arguments.call.arguments[index])
 }
 
@@ -230,11 +231,9 @@ fn among_neighbours(
     sent: Division,
     received: Division,
 ) -> Option<()> {
-    session::shielded(|| {
-        let neighbours = communicator(arguments, index)?.neighbours(arguments.abi)?;
-        divided(arguments, Read, sent, Blocks::Present(&neighbours.targets));
-        divided(arguments, Write, received, Blocks::Present(&neighbours.sources))
-    })?
+    let neighbours = communicator(arguments, index)?.neighbours(arguments.abi)?;
+    divided(arguments, Read, sent, Blocks::Present(&neighbours.targets));
+    divided(arguments, Write, received, Blocks::Present(&neighbours.sources))
 }
 
 /// Reductions take the two addresses first and the datatype fourth.

@@ -6,7 +6,8 @@ use pinwatch_trace::Stop;
 use pinwatch_tracker::{Call as Seen, Outcome, RequestEvent, Variable};
 
 use super::Inside;
-use super::transfer::{ABANDONED, Status, look_at_receives, note, place};
+use super::beginning::place;
+use super::transfer::{ABANDONED, Status, look_at_receives, note};
 use super::{copies, jumps, mpi_hooks, queries, verify};
 use crate::dispatch::Call;
 use crate::hooks::accesses::substitutions;

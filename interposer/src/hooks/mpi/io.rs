@@ -5,8 +5,9 @@ use pinwatch_trace::Channel;
 
 use super::Inside;
 use super::arguments::Arguments;
+use super::beginning::Describe;
 use super::mpi_hooks;
-use super::transfer::{Describe, blocking, ending, nonblocking, owned};
+use super::transfer::{blocking, ending, nonblocking, owned};
 use crate::dispatch::Call;
 
 mpi_hooks! {

@@ -6,8 +6,9 @@ use pinwatch_tracker::{Call as Seen, NewBlock};
 
 use super::Inside;
 use super::arguments::Arguments;
+use super::beginning::Describe;
 use super::mpi_hooks;
-use super::transfer::{Describe, blocking, ending, owned};
+use super::transfer::{blocking, ending, owned};
 use crate::dispatch::Call;
 use crate::os::sys;
 use crate::session::{self, cutoff};

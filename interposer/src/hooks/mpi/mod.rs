@@ -6,6 +6,7 @@
 
 mod abi;
 mod arguments;
+mod beginning;
 mod collectives;
 mod completion;
 mod copies;

@@ -7,10 +7,11 @@ use pinwatch_tracker::{NewBlock, NewWindow};
 
 use super::Inside;
 use super::arguments::Arguments;
+use super::beginning::Describe;
 use super::mpi_hooks;
 use super::point_to_point::with_peer;
 use super::queries::Communicator;
-use super::transfer::{Describe, ending, made, owned, until_request_or_flush};
+use super::transfer::{ending, made, owned, until_request_or_flush};
 use crate::dispatch::Call;
 use crate::session::{self, cutoff};
 

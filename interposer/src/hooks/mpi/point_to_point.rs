@@ -5,8 +5,9 @@ use pinwatch_tracker::Buffer;
 
 use super::Inside;
 use super::arguments::Arguments;
+use super::beginning::Describe;
 use super::mpi_hooks;
-use super::transfer::{Describe, blocking, nonblocking, persistent, receiving};
+use super::transfer::{blocking, nonblocking, persistent, receiving};
 use super::verify::{End, Signature, around};
 use crate::dispatch::Call;
 

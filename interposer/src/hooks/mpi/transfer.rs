@@ -1,20 +1,18 @@
 //! The ways in which a call that takes buffers begins and ends its use of them.
 
-use pinwatch_trace::{Access, Affects, Hold};
+use pinwatch_trace::{Affects, Hold};
 use pinwatch_tracker::{Call as Seen, Gap, Outcome, RequestEvent, Ticket, Tickets};
 
 use super::Inside;
-use super::abi::{Abi, Family};
-use super::arguments::Arguments;
+use super::abi::Abi;
+use super::beginning::{Begun, Describe, begin, described, place};
 use super::copies::Redirected;
-use super::{is_profiled, jumps, queries};
+use super::{jumps, queries};
 use crate::dispatch::Call;
 use crate::hooks::accesses::substitutions::{self, Holder};
-use crate::hooks::cuda::markers;
 use crate::host::HINTS;
 use crate::os::{options, sys, valgrind};
-use crate::session::Tracker;
-use crate::{guard, session};
+use crate::session::{self, Tracker};
 
 static UNSEEN_FREES: Gap = Gap {
     name: "valgrind",
@@ -22,79 +20,8 @@ static UNSEEN_FREES: Gap = Gap {
     text: "valgrind replaces free, so a buffer that was freed while its transfer was pending was not seen",
 };
 
-/// Lists the buffers of a call. It may stop early, where an argument is not valid.
-pub type Describe = fn(&mut Arguments) -> Option<()>;
-
 /// Room for a status of any interface.
 pub type Status = [u64; 4];
-
-/// In place, since the list is large enough for a move to cost time.
-#[inline(always)]
-fn fill(arguments: &mut Arguments, hold: Hold, describe: Describe) {
-    arguments.outlasts_call = hold != Hold::Call;
-    describe(arguments);
-    if hold == Hold::Call {
-        return;
-    }
-    if arguments.arrays.is_some()
-        && let Some(first) = arguments.buffers.first_mut()
-    {
-        first.arrays = arguments.arrays.take();
-    }
-    for buffer in arguments.buffers.iter_mut().filter(|buffer| buffer.hold == Hold::Call) {
-        // What the library may both read and write for a whole epoch is a window or the like.
-        let is_exposed = hold == Hold::Epoch && buffer.access == Access::ReadWrite;
-        buffer.hold = if is_exposed { Hold::Exposure } else { hold };
-    }
-}
-
-fn described<'a>(call: &'a Call, mpi: &'a Inside, hold: Hold, describe: Describe) -> Arguments<'a> {
-    let mut arguments = Arguments::new(call, mpi);
-    fill(&mut arguments, hold, describe);
-    arguments
-}
-
-/// The transfers of a call.
-#[derive(Default)]
-struct Begun {
-    tickets: Tickets,
-    /// Whether the size of what is received matters.
-    wants_size: bool,
-    /// See [`Tracker::expect_request`].
-    is_expected: bool,
-}
-
-/// Recorded before the call, which may be the one that kills the job. `request` is the address of
-/// the variable, for [`Hold::Request`].
-#[inline(never)]
-fn begin(
-    call: &Call,
-    mpi: &Inside,
-    (hold, request): (Hold, usize),
-    describe: Describe,
-    begun: &mut Begun,
-) {
-    let mut arguments = Arguments::new(call, mpi);
-    fill(&mut arguments, hold, describe);
-    let buffers = &arguments.buffers[..];
-    if buffers.is_empty() {
-        return mpi.enter_alone(call);
-    }
-    markers::ask(None, |_| buffers.iter().map(|buffer| buffer.span));
-    session::observe_call(call, |tracker, seen| {
-        mpi.enter(call, tracker, seen);
-        tracker.begin_transfers(seen, buffers, &mut begun.tickets);
-        match hold {
-            Hold::Call => begun.wants_size = tracker.wants_size(&begun.tickets),
-            Hold::Request => {
-                let (place, envelope) = (place(call, mpi, request), mpi.envelope(call, tracker));
-                begun.is_expected = tracker.expect_request(place, &begun.tickets, envelope);
-            }
-            _ => {}
-        }
-    });
-    guard::around_transfer();
-}
 
 /// The use ends when the call returns.
 pub fn blocking(call: &mut Call, mpi: &Inside, describe: Describe) -> usize {
@@ -138,13 +65,6 @@ fn forward_or_end(call: &Call, tickets: &[Ticket]) -> usize {
         });
     };
     jumps::or_else(&end, || call.forward())
-}
-
-/// The variable that holds a request. Open MPI's Fortran bindings pass a copy, whose address says
-/// nothing.
-#[inline]
-pub fn place(call: &Call, mpi: &Abi, address: usize) -> u64 {
-    if mpi.family == Family::OpenMpi && is_profiled(call) { 0 } else { address as u64 }
 }
 
 /// The handle that a successful call has written through argument `index`.
