@@ -82,19 +82,37 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
 
     #[inline(never)]
     fn make_room(&mut self) {
+        if self.waiting >= UNINDEXED || self.is_worth_indexing() {
+            self.index_all();
+        }
         let scanned = if self.waiting > FEW_SPANS { self.scanned.get() } else { 0 };
         self.scanned.set(scanned.saturating_sub(INDEXING_COST));
-        if self.waiting >= UNINDEXED || scanned > self.waiting * INDEXING_COST {
-            for (span, key) in self.unindexed.drain(..self.waiting) {
-                self.entries[key as usize].position = INDEXED;
-                self.index.insert(span, key);
-            }
-            self.indexed += std::mem::take(&mut self.waiting);
-        }
         if self.waiting == self.unindexed.len() {
             self.unindexed.push((NOWHERE, self.entries.len() as SlabKey));
             self.entries.push(Entry { id: 0, span: NOWHERE, position: 0, item: None });
         }
+    }
+
+    /// For a table that may be searched again and again while nothing is added.
+    #[inline(always)]
+    pub fn index_if_worthwhile(&mut self) {
+        if self.is_worth_indexing() {
+            self.index_all();
+        }
+    }
+
+    #[inline(always)]
+    fn is_worth_indexing(&self) -> bool {
+        self.waiting > FEW_SPANS && self.scanned.get() > self.waiting * INDEXING_COST
+    }
+
+    #[inline(never)]
+    fn index_all(&mut self) {
+        for (span, key) in self.unindexed.drain(..self.waiting) {
+            self.entries[key as usize].position = INDEXED;
+            self.index.insert(span, key);
+        }
+        self.indexed += std::mem::take(&mut self.waiting);
     }
 
     /// The key must be in use. Its item must be taken out of the place that is returned.

@@ -366,7 +366,7 @@ impl Streams {
     pub fn rivals(
         &mut self,
         log: &mut Log<impl Host>,
-        in_flight: &InFlight,
+        in_flight: &mut InFlight,
         own: &Buffer,
         stream: Option<Stream>,
     ) -> Option<Vec<Rival>> {

@@ -60,7 +60,7 @@ impl<H: Host> Tracker<H> {
         let block = ground.block;
         let wants_size = ground.is_searched && buffer.may_be_pinned() || ground.stale.is_some();
         let Self { log, transfers, streams, .. } = self;
-        let rivals = streams.rivals(log, &transfers.in_flight, buffer, stream.copied());
+        let rivals = streams.rivals(log, &mut transfers.in_flight, buffer, stream.copied());
         let ticket = if let Some(key) = ground.key(site, buffer)
             && let Some(record) = transfers.repeat(log, key)
         {

@@ -221,7 +221,7 @@ impl<H: Host> Tracker<H> {
             side.extent.describe(&mut buffer);
             buffer.certainty = if is_followed { Certainty::Exact } else { Certainty::Unordered };
             let span = buffer.span;
-            let is_in_use = |it: &Self| it.transfers.in_flight.has_any_over(span);
+            let is_in_use = |it: &mut Self| it.transfers.in_flight.has_any_over(span);
             begun.is_signal |= begun.wait != Wait::Promised
                 && side.access.writes()
                 && !residence.is_on_device()

@@ -274,18 +274,19 @@ impl InFlight {
 
     /// Whether there are any such. It is much quicker.
     #[inline(always)]
-    pub fn has_rivals(&self, buffer: &Buffer, among: Among) -> bool {
+    pub fn has_rivals(&mut self, buffer: &Buffer, among: Among) -> bool {
         self.has_any_in(buffer.span, rival_tables(buffer, among))
     }
 
     #[inline]
-    pub fn has_any_over(&self, span: Span) -> bool {
+    pub fn has_any_over(&mut self, span: Span) -> bool {
         self.has_any_in(span, !0)
     }
 
     #[inline(always)]
-    fn has_any_in(&self, span: Span, tables: u64) -> bool {
+    fn has_any_in(&mut self, span: Span, tables: u64) -> bool {
         for table in self.occupied_among(tables) {
+            self.tables[table].index_if_worthwhile();
             if self.tables[table].has_any_over(span) {
                 return true;
             }
