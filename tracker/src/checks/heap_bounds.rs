@@ -1,6 +1,6 @@
 //! Finds the heap block that a buffer runs past. [`super::bounds`] records it.
 
-use pinwatch_trace::{Allocation, Event, MemoryKind, Span};
+use pinwatch_trace::{ALWAYS_COPIED_BYTES, Allocation, Event, MemoryKind, Span};
 
 use crate::host::Host;
 use crate::log::{Kept, Log};
@@ -24,6 +24,13 @@ pub fn overrun_block(
         return None;
     }
     search(log, blocks, buffer)
+}
+
+/// Whether parts of `span` could lie in a heap block so small that its `free` goes by the marks.
+#[inline(never)]
+pub fn may_span_small_blocks(log: &Log<impl Host>, blocks: &Blocks, span: Span) -> bool {
+    let ends = Span::new(span.start, span.len().saturating_add(ALWAYS_COPIED_BYTES));
+    log.host.may_leave_heap_block(ends) && !blocks.is_within_heap_block(span)
 }
 
 #[inline(never)]

@@ -44,7 +44,14 @@ impl Comparer {
         a: &Buffer,
         b: &Buffer,
     ) -> Result<Option<Span>, &'static Gap> {
-        if !a.bytes().touches(b.span) || !b.bytes().touches(a.span) || are_interleaved(a, b) {
+        let shape = |it: &Buffer| (it.layout.as_ref().map(|layout| layout.digest()), it.span.len());
+        let arrangement = hash((shape(a), shape(b), a.span.start.wrapping_sub(b.span.start)));
+        // Even the next test takes a look at each run.
+        if self.0.contains_key(&arrangement) || are_interleaved(a, b) {
+            return Ok(None);
+        }
+        if !a.bytes().touches(b.span) || !b.bytes().touches(a.span) {
+            self.0.insert_afresh(log, arrangement, ());
             return Ok(None);
         }
         if let (Certainty::Bounds(gap), _) | (_, Certainty::Bounds(gap)) =
@@ -55,9 +62,7 @@ impl Comparer {
         if a.layout.is_none() && b.layout.is_none() {
             return Ok(Some(a.span.intersection(b.span)));
         }
-        let shape = |it: &Buffer| (it.layout.as_ref().map(|layout| layout.digest()), it.span.len());
-        let arrangement = hash((shape(a), shape(b), a.span.start.wrapping_sub(b.span.start)));
-        let blocks = a.bytes().block_count().saturating_add(b.bytes().block_count());
+        let blocks = || a.bytes().block_count().saturating_add(b.bytes().block_count());
         Ok(self.search(log, arrangement, blocks, || a.bytes().first_shared(b.bytes())))
     }
 
@@ -70,17 +75,17 @@ impl Comparer {
         }
         let (bytes, arrangement) = (buffer.bytes(), hash((layout.digest(), buffer.size)));
         let find = || (buffer.size > bytes.count()).then_some(bytes.span);
-        self.search(log, arrangement, bytes.block_count(), find).is_some()
+        self.search(log, arrangement, || bytes.block_count(), find).is_some()
     }
 
     fn search(
         &mut self,
         log: &mut Log<impl Host>,
         arrangement: u64,
-        blocks: u64,
+        blocks: impl FnOnce() -> u64,
         find: impl FnOnce() -> Option<Span>,
     ) -> Option<Span> {
-        if self.0.contains_key(&arrangement) || !log.has_room(&BLOCKS, blocks as usize) {
+        if self.0.contains_key(&arrangement) || !log.has_room(&BLOCKS, blocks() as usize) {
             return None;
         }
         let found = find();

@@ -4,16 +4,17 @@
 use pinwatch_trace::{ALWAYS_COPIED_BYTES, Channel, Hold, MemoryKind, Site};
 
 use super::Tracker;
-use crate::checks::Invalid;
+use crate::checks::{Invalid, may_span_small_blocks};
 use crate::host::{Call, Host};
 use crate::log::Id;
 use crate::memory::{Meeting, Owner, Use};
-use crate::transfers::{Buffer, Key, Stream, Ticket};
+use crate::transfers::{Buffer, Key, Marks, Stream, Ticket};
 
 /// What is known of the memory under a buffer.
 struct Ground {
     /// The GPU driver's block that it begins in, or zero.
     block: Id,
+    marks: Marks,
     /// Whether its holders were looked for.
     is_searched: bool,
     /// See [`crate::memory::Holders::home_of`].
@@ -64,7 +65,7 @@ impl<H: Host> Tracker<H> {
         let ticket = if let Some(key) = ground.key(site, buffer)
             && let Some(record) = transfers.repeat(log, key)
         {
-            transfers.in_flight.add(log, (buffer, block != 0), record)
+            transfers.in_flight.add(log, (buffer, ground.marks), record)
         } else {
             self.begin_new(call, site, buffer, ground)
         };
@@ -108,8 +109,20 @@ impl<H: Host> Tracker<H> {
         if (buffer.hold, buffer.channel) == (Hold::Epoch, Channel::Network) {
             log.hints().note_one_sided();
         }
-        let mut ground =
-            Ground { block, is_searched: false, home: 0, is_homeless: false, invalid, stale: None };
+        let marks = match buffer.layout {
+            None if block != 0 => Marks::None,
+            Some(_) if may_span_small_blocks(log, &memory.blocks, buffer.span) => Marks::All,
+            _ => Marks::First,
+        };
+        let mut ground = Ground {
+            block,
+            marks,
+            is_searched: false,
+            home: 0,
+            is_homeless: false,
+            invalid,
+            stale: None,
+        };
         // A driver's block cannot go stale for that driver.
         if (buffer.may_be_pinned() || log.hints().has_stale_keys())
             && (buffer.is_librarys() || block == 0)
@@ -145,7 +158,7 @@ impl<H: Host> Tracker<H> {
             ground.home = record.seq;
         }
         ground.key(site, buffer).inspect(|&key| transfers.remember(log, key, &record));
-        let ticket = transfers.in_flight.add(log, (buffer, ground.block != 0), record);
+        let ticket = transfers.in_flight.add(log, (buffer, ground.marks), record);
         let is_suspect = ground.stale.is_some() || ground.invalid.is_some();
         if !is_suspect && !is_homeless {
             return ticket;

@@ -15,7 +15,7 @@ use crate::memory::Block;
 use crate::streams::{
     Argument, Graph, GraphEvent, Launch, Step, StreamEvent, Wait, Work, Writer, pieces_of,
 };
-use crate::transfers::{Buffer, Certainty, Key, Outcome, Place, Stream};
+use crate::transfers::{Buffer, Certainty, Key, Marks, Outcome, Place, Stream};
 
 /// A kernel may poll or raise a flag in a pinned block up to this size, or a managed one up to that.
 const PINNED_FLAGS: u64 = 4096;
@@ -373,7 +373,8 @@ impl<H: Host> Tracker<H> {
         }
         let in_flight = &mut transfers.in_flight;
         let rivals = streams.rivals(log, in_flight, &buffer, Some(stream));
-        let ticket = in_flight.add(log, (&buffer, given.kind.is_some()), record);
+        let marks = if given.kind.is_some() { Marks::None } else { Marks::First };
+        let ticket = in_flight.add(log, (&buffer, marks), record);
         checks.kernels.add(ticket, launch);
         let parts = (&mut memory.blocks, &*streams);
         checks.begun(log, parts, in_flight, (ticket, &buffer), (Some(stream), rivals));

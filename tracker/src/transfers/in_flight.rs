@@ -101,10 +101,30 @@ pub struct Flying {
     pub has_conflict: bool,
     /// The stack that its buffer lies on, if that is followed.
     pub stack: Option<StackId>,
-    /// Whether [`count_starts`] has marked it.
-    is_marked: bool,
+    marks: Marks,
     /// Whether the size of what it really receives matters.
     wants_size: bool,
+}
+
+/// Which starts of a buffer are marked, so that a `free` of a small block looks for its transfer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Marks {
+    /// It lies in a GPU driver's block.
+    None,
+    /// Its other parts lie in no small block of their own.
+    First,
+    All,
+}
+
+impl Marks {
+    #[inline(always)]
+    fn count(self, log: &Log<impl Host>, buffer: &Buffer, change: i8) {
+        match self {
+            Self::None => {}
+            Self::First => log.hints().count_start(buffer.span.start, change),
+            Self::All => count_starts(log, buffer, change),
+        }
+    }
 }
 
 pub struct InFlight {
@@ -140,21 +160,17 @@ fn count_parts(hints: &Hints, start: u64, layout: &Layout, change: i8) {
 }
 
 impl InFlight {
-    /// `is_drivers` if the buffer lies in a GPU driver's block, which no `free` can end.
     #[inline(always)]
     pub fn add(
         &mut self,
         log: &mut Log<impl Host>,
-        (buffer, is_drivers): (&Buffer, bool),
+        (buffer, marks): (&Buffer, Marks),
         record: Written,
     ) -> Ticket {
         let since = log.next_seq();
         log.set(&record, Transfer::LATEST, Some(since));
-        let is_marked = !is_drivers || buffer.layout.is_some();
-        if is_marked {
-            count_starts(log, buffer, 1);
-        }
-        self.insert(log, since, buffer, record, is_marked)
+        marks.count(log, buffer, 1);
+        self.insert(log, since, buffer, record, marks)
     }
 
     /// Does nothing for one that has ended.
@@ -163,9 +179,7 @@ impl InFlight {
         let table = &mut self.tables[ticket.table()];
         let Some(flying) = table.get_mut(ticket.id, ticket.key) else { return };
         log.release(&mut flying.record);
-        if flying.is_marked {
-            count_starts(log, &flying.buffer, -1);
-        }
+        flying.marks.count(log, &flying.buffer, -1);
         if flying.wants_size {
             self.wanting_sizes -= 1;
             log.hints().set_wants_sizes(self.wanting_sizes > 0);
@@ -200,7 +214,7 @@ impl InFlight {
         let hold = if hold == Hold::Kernel { Hold::Queue } else { hold };
         let whole = Buffer::contiguous(channel, access, span);
         let buffer = Buffer { hold, certainty: Certainty::Bounds(gap), ..whole };
-        let ticket = *summary.insert(self.insert(log, since, &buffer, record, false));
+        let ticket = *summary.insert(self.insert(log, since, &buffer, record, Marks::None));
         (self[ticket].place, self[ticket].is_summary) = (place, true);
     }
 
@@ -211,7 +225,7 @@ impl InFlight {
         since: u64,
         buffer: &Buffer,
         record: Written,
-        is_marked: bool,
+        marks: Marks,
     ) -> Ticket {
         let table = own_set(log) * KINDS + kind_of(buffer);
         let flying = || Flying {
@@ -223,7 +237,7 @@ impl InFlight {
             is_suspect: false,
             has_conflict: false,
             stack: None,
-            is_marked,
+            marks,
             wants_size: false,
         };
         if self.tables[table].len() == 0 {

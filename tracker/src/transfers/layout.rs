@@ -167,14 +167,19 @@ impl Shape {
 
     /// Gives a buffer that spans these bounds its parts.
     pub fn describe(&self, buffer: &mut Buffer) {
-        buffer.layout = self.layout();
+        self.describe_with(self.layout(), buffer);
+    }
+
+    /// The same, for a caller that has kept the [`Self::layout`].
+    pub fn describe_with(&self, layout: Option<Arc<Layout>>, buffer: &mut Buffer) {
+        buffer.layout = layout;
         if self.is_coarse {
             (buffer.certainty, buffer.direct) = (Certainty::Bounds(&TOO_SCATTERED), false);
         }
     }
 
     /// `None` if there are no gaps, or they are not known.
-    fn layout(&self) -> Option<Arc<Layout>> {
+    pub fn layout(&self) -> Option<Arc<Layout>> {
         let (start, _) = self
             .bounds
             .filter(|_| !self.is_coarse && !matches!(self.runs[..], [Strided { count: 1, .. }]))?;

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::buffer::{Arrays, Buffer, Buffers, Certainty, Outcome};
 pub use self::handles::Variable;
-pub use self::in_flight::{Among, Flying, InFlight, Ticket, Tickets, count_starts};
+pub use self::in_flight::{Among, Flying, InFlight, Marks, Ticket, Tickets, count_starts};
 pub use self::layout::{Layout, Shape, TOO_SCATTERED};
 pub use self::place::{Place, Stream};
 use self::place::{SETS, own_set};

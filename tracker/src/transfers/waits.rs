@@ -56,7 +56,7 @@ struct Place {
     /// The thread, the rough time and the number of operations, as its record has them.
     stated: (u32, u64, usize),
     /// Each with what it says now, which a loop leaves as it is.
-    operations: Vec<(Kept, (Site, Envelope))>,
+    operations: Vec<(Kept, Option<(Site, Envelope)>)>,
 }
 
 pub struct Waits {
@@ -89,17 +89,23 @@ impl Place {
             && log.has_room(&OPERATIONS, *records)
         {
             let awaited = Awaited { call: self.call.seq.into(), position: position as u32 };
-            self.operations.push((write_place(log, Note::Awaited(awaited)), (site, envelope)));
+            self.operations.push((write_place(log, Note::Awaited(awaited)), None));
             *records += 1;
         }
         let Some((record, stated)) = self.operations.get_mut(position) else { return };
-        *stated = (site, envelope);
-        let (site, Envelope { part, peer, tag, communicator }) = (stored(log, site), envelope);
-        log.set(record, Awaited::SITE, Some(site));
-        log.set(record, Awaited::PART, part);
+        let Envelope { part, peer, tag, communicator } = envelope;
+        // In a loop that waits for any one, the others move up, and most have these in common.
+        let is_alike = |(old_site, old): (Site, Envelope)| {
+            (old_site, old.part, old.communicator) == (site, part, communicator)
+        };
+        if !stated.replace((site, envelope)).is_some_and(is_alike) {
+            let site = stored(log, site);
+            log.set(record, Awaited::SITE, Some(site));
+            log.set(record, Awaited::PART, part);
+            log.set(record, Awaited::COMMUNICATOR, Some(communicator));
+        }
         log.set(record, Awaited::PEER, peer.try_into().ok());
         log.set(record, Awaited::TAG, tag.try_into().ok());
-        log.set(record, Awaited::COMMUNICATOR, Some(communicator));
     }
 }
 
@@ -115,7 +121,12 @@ impl Waits {
         let entered = self.idle.pop().or_else(|| self.add_place(log))?;
         let (place, mut count) = (&mut self.places[entered.0 as usize], 0);
         for (site, envelope) in operations {
-            if place.operations.get(count).is_none_or(|(_, stated)| *stated != (site, envelope)) {
+            let is_stated = match place.operations.get(count) {
+                Some((_, stated)) => *stated == Some((site, envelope)),
+                // There was no room for the one before either.
+                None => count > place.operations.len(),
+            };
+            if !is_stated {
                 place.state(log, &mut self.operations, count, (site, envelope));
             }
             count += 1;

@@ -7,7 +7,7 @@ use pinwatch_trace::{Access, Channel, Lent, Span};
 use pinwatch_tracker::{Arrays, Buffer, Buffers, Shape};
 
 use super::abi::Abi;
-use super::datatypes::{Datatype, Measures};
+use super::datatypes::{Datatype, Measures, Scattered};
 use crate::dispatch::Call;
 use crate::os::thread::Thread;
 
@@ -132,9 +132,19 @@ impl<'a> Arguments<'a> {
         self.may_ask()?;
         let datatype = Datatype::of(self.abi, datatype)?;
         let Measures { first_byte, size, .. } = datatype.measures;
-        match datatype.is_contiguous(count) {
-            true => self.solid(access, address, first_byte, size.wrapping_mul(count)),
-            false => self.parts(access, address, [Part { offset: 0, count, datatype }]),
+        match datatype.scattered.as_deref() {
+            _ if datatype.is_contiguous(count) => {
+                self.solid(access, address, first_byte, size.wrapping_mul(count))
+            }
+            Some(Scattered { shape, layout }) if count == 1 => {
+                let (start, end) = shape.bounds()?;
+                let buffer = self.solid(access, address, start, end.wrapping_sub(start))?;
+                (buffer.largest_message, buffer.direct, buffer.size) =
+                    (size as u64, false, size as u64);
+                shape.describe_with(layout.clone(), buffer);
+                Some(buffer)
+            }
+            _ => self.parts(access, address, [Part { offset: 0, count, datatype }]),
         }
     }
 

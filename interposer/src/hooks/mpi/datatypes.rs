@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use pinwatch_tracker::{Cap, HashedSlots, Shape};
+use pinwatch_tracker::{Cap, HashedSlots, Layout, Shape};
 use rustc_hash::FxHashMap;
 
 use super::abi::Abi;
@@ -37,7 +37,14 @@ pub struct Measures {
 pub struct Datatype {
     pub measures: Measures,
     /// `None` if one element has no gaps.
-    scattered: Option<Arc<Shape>>,
+    pub scattered: Option<Arc<Scattered>>,
+}
+
+/// The bytes of one element.
+pub struct Scattered {
+    pub shape: Shape,
+    /// Most transfers of such a type have one element, and need not work this out again.
+    pub layout: Option<Arc<Layout>>,
 }
 
 #[derive(Default)]
@@ -110,8 +117,9 @@ impl Datatype {
         known.filter(|known| known.measures == measures).or_else(|| {
             // SAFETY: as above.
             let shape = unsafe { decoding::shape_of(abi, handle, measures, 0) };
-            let (runs, datatype) =
-                (shape.run_count() + 1, Self { measures, scattered: Some(Arc::new(shape)) });
+            let (runs, layout) = (shape.run_count() + 1, shape.layout());
+            let datatype =
+                Self { measures, scattered: Some(Arc::new(Scattered { shape, layout })) };
             KNOWN.with(|known, _| known.remember(handle, datatype.clone(), runs));
             Some(datatype)
         })
@@ -130,7 +138,7 @@ impl Datatype {
             _ if self.is_contiguous(count) => {
                 shape.add_solid(offset.wrapping_add(first_byte), size.wrapping_mul(count))
             }
-            Some(element) => shape.add(element, offset, count, extent),
+            Some(element) => shape.add(&element.shape, offset, count, extent),
             None => shape.add(&Shape::solid(first_byte, size), offset, count, extent),
         }
     }

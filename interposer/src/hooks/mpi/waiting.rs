@@ -154,8 +154,9 @@ impl Waiting {
             }
         };
         // SAFETY: the program passed an array of this many requests.
-        let request = |index| unsafe { abi.handle_at(array, index) } as u64;
-        tracker.enter_wait(seen, (0..if array == 0 { 0 } else { count }).map(request))
+        let request = |index| unsafe { abi.handle_at(array, index) };
+        let requests = (0..if array == 0 { 0 } else { count }).map(request);
+        tracker.enter_wait(seen, requests.filter(|&it| it != abi.request_null).map(|it| it as u64))
     }
 
     /// For a call that makes a request.
