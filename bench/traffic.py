@@ -19,6 +19,12 @@ IN_C = {
     "A new datatype each step": "datatypes",
     "A temporary of 16 to 32 KiB each step": "temporaries",
 }
+# These have no target, and are not part of the mean.
+OTHERS = {
+    "The faces of a cube of 32³ numbers, as subarrays": "subarrays",
+    "An indexed datatype of 500 parts": "indexed",
+    "`MPI_Waitany` on 200 receives": "any",
+}
 
 
 def programs(rig: Rig) -> dict[str, Command]:
@@ -31,6 +37,7 @@ def programs(rig: Rig) -> dict[str, Command]:
         **{title: Command([c, kind]) for title, kind in IN_C.items()},
         "The small faces from Fortran": Command([fortran]),
         "The small faces from Python": python,
+        **{title: Command([c, kind]) for title, kind in OTHERS.items()},
     }
 
 
@@ -42,7 +49,9 @@ def kinds(rig: Rig) -> Iterator[Row]:
     for title, program in programs(rig).items():
         jobs = (rig.mpi.launch(tool(program), ranks=1) for tool in (untraced, rig.pinwatch()))
         alone, ours = (it.nanoseconds for it in rig.best(*jobs, repeats=5))
-        ratios.append((ours - alone) / yardstick)
-        yield Row(title, described(alone, ours - alone), ratios[-1], 1)
-    measure = "The geometric mean of these, against what EZTrace adds to a plain call"
+        ratio = (ours - alone) / yardstick
+        if title not in OTHERS:
+            ratios.append(ratio)
+        yield Row(title, described(alone, ours - alone), ratio, None if title in OTHERS else 1)
+    measure = "The geometric mean of the first eight, against what EZTrace adds to a plain call"
     yield Row(measure, f"EZTrace {yardstick:+.0f} ns", statistics.geometric_mean(ratios), 1 / 4)

@@ -39,6 +39,7 @@ FREED = freed(
     **dict.fromkeys(
         ("every_size", "tiny_receive", "inside_block", "grown", "shrunk", "unmapped"), WRONG
     ),
+    second_part=WRONG,
     window_memory=LATENT,
 )
 TEMPORARY = freed("freed_temporary.f90", section=Fault(marks={"release": "section transfer"}))

@@ -76,6 +76,28 @@ static bool inside_block(void)
     return differs(next_owner, sizeof *cell, 2);
 }
 
+/* The buffer begins in static memory, and only its second part lies in the block. */
+static bool second_part(void)
+{
+    static uint64_t head;
+    if (rank == 1) {
+        MPI_Barrier(WORLD);
+        send_pattern(16, 1, 0);
+        return false;
+    }
+    MPI_Request request;
+    MPI_Datatype both;
+    char *block = malloc(8);
+    MPI_Type_create_hindexed_block(2, 8, (MPI_Aint[]){(MPI_Aint)&head, (MPI_Aint)block}, MPI_BYTE, &both);
+    MPI_Type_commit(&both);
+    MPI_Irecv(MPI_BOTTOM, 1, both, 1, 0, WORLD, &request); /* mark: second_part transfer */
+    complete_unless_faulty(&request);
+    free(block); /* mark: second_part release */
+    char *volatile next_owner = filled(8, 2);
+    complete_if_faulty(&request);
+    return differs(next_owner, 8, 2);
+}
+
 static bool grown(void)
 {
     if (rank == 1)
@@ -143,4 +165,4 @@ __attribute__((constructor)) static void keep_the_heap(void)
 }
 
 MAIN(CASE(grown), CASE(shrunk), CASE(every_size), CASE(tiny_receive), CASE(inside_block),
-     CASE(unmapped), CASE(window_memory))
+     CASE(second_part), CASE(unmapped), CASE(window_memory))
