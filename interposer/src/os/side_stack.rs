@@ -79,8 +79,10 @@ pub fn run<R>(work: impl FnOnce() -> R) -> Result<R, Stop> {
 #[inline(never)]
 fn run_out_of_line(work: &mut dyn FnMut()) -> Result<(), Stop> {
     let latest = &Thread::current().pooled_stack;
+    let is_on_side_stack = origin().is_some();
+    let choices = if is_on_side_stack { 0 } else { POOL.len() };
     // Each thread goes back to the stack that it had, so that threads share no cache line.
-    for step in 0..if origin().is_none() { POOL.len() } else { 0 } {
+    for step in 0..choices {
         let index = (latest.get() + step) % POOL.len();
         let Pooled(lock, stack) = &POOL[index];
         // SAFETY: a stack's lock is held while it is in use.

@@ -244,11 +244,13 @@ fn wait(attempts: u32) -> bool {
 
 #[inline]
 fn end_step(tracker: &mut Tracker) {
-    // A store on every step would take the cache line from the other threads.
+    // The flag and the gap are tested first, since a store would take their cache lines from the
+    // other threads.
     if !flusher::WAS_BUSY.load(Relaxed) {
         flusher::WAS_BUSY.store(true, Relaxed);
     }
-    if let Some(gap) = tracker.host().stacks.gap.take_if(|_| true) {
+    if let Some(gap) = tracker.host().stacks.gap {
+        tracker.host().stacks.gap = None;
         tracker.report(gap);
     }
     if tracker.take_urgency() | HAS_EXITED.load(Relaxed)

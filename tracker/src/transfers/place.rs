@@ -20,6 +20,7 @@ pub enum Stream {
     },
     PerThread {
         context: u64,
+        /// A whole word, so that a stream is copied and compared in whole words.
         thread: u64,
     },
     Created(u64),

@@ -30,7 +30,7 @@ pub struct Storage {
     /// How much of the file has its disk space.
     length: usize,
     file: File,
-    /// `None` if the file is mapped.
+    /// `None` if the file is mapped. Boxed, to keep small what each write reads.
     unwritten: Option<Box<Unwritten>>,
     /// A page could not be written, so the file stays as it was at that moment.
     frozen: bool,
