@@ -143,14 +143,14 @@ pub(crate) fn decode(words: &Words) -> Option<Content> {
 
 #[inline(always)]
 fn decode_record<E: Payload>(words: &Words) -> Option<Record<E>> {
-    let (code, call, stack) = unpack(words[3]);
+    let ((code, ..), (seq, site, span)) = (unpack(words[3]), heading(|at| words[at]));
     let tally = |which: Tally| unguard(words[FIRST_TALLY + which as usize]);
     Some(Record {
-        seq: words[1],
+        seq,
         time: words[2],
         thread: (words[0] >> 32) as u32,
-        site: Site { call, stack },
-        span: Span { start: words[4], end: words[5] },
+        site,
+        span,
         event: E::decode(code, words[PAYLOAD..FIRST_TALLY].as_bytes())?,
         tallies: Tallies {
             started: tally(Tally::Started)?,

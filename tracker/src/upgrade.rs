@@ -87,7 +87,10 @@ impl Replay {
             }
             Event::Registration(event) => self.register(record, event, kept),
             Event::Free(free) => {
-                for id in self.holders.left_by_free(span, free.cutoff) {
+                for id in self
+                    .holders
+                    .ids(span, |it| it.is_left_by_free() && it.record.seq <= free.cutoff)
+                {
                     self.holders[id].free = Some(kept.clone());
                     self.link_if_left_behind(id, &kept);
                 }

@@ -133,7 +133,7 @@ impl Host for Process {
         self.kernel.borrow().is_some()
     }
 
-    fn await_reports(&mut self) {}
+    fn await_reports(&mut self, _: Span) {}
 
     fn next_report(&mut self) -> Option<pinwatch_tracker::Report> {
         self.kernel.borrow_mut().as_mut()?.pop_front()

@@ -127,8 +127,8 @@ impl Host for Process {
         is_worth_watching(span, pages) && self.monitor.watch(span)
     }
 
-    fn await_reports(&mut self) {
-        self.monitor.await_reports();
+    fn await_reports(&mut self, span: Span) {
+        self.monitor.await_reports(span);
     }
 
     fn next_report(&mut self) -> Option<Report> {

@@ -4,8 +4,7 @@
 use super::atomic::AtomicBool;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// The flag says whether it is taken. It has its cache line to itself, since threads fight over that.
-#[repr(align(64))]
+/// The flag says whether it is taken.
 pub struct Lock(pub AtomicBool);
 
 impl Lock {

@@ -27,6 +27,7 @@ pub struct SideStack(AtomicUsize);
 /// For work outside the tracker's lock. A thread that finds them all taken stays on its own stack.
 static POOL: [Pooled; 256] = [const { Pooled(Lock(AtomicBool::new(false)), SideStack::new()) }; _];
 
+#[repr(align(64))]
 struct Pooled(Lock, SideStack);
 
 impl SideStack {

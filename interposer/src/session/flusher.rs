@@ -32,7 +32,7 @@ extern "C" fn run() -> ! {
         sys::nap(PERIOD_MICROSECONDS);
         if WAS_BUSY.swap(false, Relaxed) {
             is_behind = true;
-        } else if is_behind && let Some(fd) = LOCK.with(|_| false, write_out) {
+        } else if is_behind && let Some(fd) = LOCK.0.with(|_| false, write_out) {
             is_behind = false;
             // Other hosts see the file only once it has reached the server.
             // SAFETY: takes no pointers.

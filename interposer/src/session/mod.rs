@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, compiler_fence};
 
 use pinwatch_trace::{Gauge, Stop, facts};
-use pinwatch_tracker::{Call, SpaceEvent};
+use pinwatch_tracker::{Call, OwnLine, SpaceEvent};
 
 pub use self::locked::Locked;
 pub use self::modules::{refresh_modules, refresh_modules_if_wanted};
@@ -45,7 +45,7 @@ const NAP_MICROSECONDS: i64 = 50;
 const NAPS: u32 = 100_000;
 
 static STATE: AtomicU8 = AtomicU8::new(DORMANT);
-static LOCK: Lock = Lock(AtomicBool::new(false));
+static LOCK: OwnLine<Lock> = OwnLine(Lock(AtomicBool::new(false)));
 /// For the work under that lock. Threads that shared one would hand its cache lines to and fro.
 static STACKS: [SideStack; 16] = [const { SideStack::new() }; _];
 static TRACKER: Shared = Shared(UnsafeCell::new(std::ptr::null_mut()));
@@ -225,7 +225,7 @@ fn locked(frame: usize, mut work: impl FnMut(&mut *mut Tracker)) -> bool {
         unsafe { stack.run(frame, move || work(&mut *TRACKER.0.get())) }
             .inspect_err(|&reason| mark_stopped(reason))
     };
-    let outcome = thread.preserving_errno(|| LOCK.with(wait, run));
+    let outcome = thread.preserving_errno(|| LOCK.0.with(wait, run));
     compiler_fence(SeqCst);
     drop(busy);
     outcome.unwrap_or(Err(Stop::Stalled)).map_err(stop).is_ok()

@@ -117,7 +117,7 @@ pub unsafe extern "C" fn in_forked_child() {
     // SAFETY: this is the only thread. The tracker may be half updated, so it is not dropped.
     unsafe { *TRACKER.0.get() = std::ptr::null_mut() };
     STATE.store(DORMANT, Relaxed);
-    LOCK.reset();
+    LOCK.0.reset();
     side_stack::reset();
     Thread::current().forget_id();
     watch::reset();

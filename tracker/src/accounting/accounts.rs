@@ -178,7 +178,7 @@ impl Accounts {
         site: Site,
         bytes: u64,
     ) {
-        let waits = self.wait_count(log);
+        let waits = wait_count(log, &self.waits);
         let Some(account) = self.account(log, Subject::Objects(resource), site) else { return };
         (account.objects, account.bytes) = (account.objects + 1, account.bytes + bytes as i64);
         log.add(&account.record, Holdings::MADE, 1);
@@ -208,27 +208,20 @@ impl Accounts {
         }
     }
 
-    fn wait_count(&self, log: &Log<impl Host>) -> u64 {
-        self.waits.as_ref().map_or(0, |record| log.get(record, REPEATS))
-    }
-
+    #[inline]
     fn account(
         &mut self,
         log: &mut Log<impl Host>,
         subject: Subject,
         site: Site,
     ) -> Option<&mut Account> {
-        let (waits, book) = (self.wait_count(log), &mut self.books[subject.book()]);
+        let book = &mut self.books[subject.book()];
         let open = |log: &mut Log<_>, site| {
-            let record = first_record(log, subject, site);
+            let (record, waits) = (first_record(log, subject, site), wait_count(log, &self.waits));
             Account { record, bytes: 0, torn_down: 0, objects: 0, most_objects: 0, waits }
         };
         if site != Site::default() {
-            if !book.accounts.contains_key(&site) && book.accounts.has_room(log) {
-                let account = open(log, site);
-                book.accounts.insert(log, site, account);
-            }
-            match (book.accounts.get_mut(&site), subject) {
+            match (book.accounts.get_or_make(log, site, |log| open(log, site)), subject) {
                 (None, Subject::Bytes(_)) => log.fact(facts::ACCOUNTS_FULL, ""),
                 (account, _) => return account,
             }
@@ -237,6 +230,11 @@ impl Accounts {
     }
 }
 
+fn wait_count(log: &Log<impl Host>, waits: &Option<Kept>) -> u64 {
+    waits.as_ref().map_or(0, |record| log.get(record, REPEATS))
+}
+
+#[cold]
 fn first_record(log: &mut Log<impl Host>, subject: Subject, site: Site) -> Kept {
     match subject {
         Subject::Bytes(measure) => {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use pinwatch_trace::{Affects, Measure, Site, Span, facts};
+use smallvec::SmallVec;
 
 use super::accounts::Accounts;
 use crate::host::{Cap, Gap, Host};
@@ -154,8 +155,8 @@ impl Regions {
         accounts: &mut Accounts,
         span: Span,
         keeps_pages: bool,
-    ) -> Vec<Region> {
-        let mut taken = Vec::new();
+    ) -> SmallVec<[Region; 1]> {
+        let mut taken = SmallVec::<[Region; 1]>::new();
         self.over(span).filter(|_| !span.is_empty()).for_each(|&it| taken.push(it));
         for region in &mut taken {
             self.map.remove(&(region.span.end - 1));

@@ -38,7 +38,7 @@ impl<T, const N: usize> HashedSlots<T, N> {
 
 /// What every step writes must not share a cache line with what the other threads only read.
 #[repr(align(64))]
-struct OwnLine<T>(T);
+pub struct OwnLine<T>(pub T);
 
 /// All zeroes at first, so that a static one takes no room in the library's file.
 pub struct Hints {

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use pinwatch_trace::{Bytes, Entry, Memory, Route, Site, Span};
 
 pub use self::cap::{Cap, Gap};
-pub use self::hints::{HashedSlots, Hints};
+pub use self::hints::{HashedSlots, Hints, OwnLine};
 
 /// What the tracker may ask of the process. Nothing here changes the program's memory.
 pub trait Host {
@@ -58,8 +58,8 @@ pub trait Host {
     fn witness(&mut self, span: Span, pages: Pages) -> Result<Box<dyn Witness>, NoWitness>;
     /// Asks the kernel to report the releases of `span`. Returns whether it will report them all.
     fn monitor(&mut self, span: Span, pages: Pages) -> bool;
-    /// Waits until the releases that other threads are in the middle of have been reported.
-    fn await_reports(&mut self);
+    /// Waits until the releases of `span` that other threads are in the middle of have been reported.
+    fn await_reports(&mut self, span: Span);
     fn next_report(&mut self) -> Option<Report>;
 
     fn child(&self, pid: u32) -> Child;

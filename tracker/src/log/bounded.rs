@@ -1,6 +1,7 @@
 //! Collections that can grow only through their [`Cap`].
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::hash::Hash;
 use std::ops::Deref;
 
@@ -26,6 +27,21 @@ impl<K: Hash + Eq, V> BoundedMap<K, V> {
             self.items.insert(key, value);
         }
         has_room
+    }
+
+    /// `None` if the key is new and the map is full.
+    #[inline]
+    pub fn get_or_make<H: Host>(
+        &mut self,
+        log: &mut Log<H>,
+        key: K,
+        make: impl FnOnce(&mut Log<H>) -> V,
+    ) -> Option<&mut V> {
+        let held = self.items.len();
+        match self.items.entry(key) {
+            Entry::Occupied(known) => Some(known.into_mut()),
+            Entry::Vacant(new) => log.has_room(&self.cap, held).then(|| new.insert(make(log))),
+        }
     }
 
     /// Forgets everything else when the map is full.

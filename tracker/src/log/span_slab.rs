@@ -4,8 +4,6 @@ use std::cell::Cell;
 
 use pinwatch_trace::{Span, SpanIndex};
 
-use crate::host::HashedSlots;
-
 /// The sequence number at which a thing came into being, so it tells its age too.
 pub type Id = u64;
 /// Where a thing is stored. Another one gets the same key once it has gone.
@@ -18,8 +16,6 @@ const INDEXING_COST: usize = 128;
 const INDEXED: u32 = u32::MAX;
 /// Overlaps nothing, by the test that [`meet`] makes.
 const NOWHERE: Span = Span { start: u64::MAX, end: 0 };
-/// Addresses are remembered by their stretch of this many bytes: in a large thing, and in a small one.
-const STRETCHES: [u64; 2] = [2 << 20, 4096];
 
 struct Entry<T> {
     id: Id,
@@ -41,15 +37,12 @@ pub struct SpanSlab<T, const UNINDEXED: usize> {
     scanned: Cell<usize>,
     index: SpanIndex<SlabKey>,
     indexed: usize,
-    /// What [`Self::find`] has found lately.
-    recent: Box<HashedSlots<Cell<SlabKey>, 256>>,
 }
 
 impl<T, const UNINDEXED: usize> Default for SpanSlab<T, UNINDEXED> {
     fn default() -> Self {
         let (entries, unindexed, waiting, scanned, index, indexed) = Default::default();
-        let recent = Box::new(HashedSlots([const { Cell::new(0) }; _]));
-        Self { entries, unindexed, waiting, scanned, index, indexed, recent }
+        Self { entries, unindexed, waiting, scanned, index, indexed }
     }
 }
 
@@ -181,14 +174,11 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
         })
     }
 
-    /// As [`Self::over`], and quicker.
+    /// Whatever has the key now.
     #[inline(always)]
-    pub fn visit_over<'a>(&'a self, span: Span, mut visit: impl FnMut(Id, &'a T)) {
-        self.any_key_over(span, |key| {
-            let Entry { id, item, .. } = &self.entries[key as usize];
-            item.iter().for_each(|item| visit(*id, item));
-            false
-        });
+    pub fn at(&self, key: SlabKey) -> Option<(Id, Span, &T)> {
+        let Entry { id, span, item, .. } = self.entries.get(key as usize)?;
+        Some((*id, *span, item.as_ref()?))
     }
 
     #[inline(always)]
@@ -196,8 +186,9 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
         self.any_key_over(span, |_| true)
     }
 
+    /// Quicker than [`Self::over`], which must be able to pause.
     #[inline(always)]
-    fn any_key_over(&self, span: Span, mut is_wanted: impl FnMut(SlabKey) -> bool) -> bool {
+    pub fn any_key_over(&self, span: Span, mut is_wanted: impl FnMut(SlabKey) -> bool) -> bool {
         let wanted = or_nowhere(span);
         for &(listed, key) in self.scan() {
             if meet(listed, wanted) && is_wanted(key) {
@@ -210,33 +201,6 @@ impl<T, const UNINDEXED: usize> SpanSlab<T, UNINDEXED> {
     #[inline(never)]
     fn any_indexed_over(&self, span: Span, is_wanted: impl FnMut(SlabKey) -> bool) -> bool {
         self.index.overlapping(span).any(is_wanted)
-    }
-
-    /// Any one thing that meets `span` and is wanted. It is quick near a span that was asked before.
-    #[inline(always)]
-    pub fn find(&self, span: Span, is_wanted: impl Fn(&T) -> bool) -> Option<(Id, &T)> {
-        for stretch in STRETCHES {
-            let entry = self.entries.get(self.recent.at(span.start / stretch).get() as usize);
-            if let Some(Entry { id, span: its, item: Some(item), .. }) = entry
-                && its.overlaps(span)
-                && is_wanted(item)
-            {
-                return Some((*id, item));
-            }
-        }
-        self.search(span, is_wanted)
-    }
-
-    #[inline(never)]
-    fn search(&self, span: Span, is_wanted: impl Fn(&T) -> bool) -> Option<(Id, &T)> {
-        let (mut found, [long, short]) = (None, STRETCHES);
-        self.any_key_over(span, |key| {
-            let Entry { id, span: its, item, .. } = &self.entries[key as usize];
-            found = item.as_ref().filter(|it| is_wanted(it)).map(|it| (*id, it));
-            let stretch = if its.len() >= long { long } else { short };
-            found.inspect(|_| self.recent.at(span.start / stretch).set(key)).is_some()
-        });
-        found
     }
 
     #[inline(always)]

@@ -1,23 +1,33 @@
 //! Things that occupy addresses and may overlap, found by id or by address.
 
+use std::cell::Cell;
 use std::ops::{Index, IndexMut};
 
 use pinwatch_trace::Span;
 use smallvec::SmallVec;
 
-use super::WordMap;
 use super::span_slab::{FEW_SPANS, Id, SlabKey, SpanSlab};
+use super::word_map::{WordMap, spread};
 
 pub type Ids = SmallVec<[Id; 4]>;
+
+/// Addresses are remembered by their stretch of this many bytes: in a large thing, and in a small one.
+const STRETCHES: [u64; 2] = [2 << 20, 2048];
 
 pub struct Table<T> {
     items: SpanSlab<T, FEW_SPANS>,
     keys: WordMap<SlabKey>,
+    /// What [`Self::find`] has found lately. Its length is a power of two, and grows with the table.
+    recent: Vec<Cell<SlabKey>>,
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { items: SpanSlab::default(), keys: WordMap::default() }
+        Self {
+            items: SpanSlab::default(),
+            keys: WordMap::default(),
+            recent: vec![Cell::new(0); 256],
+        }
     }
 }
 
@@ -26,6 +36,9 @@ impl<T> Table<T> {
     #[inline]
     pub fn insert(&mut self, id: Id, span: Span, item: T) {
         self.keys.insert(id, self.items.insert(id, span, || item));
+        if self.recent.len() < 4 * self.len() {
+            self.recent = vec![Cell::new(0); 2 * self.recent.len()];
+        }
     }
 
     #[inline]
@@ -58,10 +71,10 @@ impl<T> Table<T> {
         self.items.over(span).map(|(id, _, item)| (id, item))
     }
 
-    /// As [`Self::over`], and quicker.
+    /// The newest thing that meets `span`.
     #[inline(always)]
-    pub fn visit_over<'a>(&'a self, span: Span, visit: impl FnMut(Id, &'a T)) {
-        self.items.visit_over(span, visit)
+    pub fn newest_over(&self, span: Span) -> Option<&T> {
+        self.ids(span, |_, _| true).last().map(|&id| &self[id])
     }
 
     #[inline]
@@ -69,17 +82,45 @@ impl<T> Table<T> {
         !self.is_empty() && self.items.has_any_over(span)
     }
 
-    /// See [`SpanSlab::find`].
+    /// Any one thing that meets `span` and is wanted. It is quick near a span that was asked before.
     #[inline(always)]
-    pub fn find(&self, span: Span, is_wanted: impl Fn(&T) -> bool) -> Option<(Id, &T)> {
-        if self.is_empty() { None } else { self.items.find(span, is_wanted) }
+    pub fn find(&self, span: Span, is_wanted: impl Fn(Span, &T) -> bool) -> Option<(Id, &T)> {
+        if self.is_empty() {
+            return None;
+        }
+        for stretch in STRETCHES {
+            if let Some((id, its, item)) = self.items.at(self.recent_at(span, stretch).get())
+                && its.overlaps(span)
+                && is_wanted(its, item)
+            {
+                return Some((id, item));
+            }
+        }
+        self.search(span, is_wanted)
+    }
+
+    #[inline(never)]
+    fn search(&self, span: Span, is_wanted: impl Fn(Span, &T) -> bool) -> Option<(Id, &T)> {
+        let (mut found, [long, short]) = (None, STRETCHES);
+        self.items.any_key_over(span, |key| {
+            found = self.items.at(key).filter(|it| is_wanted(it.1, it.2)).map(|it| (key, it));
+            found.is_some()
+        });
+        let (key, (id, its, item)) = found?;
+        self.recent_at(span, if its.len() >= long { long } else { short }).set(key);
+        Some((id, item))
+    }
+
+    #[inline(always)]
+    fn recent_at(&self, span: Span, stretch: u64) -> &Cell<SlabKey> {
+        &self.recent[spread(span.start / stretch) & (self.recent.len() - 1)]
     }
 
     /// Any one thing that has this address.
     #[inline(always)]
     pub fn around(&self, address: u64) -> Option<&T> {
         let byte = Span { start: address, end: address.wrapping_add(1) };
-        self.find(byte, |_| true).map(|(_, item)| item)
+        self.find(byte, |_, _| true).map(|(_, item)| item)
     }
 
     /// Oldest first, and free of the table so that the caller may change it.
@@ -87,7 +128,11 @@ impl<T> Table<T> {
     pub fn ids(&self, span: Span, is_wanted: impl Fn(Id, &T) -> bool) -> Ids {
         let mut ids = Ids::new();
         if !self.is_empty() {
-            self.visit_over(span, |id, item| _ = is_wanted(id, item).then(|| ids.push(id)));
+            self.items.any_key_over(span, |key| {
+                let wanted = self.items.at(key).filter(|&(id, _, item)| is_wanted(id, item));
+                wanted.inspect(|&(id, ..)| ids.push(id));
+                false
+            });
         }
         if ids.len() > 1 {
             ids.sort_unstable();

@@ -8,6 +8,13 @@ pub struct WordMap<V> {
     len: usize,
 }
 
+/// Both halves of the product count, so that keys at any fixed stride differ in their low bits.
+#[inline(always)]
+pub fn spread(key: u64) -> usize {
+    let product = u128::from(key) * 0x9e37_79b9_7f4a_7c15;
+    (product >> 64) as usize ^ (product as u64 >> 32) as usize
+}
+
 impl<V> Default for WordMap<V> {
     fn default() -> Self {
         Self::with_slots(16)
@@ -78,11 +85,9 @@ impl<V> WordMap<V> {
         at & (self.slots.len() - 1)
     }
 
-    /// Both halves of the product count, so that keys at any fixed stride are spread out.
     #[inline(always)]
     fn home(&self, key: u64) -> usize {
-        let product = u128::from(key) * 0x9e37_79b9_7f4a_7c15;
-        self.wrap((product >> 64) as usize ^ (product as u64 >> 32) as usize)
+        self.wrap(spread(key))
     }
 
     /// The slot that has the key, or else the vacant one that would get it.

@@ -206,11 +206,9 @@ impl Blocks {
     /// The innermost block around the middle of `span`: its ends may be rounded to pages.
     pub fn around(&self, span: Span) -> Option<&Block> {
         let middle = span.start + span.len() / 2;
-        let mut newest = self.gpu_at(middle).filter(|block| !block.is_imported);
-        self.host.visit_over(Span::new(middle, 1), |id, block| {
-            newest = newest.filter(|other| other.id > id).or(Some(block));
-        });
-        newest
+        let gpu = self.gpu_at(middle).filter(|block| !block.is_imported);
+        let host = self.host.newest_over(Span::new(middle, 1));
+        gpu.filter(|gpu| host.is_none_or(|host| gpu.id > host.id)).or(host)
     }
 
     /// A file that is mapped again may bring the same pages back.

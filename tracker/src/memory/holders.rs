@@ -184,7 +184,10 @@ impl Holders {
     /// A buffer that holds all of a message, with the pages that it has now; or zero.
     #[inline(always)]
     pub fn home_of(&self, span: Span, message: u64, page: u64) -> Id {
-        self.table.find(span, |it| is_home(it, span, message, page)).map_or(0, |(id, _)| id)
+        // The table has the span at hand, where the holder's own would take another load.
+        let is_home =
+            |held: Span, it: &Holder| held.outer_pages(page).contains(span) && serves(it, message);
+        self.table.find(span, |held, it| is_home(held, it)).map_or(0, |(id, _)| id)
     }
 
     /// See [`Holder::note_return`].
@@ -197,11 +200,6 @@ impl Holders {
 
     pub fn unheard_by(&self, hooks: Hooks, span: Span) -> Ids {
         self.ids(span, |holder| !holder.was_heard_by(hooks))
-    }
-
-    /// The GPU registrations that a free of `span` leaves behind, for the first time.
-    pub fn left_by_free(&self, span: Span, cutoff: u64) -> Ids {
-        self.ids(span, |it| it.is_left_by_free() && it.record.seq <= cutoff)
     }
 
     pub fn has_stale_keys(&self) -> bool {
@@ -250,16 +248,15 @@ impl std::ops::IndexMut<Id> for Holders {
     }
 }
 
-/// Whether every cache that would register `span` for such a message has registered `holder`, and
+/// Whether every cache that would register a buffer for such a message has registered `holder`, and
 /// has heard of nothing that would end that.
 #[inline]
-fn is_home(holder: &Holder, span: Span, message: u64, page: u64) -> bool {
+fn serves(holder: &Holder, message: u64) -> bool {
     matches!(holder.kind, Kind::Buffer { largest_message, .. } if size_class(largest_message) >= size_class(message))
-        && holder.span().outer_pages(page).contains(span)
         && !holder.has_lost_pages()
 }
 
-/// The reverse of [`is_home`].
+/// The reverse of [`Holders::home_of`].
 fn is_covered(holder: &Holder, span: Span, message: u64, page: u64) -> bool {
     matches!(holder.kind, Kind::Buffer { largest_message, .. } if size_class(largest_message) <= size_class(message))
         && span.outer_pages(page).contains(holder.span())

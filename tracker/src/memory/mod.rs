@@ -348,9 +348,12 @@ impl Memory {
         span: Span,
         cutoff: u64,
     ) -> Option<Kept> {
-        let held = self.holders.ids(span, |holder| holder.record.seq <= cutoff);
-        let is_left = |&id: &Id| self.holders[id].is_left_by_free();
-        let left: Ids = held.iter().copied().filter(is_left).collect();
+        let mut left = Ids::new();
+        for id in self.holders.ids(span, |holder| holder.record.seq <= cutoff) {
+            let holder = &mut self.holders[id];
+            holder.sampling.suspected_cause = Some(Cause::of_free(kind, log.site(call)));
+            holder.is_left_by_free().then(|| left.push(id));
+        }
         let ended = self.blocks.host_blocks(span, cutoff, |old| old.kind == kind);
         let is_worth_a_record =
             kind != MemoryKind::Heap || !left.is_empty() || self.blocks.has_record_among(&ended);
@@ -364,9 +367,6 @@ impl Memory {
             }
             record
         });
-        for id in held {
-            self.holders[id].sampling.suspected_cause = Some(Cause::of_free(kind, log.site(call)));
-        }
         self.blocks.end_host(log, &ended);
         record
     }

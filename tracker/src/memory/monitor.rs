@@ -24,7 +24,7 @@ impl Memory {
     /// Finds what will watch a new holder for certain.
     pub(super) fn cover(&mut self, log: &mut Log<impl Host>, id: Id, held: Span) {
         // The address may have come from a release in another thread that is not yet reported.
-        log.host.await_reports();
+        log.host.await_reports(held);
         self.take_reports(log, None, id - 1);
         let kind = self.blocks.around(held).map(|it| it.what.kind);
         let is_drivers = kind.is_some_and(MemoryKind::is_gpu_drivers);

@@ -34,7 +34,7 @@ impl<H: Host> Tracker<H> {
     pub fn allocated(&mut self, call: &Call, block: NewBlock) {
         if self.memory.holders.touches(block.span) {
             // Another thread may be in the middle of the release that freed these addresses.
-            self.log.host.await_reports();
+            self.log.host.await_reports(block.span);
             self.take_reports(Some(call));
         }
         let site = self.log.site(call);

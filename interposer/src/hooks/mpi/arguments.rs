@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use pinwatch_trace::{Access, Channel, Lent, Span};
-use pinwatch_tracker::{Arrays, Buffer, Buffers, Shape};
+use pinwatch_tracker::{Arrays, Buffer, Buffers, Layout, Shape};
 
 use super::abi::Abi;
 use super::datatypes::{Datatype, Measures, Scattered};
@@ -30,6 +30,13 @@ pub struct Part {
     pub offset: i64,
     pub count: i64,
     pub datatype: Datatype,
+}
+
+/// What is sent from one buffer, or received into it.
+struct Messages {
+    largest: u64,
+    size: u64,
+    are_direct: bool,
 }
 
 impl<'a> Arguments<'a> {
@@ -137,12 +144,9 @@ impl<'a> Arguments<'a> {
                 self.solid(access, address, first_byte, size.wrapping_mul(count))
             }
             Some(Scattered { shape, layout }) if count == 1 => {
-                let (start, end) = shape.bounds()?;
-                let buffer = self.solid(access, address, start, end.wrapping_sub(start))?;
-                (buffer.largest_message, buffer.direct, buffer.size) =
-                    (size as u64, false, size as u64);
-                shape.describe_with(layout.clone(), buffer);
-                Some(buffer)
+                let messages =
+                    Messages { largest: size as u64, size: size as u64, are_direct: false };
+                self.shaped(access, address, (shape, layout.clone()), messages)
             }
             _ => self.parts(access, address, [Part { offset: 0, count, datatype }]),
         }
@@ -177,19 +181,29 @@ impl<'a> Arguments<'a> {
         address: usize,
         parts: impl IntoIterator<Item = Part>,
     ) -> Option<&mut Buffer> {
-        let (mut shape, mut largest_message, mut direct) = (Shape::default(), 0, true);
-        let mut size = 0u64;
+        let mut shape = Shape::default();
+        let mut messages = Messages { largest: 0, size: 0, are_direct: true };
         for Part { offset, count, datatype } in parts {
             datatype.add_to(&mut shape, offset, count);
-            largest_message =
-                largest_message.max(datatype.measures.size.wrapping_mul(count) as u64);
-            size = size.wrapping_add(datatype.measures.size.wrapping_mul(count) as u64);
-            direct &= datatype.is_contiguous(count);
+            let size = datatype.measures.size.wrapping_mul(count) as u64;
+            messages.largest = messages.largest.max(size);
+            messages.size = messages.size.wrapping_add(size);
+            messages.are_direct &= datatype.is_contiguous(count);
         }
+        self.shaped(access, address, (&shape, shape.layout()), messages)
+    }
+
+    fn shaped(
+        &mut self,
+        access: Access,
+        address: usize,
+        (shape, layout): (&Shape, Option<Arc<Layout>>),
+        Messages { largest, size, are_direct }: Messages,
+    ) -> Option<&mut Buffer> {
         let (start, end) = shape.bounds()?;
         let buffer = self.solid(access, address, start, end.wrapping_sub(start))?;
-        (buffer.largest_message, buffer.direct, buffer.size) = (largest_message, direct, size);
-        shape.describe(buffer);
+        (buffer.largest_message, buffer.size, buffer.direct) = (largest, size, are_direct);
+        shape.describe_with(layout, buffer);
         Some(buffer)
     }
 

@@ -61,6 +61,7 @@ struct Watched {
     start: u64,
     is_shared: bool,
     is_anonymous: bool,
+    is_communal: bool,
 }
 
 /// Whether it has ever watched anything in this process, or in the one that this was forked from.
@@ -148,10 +149,11 @@ impl Monitor {
         let fd = fd().ok_or("the program has closed its descriptor")?;
         let may_watch = MAPPINGS.check(self.watched.len()).is_ok();
         for mapping in may_watch.then(|| mappings::over(span)).into_iter().flatten() {
-            let mappings::Mapping { span, is_shared, is_anonymous, .. } = mapping;
+            let mappings::Mapping { span, is_shared, is_anonymous, is_communal, .. } = mapping;
             match userfault::register(fd, span) {
                 Ok(_) => {
-                    let watched = Watched { start: span.start, is_shared, is_anonymous };
+                    let watched =
+                        Watched { start: span.start, is_shared, is_anonymous, is_communal };
                     self.watched.insert(span.range(), watched)
                 }
                 Err(libc::EBUSY) => {
@@ -176,8 +178,12 @@ impl Monitor {
         readers::HAS_NEWS.store(true, SeqCst);
     }
 
-    pub fn await_reports(&self) {
-        if let Some(fd) = fd()
+    pub fn await_reports(&self, span: Span) {
+        // The main heap hands out no address while it shrinks, and most temporaries lie there.
+        let is_in_heap = span.end <= sys::heap_end()
+            && self.watched.get(&span.start).is_some_and(|it| it.is_communal);
+        if !is_in_heap
+            && let Some(fd) = fd()
             && !readers::wait_until(|| !userfault::is_event_due(fd))
         {
             readers::HAS_LOST.store(true, SeqCst);
