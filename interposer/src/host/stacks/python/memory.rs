@@ -17,7 +17,7 @@ pub const ROOM: Room = [MaybeUninit::uninit(); _];
 
 const SMALLEST_PAGE: u64 = 4096;
 /// The numbers of pages that were readable lately, each plus one. A damaged frame may point anywhere.
-static READABLE: HashedSlots<AtomicU64, 512> = HashedSlots([const { AtomicU64::new(0) }; _]);
+static READABLE: HashedSlots<AtomicU64, 2048> = HashedSlots([const { AtomicU64::new(0) }; _]);
 
 #[derive(Clone, Copy)]
 pub struct Reader {
@@ -112,15 +112,25 @@ unsafe fn copy<const N: usize>(parts: [(u64, usize); N], targets: [usize; N]) ->
 
 #[inline]
 fn is_readable(address: u64, length: usize) -> bool {
-    let is_page_readable = |page: u64| {
-        let known = READABLE.at(page);
-        if known.load(Relaxed) != page + 1 && sys::is_readable(page * SMALLEST_PAGE) {
-            known.store(page + 1, Relaxed);
-        }
-        known.load(Relaxed) == page + 1
-    };
-    let end = address.saturating_add(length as u64).div_ceil(SMALLEST_PAGE);
-    length == 0 || (address / SMALLEST_PAGE..end).all(is_page_readable)
+    let is_page_readable = |page: u64| READABLE.at(page).load(Relaxed) == page + 1 || probe(page);
+    let (first, last) = (
+        address / SMALLEST_PAGE,
+        address.saturating_add(length as u64).wrapping_sub(1) / SMALLEST_PAGE,
+    );
+    length == 0
+        || is_page_readable(first) && (first == last || (first + 1..=last).all(is_page_readable))
+}
+
+/// A page has a second slot. Two pages of one stack would otherwise take turns at every call.
+#[cold]
+fn probe(page: u64) -> bool {
+    let mut slots = [READABLE.at(page), READABLE.at(page.rotate_left(24))].into_iter();
+    let slot =
+        slots.find(|it| [0, page + 1].contains(&it.load(Relaxed))).unwrap_or(READABLE.at(page));
+    if slot.load(Relaxed) != page + 1 && sys::is_readable(page * SMALLEST_PAGE) {
+        slot.store(page + 1, Relaxed);
+    }
+    slot.load(Relaxed) == page + 1
 }
 
 pub fn forget_pages() {
