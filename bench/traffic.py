@@ -24,6 +24,8 @@ OTHERS = {
     "The faces of a cube of 32³ numbers, as subarrays": "subarrays",
     "An indexed datatype of 500 parts": "indexed",
     "`MPI_Waitany` on 200 receives": "any",
+    "2 KiB of a temporary of 100 KiB": "large-temporaries",
+    "10,000 buffers in random order": "many-buffers",
 }
 
 

@@ -95,6 +95,22 @@ static int any(void)
     }
     return 3 * MANY;
 }
+static int large_temporaries(void)
+{
+    char *work = malloc((100 << 10) + rand() % 512 * 8);
+    MPI_Sendrecv(work, 2048, MPI_BYTE, 0, 0, in[0], 2048, MPI_BYTE, 0, 0, SELF, MPI_STATUS_IGNORE);
+    free(work);
+    return 1;
+}
+static int many_buffers(void)
+{
+    static char *buffers[10000];
+    char **buffer = &buffers[rand() % 10000];
+    if (!*buffer)
+        *buffer = calloc(1, 5000);
+    MPI_Sendrecv(*buffer, 2048, MPI_BYTE, 0, 0, in[0], 2048, MPI_BYTE, 0, 0, SELF, MPI_STATUS_IGNORE);
+    return 1;
+}
 
 static int (*step)(void);
 
@@ -109,7 +125,8 @@ int main(int argc, char **argv)
     static const struct { const char *name; int (*step)(void); long steps; } kinds[] = {
         {"small", small, STEPS}, {"halo", halo, STEPS}, {"particles", particles, STEPS},
         {"reduce", reduce, STEPS}, {"temporaries", temporaries, STEPS}, {"datatypes", datatypes, STEPS},
-        {"subarrays", subarrays, 500}, {"indexed", indexed, 2000}, {"any", any, 50}};
+        {"subarrays", subarrays, 500}, {"indexed", indexed, 2000}, {"any", any, 50},
+        {"large-temporaries", large_temporaries, STEPS}, {"many-buffers", many_buffers, STEPS}};
     MPI_Init(&argc, &argv);
     for (int face = 0; face < FACES; face++)
         in[face] = memset(malloc(ROOM), 0, ROOM), out[face] = memset(malloc(ROOM), 1, ROOM);

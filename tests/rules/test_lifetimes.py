@@ -81,6 +81,15 @@ def test_a_heap_block_of_any_size_is_checked_to_the_byte(pinwatch, builder, open
     assert sum(it["count"] for it in findings) == int(over.job.stdout)
 
 
+def test_a_small_free_among_countless_parts_is_a_gap(pinwatch, builder, openmpi):
+    program = Program(HAZARDS / "countless_parts.c")
+    reports = {}
+    for variant in ("faulty", "corrected"):
+        reports[variant] = pinwatch.record(program.job(builder, openmpi, variant)).report()
+    assert any("too many parts" in reason for reason in reports["faulty"]["incomplete"])
+    reports["corrected"].assert_silent()
+
+
 def test_each_limit_is_a_listed_gap(pinwatch, builder, openmpi):
     recording = pinwatch.record(Program(HAZARDS / "limits.c").job(builder, openmpi, "corrected"))
     assert set(outcomes(recording.job).values()) == {"ok"}

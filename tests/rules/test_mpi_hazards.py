@@ -85,6 +85,7 @@ CORRUPTED = Hazard(
 )
 ALL = [
     FREED,
+    freed("freed_rows.c", last_row=WRONG, after_header=WRONG, other_arena=WRONG),
     freed("freed_objects.cpp", dying_vector=WRONG, growing_vector=WRONG, deleted=WRONG),
     TEMPORARY,
     Hazard(

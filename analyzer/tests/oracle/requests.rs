@@ -185,7 +185,7 @@ impl Model {
             victim.is_lost = true;
         }
         // As the hook does, which takes no lock for a block that cannot matter.
-        if self.run.hints.may_matter(span) {
+        if self.run.hints.may_matter(span) && self.run.hints.was_ever_used(span) {
             self.run.tracker.freed(&call, MemoryKind::Heap, span, self.run.hints.cutoff());
         }
     }

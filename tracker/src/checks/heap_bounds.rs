@@ -1,11 +1,11 @@
 //! Finds the heap block that a buffer runs past. [`super::bounds`] records it.
 
-use pinwatch_trace::{ALWAYS_COPIED_BYTES, Allocation, Event, MemoryKind, Span};
+use pinwatch_trace::{ALWAYS_COPIED_BYTES, Allocation, Bytes, Event, MemoryKind, Run, Span};
 
 use crate::host::Host;
 use crate::log::{Kept, Log};
 use crate::memory::Blocks;
-use crate::transfers::Buffer;
+use crate::transfers::{Buffer, Certainty, Marks};
 
 /// A buffer whose parts are spread wider than this many times their size is searched only that far.
 /// It then gathers them from several blocks.
@@ -26,11 +26,35 @@ pub fn overrun_block(
     search(log, blocks, buffer)
 }
 
-/// Whether parts of `span` could lie in a heap block so small that its `free` goes by the marks.
+#[inline(always)]
+pub fn marks_for(log: &Log<impl Host>, blocks: &Blocks, buffer: &Buffer) -> Marks {
+    match buffer.layout.is_none() && !matches!(buffer.certainty, Certainty::Bounds(_)) {
+        true => Marks::First,
+        false => marks_of_parts(log, blocks, buffer.bytes()),
+    }
+}
+
 #[inline(never)]
-pub fn may_span_small_blocks(log: &Log<impl Host>, blocks: &Blocks, span: Span) -> bool {
+fn marks_of_parts(log: &Log<impl Host>, blocks: &Blocks, Bytes { span, runs }: Bytes) -> Marks {
     let ends = Span::new(span.start, span.len().saturating_add(ALWAYS_COPIED_BYTES));
-    log.host.may_leave_heap_block(ends) && !blocks.is_within_heap_block(span)
+    if !log.host.may_leave_heap_block(ends) || blocks.is_within_heap_block(span) {
+        return Marks::First;
+    }
+    let Some(runs) = runs else {
+        // Parts that are not known cannot be marked, so a block of any size may hold one.
+        log.hints().note_holder(0);
+        return Marks::First;
+    };
+    // Rows that were allocated one after another lie at a fixed stride, like those of one array.
+    let may_leave_block = |run: &Run| {
+        let length = (run.count - 1).saturating_mul(run.stride).saturating_add(run.length);
+        let bytes = Span::new(span.start.wrapping_add(run.offset), length);
+        !log.host.heap_block(bytes).is_ok_and(|block| block.is_none_or(|it| it.contains(bytes)))
+    };
+    match runs.iter().any(|run| run.count > Marks::FEW && may_leave_block(run)) {
+        true => Marks::All,
+        false => Marks::Runs,
+    }
 }
 
 #[inline(never)]

@@ -13,7 +13,7 @@ use super::frames::StackBuffers;
 use crate::host::{Call, Cap, Gap, Host, StackId};
 use crate::log::{FEW, Hazard, Id, Ids, Kept, Log, Table};
 use crate::memory::Blocks;
-use crate::transfers::{Buffer, Flying, InFlight, Ticket, count_starts};
+use crate::transfers::{Buffer, Flying, InFlight, Marks, Ticket};
 
 const FREED_REQUESTS: Cap = Cap::lossy(
     4096,
@@ -29,6 +29,7 @@ const FREED_REQUESTS: Cap = Cap::lossy(
 /// What a transfer needs to stay in place.
 pub struct Loan {
     buffer: Buffer,
+    marks: Marks,
     what: Lent,
     transfer: Kept,
     /// Where its request was freed, if it was.
@@ -49,7 +50,14 @@ pub struct Loans {
 impl Loan {
     pub fn of(log: &mut Log<impl Host>, flying: &Flying) -> Self {
         let (buffer, transfer) = (flying.buffer.clone(), log.keep(&flying.record));
-        Self { buffer, what: Lent::Buffer, transfer, request_free: Site::default(), stack: None }
+        Self {
+            buffer,
+            marks: flying.marks,
+            what: Lent::Buffer,
+            transfer,
+            request_free: Site::default(),
+            stack: None,
+        }
     }
 
     /// Records the end of the memory: of `freed`, or else of its frame. Returns the interference.
@@ -100,7 +108,7 @@ impl Loans {
     fn add_arrays(&mut self, log: &mut Log<impl Host>, ticket: Ticket, flying: &Flying) {
         for &(what, span) in flying.buffer.arrays.iter().flat_map(|arrays| arrays.iter()) {
             let buffer = Buffer::contiguous(Channel::Local, Access::Read, span);
-            let loan = Loan { buffer, what, ..Loan::of(log, flying) };
+            let loan = Loan { buffer, marks: Marks::First, what, ..Loan::of(log, flying) };
             let id = self.add(log, loan);
             self.arrays.entry(ticket).or_default().push(id);
         }
@@ -180,14 +188,14 @@ impl Loans {
 
     pub fn take(&mut self, log: &Log<impl Host>, id: Id) -> Option<Loan> {
         let (_, loan) = self.loans.remove(id)?;
-        count_starts(log, &loan.buffer, -1);
+        loan.marks.count(log, &loan.buffer, -1);
         loan.stack.inspect(|&stack| self.on_stacks.forget(log, stack));
         Some(loan)
     }
 
     fn add(&mut self, log: &mut Log<impl Host>, loan: Loan) -> Id {
         let (id, span) = (log.next_seq(), loan.buffer.span);
-        count_starts(log, &loan.buffer, 1);
+        loan.marks.count(log, &loan.buffer, 1);
         let stack = self.on_stacks.watch(log, span.start);
         self.loans.insert(id, span, Loan { stack, ..loan });
         id

@@ -24,7 +24,7 @@ mod wrong_release;
 use pinwatch_trace::{Channel, Hold, Intrusion, Site};
 
 pub use self::bounds::Invalid;
-pub use self::heap_bounds::may_span_small_blocks;
+pub use self::heap_bounds::marks_for;
 pub use self::loans::Loan;
 pub use self::readbacks::Readback;
 pub use self::remote_accesses::Posted;

@@ -5,14 +5,16 @@
 use pinwatch_trace::{Access, Channel, DeadStart, Lent, Note, Site, Span};
 use rustc_hash::FxHashMap;
 
+use super::marks_for;
 use crate::host::{Call, Host};
 use crate::log::{FEW, Hazard, Id, Kept, Log, Occurrence, Table};
 use crate::memory::Blocks;
-use crate::transfers::{Buffer, count_starts};
+use crate::transfers::{Buffer, Marks};
 
 /// A buffer or an array of one request.
 struct Part {
     buffer: Buffer,
+    marks: Marks,
     what: Lent,
     made: Site,
     freed: Option<Freed>,
@@ -33,15 +35,23 @@ pub struct PersistentBuffers {
 }
 
 impl PersistentBuffers {
-    pub fn made(&mut self, log: &mut Log<impl Host>, call: &Call, handle: u64, buffers: &[Buffer]) {
+    pub fn made(
+        &mut self,
+        log: &mut Log<impl Host>,
+        blocks: &Blocks,
+        call: &Call,
+        handle: u64,
+        buffers: &[Buffer],
+    ) {
         self.forget(log, handle);
         let arrays = buffers.iter().flat_map(|it| it.arrays.iter().flat_map(|all| all.iter()));
         let arrays = arrays
             .map(|&(what, span)| (what, Buffer::contiguous(Channel::Local, Access::Read, span)));
         for (what, buffer) in buffers.iter().map(|it| (Lent::Buffer, it.clone())).chain(arrays) {
             let (id, made) = (log.next_seq(), log.site(call));
-            count_starts(log, &buffer, 1);
-            self.parts.insert(id, buffer.span, Part { buffer, what, made, freed: None });
+            let marks = marks_for(log, blocks, &buffer);
+            marks.count(log, &buffer, 1);
+            self.parts.insert(id, buffer.span, Part { buffer, marks, what, made, freed: None });
             self.by_handle.entry(handle).or_default().push(id);
         }
     }
@@ -53,7 +63,7 @@ impl PersistentBuffers {
     pub fn forget(&mut self, log: &Log<impl Host>, handle: u64) {
         for id in self.by_handle.remove(&handle).unwrap_or_default() {
             if let Some((_, part)) = self.parts.remove(id) {
-                count_starts(log, &part.buffer, -1);
+                part.marks.count(log, &part.buffer, -1);
                 self.freed -= usize::from(part.freed.is_some());
             }
         }
@@ -89,7 +99,7 @@ impl PersistentBuffers {
 
 impl Part {
     fn record_if_freed(&self, log: &mut Log<impl Host>, call: &Call) {
-        let &Self { ref buffer, what, made, freed: Some(ref freed) } = self else { return };
+        let &Self { ref buffer, what, made, freed: Some(ref freed), .. } = self else { return };
         let needed = buffer.span.intersection(freed.span);
         let is_replaced = log.host.heap_block(freed.span).is_ok_and(|new| {
             new.is_some_and(|new| new.start == freed.span.start && new.contains(needed))

@@ -13,6 +13,10 @@ use pinwatch_trace::{ALWAYS_COPIED_BYTES, Pinner, Span};
 const GRANULE: u64 = 16;
 /// Addresses that are this many granules apart share a mark.
 const GRANULES: usize = 1 << 20;
+/// glibc gives the heaps of its threads' arenas this size and alignment.
+const STRETCH: u64 = 64 << 20;
+/// Addresses that are this many stretches apart share a mark.
+const STRETCHES: usize = 512;
 /// Every GPU driver aligns its blocks to this, which spares most frees a load.
 const GPU_ALIGNMENT: u64 = 256;
 
@@ -57,6 +61,8 @@ pub struct Hints {
     changed_kind: AtomicU64,
     /// How many of a GPU driver's blocks start at each address.
     gpu_blocks: HashedSlots<AtomicU32, 4096>,
+    /// Whether each stretch has ever had a buffer or a registration.
+    used: [AtomicBool; STRETCHES],
     /// How many buffers in flight start in each granule, and a bit for each that has any.
     starts: [AtomicU8; GRANULES],
     start_bits: [AtomicU64; GRANULES / 64],
@@ -69,6 +75,9 @@ impl Default for Hints {
 }
 
 impl Hints {
+    /// Blocks at a fixed stride, which is a multiple of half a granule, get no new marks after these.
+    pub(crate) const DISTINCT_STARTS: u64 = 2 * GRANULES as u64;
+
     pub const fn new() -> Self {
         Self {
             sequence: OwnLine(AtomicU64::new(0)),
@@ -84,6 +93,7 @@ impl Hints {
             small_holder: AtomicU64::new(0),
             changed_kind: AtomicU64::new(0),
             gpu_blocks: HashedSlots([const { AtomicU32::new(0) }; _]),
+            used: [const { AtomicBool::new(false) }; _],
             starts: [const { AtomicU8::new(0) }; _],
             start_bits: [const { AtomicU64::new(0) }; _],
         }
@@ -190,6 +200,24 @@ impl Hints {
     pub fn may_matter(&self, block: Span) -> bool {
         let length = block.end.wrapping_sub(block.start);
         length >= ALWAYS_COPIED_BYTES - self.small_holder.load(Relaxed) || self.has_start_in(block)
+    }
+
+    /// If not, nothing is tied to a block, however large. That holds for most threads' arenas.
+    #[inline]
+    pub fn was_ever_used(&self, block: Span) -> bool {
+        self.stretches(block).any(|it| it.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_use(&self, span: Span) {
+        // Threads that free should not lose the cache line.
+        self.stretches(span).filter(|it| !it.load(Relaxed)).for_each(|it| it.store(true, Relaxed));
+    }
+
+    #[inline(always)]
+    fn stretches(&self, span: Span) -> impl Iterator<Item = &AtomicBool> {
+        let (first, last) = ((span.start / STRETCH) as usize, (span.end / STRETCH) as usize);
+        (first..last.min(first + STRETCHES) + 1).map(|at| &self.used[at % STRETCHES])
     }
 
     /// A buffer inside a block starts inside it, so only starts are marked.

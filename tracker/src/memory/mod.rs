@@ -139,6 +139,7 @@ impl Memory {
         let block = self.blocks.record_around(log, held);
         let record = log.write(site, span, Event::Registration(registered.event));
         self.holders.register(record.clone(), registered, block);
+        log.hints().note_use(held);
         self.cover(log, record.seq, held);
         self.witnesses.registered(log, &mut self.holders, &self.blocks, held);
         self.record_found(log);

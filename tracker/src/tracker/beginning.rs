@@ -4,7 +4,7 @@
 use pinwatch_trace::{ALWAYS_COPIED_BYTES, Channel, Hold, MemoryKind, Site};
 
 use super::Tracker;
-use crate::checks::{Invalid, may_span_small_blocks};
+use crate::checks::{Invalid, marks_for};
 use crate::host::{Call, Host};
 use crate::log::Id;
 use crate::memory::{Meeting, Owner, Use};
@@ -111,8 +111,7 @@ impl<H: Host> Tracker<H> {
         }
         let marks = match buffer.layout {
             None if block != 0 => Marks::None,
-            Some(_) if may_span_small_blocks(log, &memory.blocks, buffer.span) => Marks::All,
-            _ => Marks::First,
+            _ => marks_for(log, &memory.blocks, buffer),
         };
         let mut ground = Ground {
             block,

@@ -81,9 +81,13 @@ impl<H: Host> Tracker<H> {
                 self.request_freed(call, handle);
                 is_freed = true;
             }
-            RequestEvent::MadePersistent { handle, buffers, .. } => {
-                self.checks.persistent.made(&mut self.log, call, handle, buffers)
-            }
+            RequestEvent::MadePersistent { handle, buffers, .. } => self.checks.persistent.made(
+                &mut self.log,
+                &self.memory.blocks,
+                call,
+                handle,
+                buffers,
+            ),
             RequestEvent::Renamed { old, new } => self.checks.persistent.renamed(old, new),
             RequestEvent::Owned { owner, ref tickets, .. }
                 if tickets.iter().any(|&it| self.is_exposure(it)) =>

@@ -3,9 +3,9 @@
 use pinwatch_trace::{Access, Hold, Span, Transfer};
 
 use super::buffer::{Buffer, Certainty};
-use super::layout::Layout;
+use super::marks::Marks;
 use super::place::{Place, SETS, own_set};
-use crate::host::{Gap, Hints, Host, StackId};
+use crate::host::{Gap, Host, StackId};
 use crate::log::{Log, SlabKey, SpanSlab, Written};
 
 /// Names a transfer from its start to its end. Tickets sort by age.
@@ -101,30 +101,9 @@ pub struct Flying {
     pub has_conflict: bool,
     /// The stack that its buffer lies on, if that is followed.
     pub stack: Option<StackId>,
-    marks: Marks,
+    pub marks: Marks,
     /// Whether the size of what it really receives matters.
     wants_size: bool,
-}
-
-/// Which starts of a buffer are marked, so that a `free` of a small block looks for its transfer.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Marks {
-    /// It lies in a GPU driver's block.
-    None,
-    /// Its other parts lie in no small block of their own.
-    First,
-    All,
-}
-
-impl Marks {
-    #[inline(always)]
-    fn count(self, log: &Log<impl Host>, buffer: &Buffer, change: i8) {
-        match self {
-            Self::None => {}
-            Self::First => log.hints().count_start(buffer.span.start, change),
-            Self::All => count_starts(log, buffer, change),
-        }
-    }
 }
 
 pub struct InFlight {
@@ -137,25 +116,6 @@ pub struct InFlight {
 impl Default for InFlight {
     fn default() -> Self {
         Self { tables: std::array::from_fn(|_| SpanSlab::default()), occupied: 0, wanting_sizes: 0 }
-    }
-}
-
-/// Where the parts of a buffer start that may lie in heap blocks of their own. The parts of one
-/// run lie at a fixed stride, and so in one block, unless there are just two.
-#[inline(always)]
-pub fn count_starts(log: &Log<impl Host>, buffer: &Buffer, change: i8) {
-    log.hints().count_start(buffer.span.start, change);
-    if let Some(layout) = &buffer.layout {
-        count_parts(log.hints(), buffer.span.start, layout, change);
-    }
-}
-
-#[inline(never)]
-fn count_parts(hints: &Hints, start: u64, layout: &Layout, change: i8) {
-    for run in layout.runs() {
-        for offset in [run.offset, run.offset.wrapping_add(run.stride)] {
-            hints.count_start(start.wrapping_add(offset), change);
-        }
     }
 }
 
@@ -199,12 +159,14 @@ impl InFlight {
         summary: &mut Option<Ticket>,
         gap: &'static Gap,
     ) {
-        let Some(&Flying { ref buffer, ref record, place, .. }) = self.get(ticket) else { return };
+        let Some(&Flying { ref buffer, ref record, place, marks, .. }) = self.get(ticket) else {
+            return;
+        };
         let (mut span, mut writes, record) =
             (buffer.span, buffer.access.writes(), log.retain(record));
         let (channel, hold) = (buffer.channel, buffer.hold);
         // These marks are never taken back, since the summary does not know its parts.
-        count_starts(log, buffer, 1);
+        marks.count(log, buffer, 1);
         let since = summary.map_or_else(|| log.next_seq(), Ticket::since);
         if let Some(Flying { buffer, .. }) = summary.and_then(|older| self.get(older)) {
             (span, writes) = (span.envelope(buffer.span), writes | buffer.access.writes());

@@ -4,6 +4,7 @@ mod buffer;
 mod handles;
 mod in_flight;
 mod layout;
+mod marks;
 mod place;
 mod requests;
 mod waits;
@@ -15,8 +16,9 @@ use rustc_hash::FxHashMap;
 
 pub use self::buffer::{Arrays, Buffer, Buffers, Certainty, Outcome};
 pub use self::handles::Variable;
-pub use self::in_flight::{Among, Flying, InFlight, Marks, Ticket, Tickets, count_starts};
+pub use self::in_flight::{Among, Flying, InFlight, Ticket, Tickets};
 pub use self::layout::{Layout, Shape, TOO_SCATTERED};
+pub use self::marks::Marks;
 pub use self::place::{Place, Stream};
 use self::place::{SETS, own_set};
 pub use self::requests::{RequestEvent, Requests};

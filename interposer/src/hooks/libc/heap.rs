@@ -368,8 +368,12 @@ impl Chunk {
         if early::is_listing() {
             early::released(part);
         }
+        let is_large = self.span.len() >= LARGE as u64;
+        if !is_large && !self.has_own_pages && !HINTS.was_ever_used(self.span) {
+            return;
+        }
         session::observe(name, |tracker, call| {
-            if self.span.len() >= LARGE as u64 {
+            if is_large {
                 tracker.space(call, SpaceEvent::Released(self.space(), part));
             }
             if self.has_own_pages && !part.is_empty() {
