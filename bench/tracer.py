@@ -84,6 +84,9 @@ def threads(rig: Rig) -> Iterator[Row]:
     one, two = (added(rig, case, ITERATIONS // 2) for case in ("one-thread", "two-threads"))
     measure = "Wall time added per call with two threads calling at once, against one"
     yield Row(measure, f"{described(*two)}, against {described(*one)}", two[1] / one[1], 2)
+    freeing = added(rig, "freeing-threads", 10 * ITERATIONS)
+    measure = "Wall time added to an 8 KiB `malloc` and `free`, in two threads at once"
+    yield Row(measure, described(*freeing))
 
 
 def allocations(rig: Rig) -> Iterator[Row]:

@@ -88,11 +88,13 @@ static void allocate(long count)
     }
 }
 
+static void (*thread_loop)(long) = plain;
+
 static void *in_thread(void *comm)
 {
     double each;
     own_comm = *(MPI_Comm *)comm;
-    each = wall_round(plain);
+    each = wall_round(thread_loop);
     return memcpy(malloc(sizeof each), &each, sizeof each);
 }
 
@@ -138,6 +140,10 @@ static double measure(const char *name)
         return in_threads(1) / 3;
     if (!strcmp(name, "two-threads"))
         return in_threads(2) / 3;
+    if (!strcmp(name, "freeing-threads")) {
+        block_bytes = 8 << 10, thread_loop = allocate;
+        return in_threads(2);
+    }
     if (!strcmp(name, "irregular"))
         return best_round(irregular, iterations) / 3;
     if (!strcmp(name, "watched"))

@@ -87,6 +87,12 @@ def test_a_stale_registration_that_nothing_uses_raises_no_alarm(record):
     assert (report.alarms, report.status) == ([], 0)
 
 
+def test_the_free_of_a_small_registered_block_is_seen(record):
+    (finding,) = record("small-block-left").report().findings
+    assert finding["rule"] == RULE
+    assert finding.event("release").line == marked(SOURCE, "free-small")
+
+
 @pytest.mark.parametrize("case", CORRECT)
 def test_a_correct_program_is_silent(record, case):
     recording = record(case)

@@ -20,7 +20,7 @@ pub use accounting::{Space, SpaceEvent};
 pub use checks::accesses::{Seen, WatchOrder, WatchPlan, Watching};
 pub use checks::{NewWindow, Posted, Readback};
 pub use host::*;
-pub use log::{Alarm, Hazard, WordMap, hash};
+pub use log::{Alarm, Hazard, Table, WordMap, hash};
 pub use memory::{NewBlock, Owner, Registered};
 pub use repair::{Delivery, Notice, Outlived, Placeholder};
 pub use streams::{

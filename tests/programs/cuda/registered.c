@@ -294,6 +294,15 @@ static bool failed_probes(void)
     return arrived && upload_arrives(remap(buffer, ANONYMOUS));
 }
 
+/* No copy comes near this block, so only its registration makes its free matter. */
+static bool small_block_left(void)
+{
+    char *block = malloc(LENGTH / 64);
+    check(cudaHostRegister(block, LENGTH / 64, cudaHostRegisterDefault));
+    free(block); /* mark: free-small */
+    return upload_arrives(map(NULL, ANONYMOUS));
+}
+
 static const struct {
     const char *name;
     bool (*data_arrives)(void);
@@ -313,6 +322,7 @@ static const struct {
     {"during-capture", during_capture},
     {"shrunk", shrunk},
     {"released-unused", released_unused},
+    {"small-block-left", small_block_left},
     /* Correct. */
     {"unregister-first", unregister_first},
     {"cycles", cycles},
