@@ -49,7 +49,7 @@ static int datatypes(void)
 }
 
 /* The ghost cells of a cube, and then the cells that they mirror. */
-enum { SIDE = 32, SCATTERED = 500, MANY = 200 };
+enum { SIDE = 32, SCATTERED = 500, MANY = 200, BUFFERS = 10000 };
 static MPI_Datatype faces[2 * FACES], scattered;
 static double *cube;
 
@@ -104,11 +104,11 @@ static int large_temporaries(void)
 }
 static int many_buffers(void)
 {
-    static char *buffers[10000];
-    char **buffer = &buffers[rand() % 10000];
-    if (!*buffer)
-        *buffer = calloc(1, 5000);
-    MPI_Sendrecv(*buffer, 2048, MPI_BYTE, 0, 0, in[0], 2048, MPI_BYTE, 0, 0, SELF, MPI_STATUS_IGNORE);
+    static char *buffers[BUFFERS];
+    for (int next = 0; !buffers[BUFFERS - 1]; next++)
+        buffers[next] = calloc(1, 5000);
+    char *buffer = buffers[rand() % BUFFERS];
+    MPI_Sendrecv(buffer, 2048, MPI_BYTE, 0, 0, in[0], 2048, MPI_BYTE, 0, 0, SELF, MPI_STATUS_IGNORE);
     return 1;
 }
 

@@ -196,6 +196,7 @@ impl Loans {
     fn add(&mut self, log: &mut Log<impl Host>, loan: Loan) -> Id {
         let (id, span) = (log.next_seq(), loan.buffer.span);
         loan.marks.count(log, &loan.buffer, 1);
+        log.hints().note_use(span);
         let stack = self.on_stacks.watch(log, span.start);
         self.loans.insert(id, span, Loan { stack, ..loan });
         id

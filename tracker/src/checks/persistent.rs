@@ -51,6 +51,7 @@ impl PersistentBuffers {
             let (id, made) = (log.next_seq(), log.site(call));
             let marks = marks_for(log, blocks, &buffer);
             marks.count(log, &buffer, 1);
+            log.hints().note_use(buffer.span);
             self.parts.insert(id, buffer.span, Part { buffer, marks, what, made, freed: None });
             self.by_handle.entry(handle).or_default().push(id);
         }

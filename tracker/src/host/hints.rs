@@ -208,6 +208,7 @@ impl Hints {
         self.stretches(block).any(|it| it.load(Relaxed))
     }
 
+    /// Whatever ties itself to memory must come here once.
     #[inline(always)]
     pub(crate) fn note_use(&self, span: Span) {
         // Threads that free should not lose the cache line.

@@ -21,17 +21,10 @@ impl Marks {
 
     #[inline(always)]
     pub fn count(self, log: &Log<impl Host>, buffer: &Buffer, change: i8) {
-        if self == Self::None {
-            return;
-        }
-        if change > 0 {
-            log.hints().note_use(buffer.span);
-        }
-        match &buffer.layout {
-            Some(layout) if self != Self::First => {
-                self.count_parts(log.hints(), buffer.span.start, layout, change)
-            }
-            _ => log.hints().count_start(buffer.span.start, change),
+        match (self, &buffer.layout) {
+            (Self::None, _) => {}
+            (Self::First, _) | (_, None) => log.hints().count_start(buffer.span.start, change),
+            (_, Some(layout)) => self.count_parts(log.hints(), buffer.span.start, layout, change),
         }
     }
 

@@ -107,6 +107,7 @@ impl Transfers {
         suspect: bool,
     ) -> Written {
         let &Buffer { span, channel, access, hold, direct, peer, largest_message, .. } = buffer;
+        log.hints().note_use(span);
         let layout = buffer.layout.as_ref().map_or(0, |layout| self.layout_id(log, layout));
         let transfer =
             Transfer { channel, access, direct, suspect, peer, largest_message, layout, hold };
