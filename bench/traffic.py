@@ -50,7 +50,7 @@ def kinds(rig: Rig) -> Iterator[Row]:
     yardstick, ratios = theirs - alone, []
     for title, program in programs(rig).items():
         jobs = (rig.mpi.launch(tool(program), ranks=1) for tool in (untraced, rig.pinwatch()))
-        alone, ours = (it.nanoseconds for it in rig.best(*jobs, repeats=5))
+        alone, ours = (it.nanoseconds for it in rig.best(*jobs, repeats=15))
         ratio = (ours - alone) / yardstick
         if title not in OTHERS:
             ratios.append(ratio)
