@@ -101,6 +101,9 @@ impl<H: Host> Tracker<H> {
         let is_on_device = block.is_some_and(|block| block.what.kind == MemoryKind::Device);
         let invalid =
             buffer.is_librarys().then(|| checks.bounds.check(log, &memory.blocks, block, buffer));
+        // A datatype that leaves a driver's block may have further parts on the heap.
+        let is_drivers =
+            block.is_some_and(|it| buffer.layout.is_none() || it.what.span.contains(buffer.span));
         let block = block.map_or(0, |block| block.id);
         let invalid = match invalid {
             Some(None) if block == 0 => Invalid::in_heap(log, &mut memory.blocks, buffer),
@@ -109,10 +112,7 @@ impl<H: Host> Tracker<H> {
         if (buffer.hold, buffer.channel) == (Hold::Epoch, Channel::Network) {
             log.hints().note_one_sided();
         }
-        let marks = match buffer.layout {
-            None if block != 0 => Marks::None,
-            _ => marks_for(log, &memory.blocks, buffer),
-        };
+        let marks = if is_drivers { Marks::None } else { marks_for(log, &memory.blocks, buffer) };
         let mut ground = Ground {
             block,
             marks,
